@@ -1,0 +1,198 @@
+"""Sources of rows: tables in memory and Arrow streams."""
+
+from __future__ import annotations
+
+import functools
+import json
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fastmlr.data.batches import Batch, MatrixBatch
+from fastmlr.data.columns import Column, Kind, as_column, kind_of_type
+from fastmlr.errors import DataError, RowsUnavailableError, closest, listing
+from fastmlr_kernels.columns import STORAGE_TYPES
+
+Scan = tuple[tuple[Kind, ...], Iterable[Batch]]
+STREAM_BATCH_ROWS = 1 << 17
+
+
+@functools.lru_cache(maxsize=64)
+def places_of(wanted: tuple[str, ...], names: tuple[str, ...]) -> dict[str, int]:
+    """Where each wanted column is among the names."""
+    counts, places = Counter(names), {name: place for place, name in enumerate(names)}
+    for name in wanted:
+        if counts[name] > 1:
+            raise DataError(f"The data has {counts[name]} columns named {name!r}.")
+        if not counts[name]:
+            meant = closest(name, names)
+            hint = f"Did you mean {meant!r}?" if meant else f"It has {listing(names)}."
+            raise DataError(f"The data has no column {name!r}. {hint}")
+    return {name: places[name] for name in wanted}
+
+
+def index_columns(schema: pa.Schema) -> tuple[str, ...]:
+    """The columns that hold a pandas frame's index."""
+    described = json.loads((schema.metadata or {}).get(b"pandas", "{}")).get("index_columns", [])
+    unnamed = [name for name in schema.names if name.startswith("__index_level_")]
+    return (*(name for name in described if isinstance(name, str)), *unnamed)
+
+
+class Source(ABC):
+    """Where a model's rows come from."""
+
+    names: tuple[str, ...]
+    index: tuple[str, ...] = ()  # columns that `.` leaves out
+    in_memory = False
+    one_shot = False
+    repeats_reliably = True
+
+    @abstractmethod
+    def scan(self, names: tuple[str, ...]) -> Scan:
+        """The kinds of these columns, and their rows. A stream is not consumed until they are iterated."""
+
+    def is_unchanged(self) -> bool:
+        """Whether the rows are known, without reading them, to be as they were."""
+        return False
+
+    def is_quick_to_read(self) -> bool:
+        return self.in_memory
+
+
+class FrameSource(Source):
+    """An Arrow table, a polars or pandas frame, or a dict of columns. It is looked up afresh in each scan."""
+
+    in_memory = True
+
+    def __init__(self, frame: Any, library: str = "") -> None:
+        self._frame, self._library = frame, library
+        if self._library == "pyarrow":
+            self.index = index_columns(frame.schema)
+
+    def _keys(self) -> list[Any]:
+        if self._library == "pyarrow":
+            return self._frame.schema.names
+        if self._library == "pandas":
+            return self._frame.columns.tolist()
+        return self._frame.columns if self._library == "polars" else list(self._frame)
+
+    @property
+    def names(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(map(str, self._keys()))
+
+    def scan(self, names: tuple[str, ...]) -> Scan:
+        frame, keys = self._frame, self._keys()
+        places = places_of(names, tuple(map(str, keys)))
+        columns = {name: as_column(name, frame[keys[place]]) for name, place in places.items()}
+        if not isinstance(frame, Mapping):
+            n_rows = len(frame)
+        else:
+            n_rows = _common_length(
+                columns or {str(key): as_column(str(key), frame[key]) for key in keys[:1]}
+            )
+        batch = Batch(columns, n_rows)
+        return batch.kinds(names), (batch,)
+
+    def is_unchanged(self) -> bool:
+        return self._library == "pyarrow"
+
+
+def _common_length(columns: Mapping[str, Any]) -> int:
+    names_by_length = {len(column): name for name, column in columns.items()}
+    if len(names_by_length) > 1:
+        lengths = ", ".join(f"{name!r} has {length:,}" for length, name in names_by_length.items())
+        raise DataError(f"The columns differ in their number of rows: {lengths}.")
+    return next(iter(names_by_length), 0)
+
+
+class MatrixSource(Source):
+    """A two-dimensional array of plain numbers, beside some other columns."""
+
+    in_memory = True
+
+    def __init__(self, matrix: Any, names: tuple[str, ...], others: Mapping[str, Column]) -> None:
+        _common_length({"X": matrix, **others})
+        self.names = (*names, *others)
+        self._batch = MatrixBatch(matrix, places_of(names, names), others)
+
+    def scan(self, names: tuple[str, ...]) -> Scan:
+        places_of(names, self.names)
+        return self._batch.kinds(names), (self._batch,)
+
+
+def matrix_source(matrix: Any, names: tuple[str, ...], others: Mapping[str, Column]) -> Source:
+    if type(matrix) is np.ndarray and matrix.dtype in STORAGE_TYPES:
+        return MatrixSource(matrix, names, others)
+    places = places_of(names, names)
+    return FrameSource({**{name: matrix[:, place] for name, place in places.items()}, **others})
+
+
+def table_batch(table: pa.Table, names: tuple[str, ...]) -> Batch:
+    return Batch({name: table.column(name) for name in names}, table.num_rows)
+
+
+class ArrowSource(Source):
+    """A source with a known schema that yields Arrow record batches."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self.schema, self.names, self.index = schema, tuple(schema.names), index_columns(schema)
+
+    @abstractmethod
+    def record_batches(self, names: tuple[str, ...]) -> Iterable[pa.RecordBatch]:
+        """Batches of just these columns."""
+
+    def scan(self, names: tuple[str, ...]) -> Scan:
+        places = places_of(names, self.names)
+        kinds = tuple(kind_of_type(name, self.schema.field(place).type) for name, place in places.items())
+        return kinds, self._regrouped(names)
+
+    def _regrouped(self, names: tuple[str, ...]) -> Iterator[Batch]:
+        held, n_rows = [], 0
+        for record_batch in self.record_batches(names):
+            held.append(record_batch)
+            n_rows += record_batch.num_rows
+            if n_rows >= STREAM_BATCH_ROWS:
+                yield table_batch(pa.Table.from_batches(held), names)
+                held, n_rows = [], 0
+        if held:
+            yield table_batch(pa.Table.from_batches(held), names)
+
+
+class StreamSource(ArrowSource):
+    """Anything with `__arrow_c_stream__`. A RecordBatchReader can be read only once."""
+
+    repeats_reliably = False
+
+    def __init__(self, producer: Any) -> None:
+        self.one_shot = isinstance(producer, pa.RecordBatchReader)
+        self._producer = None if self.one_shot else producer
+        self._unread = producer if self.one_shot else pa.RecordBatchReader.from_stream(producer)
+        super().__init__(self._unread.schema)
+
+    def record_batches(self, names: tuple[str, ...]) -> Iterator[pa.RecordBatch]:
+        reader, self._unread = self._unread, None
+        if reader is None and self.one_shot:
+            raise RowsUnavailableError("The data was a stream that can be read only once.")
+        try:
+            for record_batch in reader or pa.RecordBatchReader.from_stream(self._producer):
+                yield record_batch.select(names)
+        except (pa.ArrowException, OSError) as error:
+            raise DataError(f"The stream failed: {error}") from error
+
+
+class DatasetSource(ArrowSource):
+    """A pyarrow Dataset."""
+
+    def __init__(self, dataset: Any) -> None:
+        super().__init__(dataset.schema)
+        self._dataset = dataset
+
+    def record_batches(self, names: tuple[str, ...]) -> Iterator[pa.RecordBatch]:
+        try:
+            yield from self._dataset.to_batches(columns=list(names))
+        except (pa.ArrowException, OSError) as error:
+            raise DataError(f"The dataset cannot be read: {error}") from error

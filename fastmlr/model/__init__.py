@@ -1,0 +1,1 @@
+"""Fits, and the statistics computed from them."""

@@ -1,0 +1,130 @@
+"""A fitted model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from fastmlr.data.opening import open_source
+from fastmlr.design.formula import Formula, find_terms, parse_terms, require_response_apart
+from fastmlr.errors import FormulaError, listing
+from fastmlr.model import anova, hypothesis, prediction
+from fastmlr.model.estimates import Estimates
+from fastmlr.model.summary import Summary, summarise
+from fastmlr.solve import changes
+from fastmlr.solve.sample import Sample
+from fastmlr.table import Table, format_number
+from fastmlr_kernels.jit import Floats
+
+
+class Fit(Estimates):
+    """A linear model, from `lm` or `lm_fit`. It is immutable: each change gives a new one."""
+
+    def __repr__(self) -> str:
+        formula = self.formula if len(self.formula) <= 100 else f"{self.formula[:97]}..."
+        return f"<Fit {formula}: {self.nobs:,} rows, R-squared {format_number(self.r2, 4)}>"
+
+    def summary(self) -> Summary:
+        """The rows used, coefficients, overall statistics and notes, as text."""
+        return summarise(self)
+
+    def anova(self, type: int = 1) -> Table:
+        """`term df sum_sq mean_sq f p`, ending with the residuals.
+
+        Type 1 adds the terms in order. Type 2 tests each beside all that do not contain it. Type 3 tests
+        each beside all others, with sum-to-zero coding.
+        """
+        return anova.anova(self, type)
+
+    def test(self, hypothesis_text: str, /) -> Table:
+        """`df f p` for linear equations in the coefficients, such as "a = b, c = 0"."""
+        return hypothesis.test(self, hypothesis_text)
+
+    def fitted(self) -> Floats:
+        """The fitted mean of each row used. Reads the rows again."""
+        return prediction.fitted(self)
+
+    def residuals(self) -> Floats:
+        """The response less the fitted mean, for each row used. Reads the rows again."""
+        return prediction.residuals(self)
+
+    def simulate(self, seed: Any = None) -> Floats:
+        """A new response for each row used: its fitted mean plus normal noise of sd sigma / sqrt(w)."""
+        return prediction.simulate(self, seed)
+
+    def predict(self, new: Any, *, unseen: str = "raise") -> Floats:
+        """The mean for each new row; NaN where an input is missing or the mean is not estimable.
+
+        A level that the fit has not seen is an error, or with `unseen="null"` gives NaN.
+        """
+        return prediction.predict(self, new, unseen)
+
+    def predict_interval(
+        self,
+        new: Any,
+        *,
+        kind: str = "prediction",
+        level: float = 0.95,
+        weights: Any = None,
+        unseen: str = "raise",
+    ) -> Table:
+        """`fit se lower upper` for a new observation, or with `kind="confidence"` for its mean.
+
+        `se` is always that of the mean. `weights` is a number, an array or a column's name; by default
+        it is the fit's weight column, read from `new`.
+        """
+        return prediction.predict_interval(self, new, kind, level, weights, unseen)
+
+    def _with_formula(self, formula: Formula) -> Fit:
+        sample = changes.widen(self._sample, formula)
+        nearest = self._factor if sample is self._sample else sample.factor
+        return Fit(sample, formula, nearest.with_columns(sample.coding(formula)))
+
+    def _with_sample(self, sample: Sample) -> Fit:
+        whole = Fit(sample, sample.design.formula, sample.factor)
+        return whole if self._formula is sample.design.formula else whole._with_formula(self._formula)
+
+    def _new_terms(self, texts: Iterable[str]) -> Formula:
+        scope, sources = self._sample.design.formula, self._sample.rows.sources
+        known = self._formula.with_terms(scope.terms, scope.order)
+        return require_response_apart(parse_terms(texts, known, sources[0].names if sources else ()))
+
+    def add(self, *terms: str) -> Fit:
+        """The fit with more terms, on the same rows. Only a term outside the first formula reads them again."""
+        new = self._new_terms(terms)
+        return self._with_formula(new.with_terms((*self._formula.terms, *new.terms)))
+
+    def drop(self, *terms: str) -> Fit:
+        """The fit without these terms, on the same rows. An interaction must go before its margins."""
+        dropped = find_terms(terms, self._formula)
+        formula = self._formula.without(*dropped)
+        for term in dropped:
+            if above := formula.containing(term):
+                names = listing(map(formula.label, above))
+                raise FormulaError(
+                    f"{formula.label(term)!r} is a margin of {names}, which must be dropped too."
+                )
+        return self._with_formula(formula)
+
+    def add1(self, terms: str | Iterable[str]) -> Table:
+        """`term df sum_sq rss aic f p` for adding each of the terms alone."""
+        new = self._new_terms(terms)
+        if present := [new.label(term) for term in new.terms if term in self._formula.terms]:
+            raise FormulaError(f"The model already has {listing(present)}.")
+        sample = changes.widen(self._sample, new)
+        fit = self if sample is self._sample else self._with_sample(sample)
+        larger = [new.with_terms((*self._formula.terms, term)) for term in new.terms]
+        return anova.single_changes(fit, new.terms, larger)
+
+    def drop1(self) -> Table:
+        """`term df sum_sq rss aic f p` for dropping each term that is not a margin of another."""
+        terms = [term for term in self._formula.terms if not self._formula.containing(term)]
+        return anova.single_changes(self, terms, [self._formula.without(term) for term in terms])
+
+    def add_rows(self, data: Any) -> Fit:
+        """The fit with more rows, whose positions continue the count. Knots and centres stay."""
+        return self._with_sample(changes.add_rows(self._sample, open_source(data)))
+
+    def drop_rows(self, positions: Any) -> Fit:
+        """The fit without the rows at these positions of the source, counted from 0."""
+        return self._with_sample(changes.drop_rows(self._sample, positions))

@@ -1,0 +1,185 @@
+"""A scope's rows, summarised: all that its submodels share."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmlr.data.batches import Batch
+from fastmlr.data.columns import Kind, Label
+from fastmlr.data.sources import Source
+from fastmlr.design.coding import Coding, ColumnFinder, code, order_levels
+from fastmlr.design.evaluate import State
+from fastmlr.design.feed import NO_ROWS, Wiring
+from fastmlr.design.formula import Formula
+from fastmlr.design.functions import columns_of
+from fastmlr.design.spec import Design
+from fastmlr.design.state import learn_state, stateful_parts
+from fastmlr.design.syntax import Node
+from fastmlr.errors import DataError, RowsUnavailableError
+from fastmlr.solve.cross_product import CrossProduct, of_slices
+from fastmlr.solve.factor import TRUSTED_ERROR, Factor
+from fastmlr.solve.slices import cut
+from fastmlr_kernels.jit import Ints
+
+_CHEAP_PRODUCTS = 2e7  # below this many rows x columns², doubled precision costs under a millisecond
+_FEW_DENSE, _FEW_DENSE_IN_A_STREAM = 16, 48  # beside indicators, or reading, so few cost little more
+
+
+class Settings(NamedTuple):
+    method: str = "auto"
+    drop_missing: bool = True
+    threads: int | None = None
+
+
+class Rows(NamedTuple):
+    """Sources laid end to end, less some positions."""
+
+    sources: tuple[Source, ...]
+    removed: Ints = NO_ROWS
+
+    def batches(self, names: tuple[str, ...]) -> Iterator[Batch]:
+        return itertools.chain.from_iterable(source.scan(names)[1] for source in self.sources)
+
+    @property
+    def can_be_read_again(self) -> bool:
+        return bool(self.sources) and not any(source.one_shot for source in self.sources)
+
+    def require_readable(self) -> None:
+        if not self.can_be_read_again:
+            reason = (
+                "were a stream that can be read only once" if self.sources else "are not saved with a model"
+            )
+            raise RowsUnavailableError(f"This needs the rows of the fit, which {reason}.")
+
+
+class Sample:
+    """The cross-product of a scope's columns, with its factor. Never modified."""
+
+    def __init__(self, wiring: Wiring, cross: CrossProduct, rows: Rows, settings: Settings) -> None:
+        cross.require_usable(wiring.design)
+        self.wiring, self.design, self.cross, self.rows, self.settings = (
+            wiring,
+            wiring.design,
+            cross,
+            rows,
+            settings,
+        )
+        self._factor: Factor | None = None
+
+    @property
+    def factor(self) -> Factor:
+        if self._factor is None:
+            self._factor = Factor.of(self.framed, self.coding(self.design.formula))
+        return self._factor
+
+    def follow(self, earlier: Sample, rows: list[CrossProduct], sign: int) -> None:
+        """Get the factor by updating that of the sample before these single rows came or went."""
+        self._factor = earlier.factor.with_rows(self.framed, self.coding(self.design.formula), rows, sign)
+
+    @property
+    def framed(self) -> CrossProduct:
+        """The cross-product that the models use: only an intercept can absorb a shift."""
+        return self.cross if self.design.formula.intercept else self._unshifted
+
+    @cached_property
+    def _unshifted(self) -> CrossProduct:
+        return self.cross.unshifted()
+
+    @cached_property
+    def finder(self) -> ColumnFinder:
+        return ColumnFinder(self.design, self.cross.levels)
+
+    @cached_property
+    def levels(self) -> dict[Node, list[Label]]:
+        """The levels of each categorical that occur in the rows used, base first."""
+        weight, found = self.cross.gram[0].diagonal(), {}
+        for variable, seen in zip(self.design.categoricals, self.cross.levels, strict=True):
+            cells = ((label, self.finder((frozenset(), frozenset([(variable, label)])))) for label in seen)
+            used = {label: seen[label] for label, column in cells if weight[column] > 0}
+            found[variable] = order_levels(self.design, variable, used)
+        return found
+
+    def coding(self, formula: Formula) -> Coding:
+        if formula is self.design.formula and not self.design.categoricals:
+            return _numeric_coding(self.design)
+        return code(formula, self.design, self.levels, self.finder)
+
+
+@functools.lru_cache(maxsize=64)
+def _numeric_coding(design: Design) -> Coding:
+    return code(design.formula, design, {}, ColumnFinder(design, ()))
+
+
+@functools.lru_cache(maxsize=64)
+def _needs(formula: Formula, weights: str | None) -> tuple[tuple[str, ...], tuple[Node, ...]]:
+    """The columns to read, and the calls that must first learn from them."""
+    variables = (*formula.predictors, formula.response)
+    names = (*columns_of(*variables), *([] if weights is None else [weights]))
+    return tuple(dict.fromkeys(names)), stateful_parts(variables)
+
+
+@functools.lru_cache(maxsize=64)
+def _stateless_wiring(
+    formula: Formula, weights: str | None, kinds: tuple[Kind, ...], drop_missing: bool
+) -> Wiring:
+    names, _ = _needs(formula, weights)
+    return Wiring(Design(formula, weights, dict(zip(names, kinds, strict=True)), {}), drop_missing)
+
+
+def take_sample(
+    formula: Formula, weights: str | None, rows: Rows, settings: Settings, known: State | None = None
+) -> Sample:
+    """Read the rows. `known` holds centres and knots that are to be kept."""
+    names, learners = _needs(formula, weights)
+    kinds, batches = rows.sources[0].scan(names)
+    if learners:
+        kind_of = dict(zip(names, kinds, strict=True))
+        state = learn_state(learners, rows.sources, kind_of, known or {})
+        wiring = Wiring(Design(formula, weights, kind_of, state), settings.drop_missing)
+    else:
+        wiring = _stateless_wiring(formula, weights, kinds, settings.drop_missing)
+    return sample_by(wiring, rows, settings, batches if len(rows.sources) == 1 else rows.batches(names))
+
+
+def sample_by(wiring: Wiring, rows: Rows, settings: Settings, batches: Iterable[Batch]) -> Sample:
+    """Accumulate in plain precision where that can be trusted, and otherwise in doubled."""
+    design = wiring.design
+    doubled = settings.method == "qr" or (
+        settings.method == "auto" and _is_worth_doubling(design, rows, batches)
+    )
+    cross = of_slices(cut(wiring, batches, 0, rows.removed), design, doubled, settings.threads)
+    sample = Sample(wiring, cross, rows, settings)
+    return sample if doubled else trusted(sample, batches if isinstance(batches, tuple) else None)
+
+
+def trusted(sample: Sample, batches: Iterable[Batch] | None = None) -> Sample:
+    """The sample itself if it promises ten digits, or else the same rows by the accurate route."""
+    if sample.cross.doubled or sample.factor.error <= TRUSTED_ERROR:
+        return sample
+    if sample.settings.method == "cholesky":
+        factor = sample.factor
+        worst = (*factor.coding.names, sample.design.target.label)[int(np.argmax(factor.errors))]
+        raise DataError(
+            f"method='cholesky' cannot promise ten digits here, because {worst!r} is nearly a combination of "
+            "the columns before it. Use method='auto' or 'qr'."
+        )
+    sample.rows.require_readable()
+    wiring, rows, settings = sample.wiring, sample.rows, sample.settings
+    slices = cut(wiring, batches or rows.batches(sample.design.columns), 0, rows.removed)
+    cross = of_slices(slices, sample.design, True, settings.threads)
+    if cross.n_rows != sample.cross.n_rows:
+        raise RowsUnavailableError("The data changed while it was being fitted.")
+    return Sample(wiring, cross, rows, settings)
+
+
+def _is_worth_doubling(design: Design, rows: Rows, batches: Iterable[Batch]) -> bool:
+    dense = len(design.dense)
+    if not isinstance(batches, tuple):
+        return dense <= _FEW_DENSE_IN_A_STREAM or not all(source.repeats_reliably for source in rows.sources)
+    return batches[0].n_rows * dense**2 < _CHEAP_PRODUCTS or (bool(design.slots) and dense <= _FEW_DENSE)

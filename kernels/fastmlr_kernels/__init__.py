@@ -1,0 +1,1 @@
+"""Numba kernels for fastmlr: arrays in, arrays out. Not a public interface."""

@@ -1,0 +1,170 @@
+"""Load a cache-sized block of rows: shift it, weight it, and blank the rows that cannot be used.
+
+Row j of a block holds input j. Input 0 is the weights: its row ends up as their square roots, which is
+the weighted constant column, and is 0 for a dropped row.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numba import types
+
+from .columns import read_column
+from .jit import FLOAT, INT, Floats, Ints, helper, ints
+from .memory import row_address
+from .simd import LANES, constant, lane_sum, padded_sweep, store, sweep
+from .tracing import DOUBLE, INT64, Value, Variable, log, multiply_add, routine, sqrt, where
+
+BLOCK_ROWS = 256
+BLOCK_STRIDE = BLOCK_ROWS + 8  # room for a vector of zeros; also keeps rows in different cache sets
+SPARE_ROWS = 4  # tiles read past the last input, and the last row is scratch
+
+# Columns of the `inputs` table. PIECE is -1 for absent weights. NaN in a MAY_MISS input drops its row.
+INPUT_FIELDS = PIECE, WEIGHTED, MAY_MISS = range(3)
+
+# The `tally`: counts that add up over slices, then from MISSING on the NaNs of each input.
+FAULT_INPUT, FAULT_ROW, USED, ZERO_WEIGHT, REMOVED, FINGERPRINT, MISSING = range(7)
+
+# What every kernel over rows takes first: pieces, inputs, removed, slots, (origin, start, stop).
+READER_ARGUMENTS = ints(2), ints(2), ints(1), ints(2), types.UniTuple(INT, 3)
+
+
+class Reader(NamedTuple):
+    pieces: Ints
+    inputs: Ints
+    removed: Ints  # sorted rows to leave out
+    origin: int  # the source position of row 0
+    cursors: Ints  # (1, inputs): the piece that each input has reached
+    block: Floats
+    squares: Floats  # each input's sum of squares in the block
+
+
+@routine()
+def _fill_ones(row: Value, count: Value) -> None:
+    for step in padded_sweep(count):
+        step.store(row, constant(1.0))
+
+
+@routine()
+def _zero_vector_at(address: Value) -> None:
+    store(address, constant(0.0))
+
+
+@routine(FLOAT)
+def _take_roots(row: Value, count: Value) -> Value:
+    """Replace each positive, finite weight by its root. Returns how many others there are."""
+    usable_count = Variable(constant(0.0))
+    for step in sweep(count):
+        weight = step.load(row)
+        usable = (weight > 0.0) & (weight < np.inf)
+        step.store(row, where(usable, sqrt(weight), weight))
+        usable_count.value += where(usable, constant(1.0), 0.0)
+    return count.convert("sitofp", DOUBLE) - lane_sum(usable_count.value)
+
+
+@routine(FLOAT)
+def _drop_missing(row: Value, roots: Value, count: Value) -> Value:
+    """Zero the roots where the row is NaN. Returns the number of NaNs."""
+    missing = Variable(constant(0.0))
+    for step in padded_sweep(count):
+        value = step.load(row)
+        step.store(roots, where(value.equals(value), step.load(roots), 0.0))
+        missing.value += where(value.equals(value), constant(0.0), 1.0)
+    return lane_sum(missing.value)
+
+
+@routine(FLOAT)
+def _blank_dropped(row: Value, roots: Value, count: Value) -> Value:
+    """Zero the row where the roots are 0. Returns its sum of squares."""
+    squares = Variable(constant(0.0))
+    for step in padded_sweep(count):
+        value = where(step.load(roots) > 0.0, step.load(row), 0.0)
+        step.store(row, value)
+        squares.value = multiply_add(value, value, squares.value)
+    return lane_sum(squares.value)
+
+
+@routine(FLOAT)
+def sum_of_logs(roots: Value, count: Value) -> Value:
+    """The sum of log(root) over positive roots, from exponents and a product of mantissas."""
+    mantissas, exponents = Variable(constant(1.0)), Variable(constant(0))
+    for step in padded_sweep(count):
+        root = step.load(roots)
+        bits = where(root > 0.0, root, 1.0).convert("bitcast", INT64)
+        mantissas.value *= ((bits & (2**52 - 1)) | (1023 << 52)).convert("bitcast", DOUBLE)
+        exponents.value += (bits >> 52) - 1023
+    product = math.prod(mantissas.value.lane(k) for k in range(LANES))
+    return log(product) + lane_sum(exponents.value.convert("sitofp", DOUBLE)) * np.log(2.0)
+
+
+@helper
+def load_block(reader: Reader, shift: Floats, row: int, count: int, tally: Ints) -> int:
+    """Fill reader.block from rows [row, row + count), and add to the tally. O(inputs x count).
+
+    Returns the number of rows kept, or -1 with the input and row at fault in the tally: a weight that
+    is negative, or a value in a kept row that is not finite.
+    """
+    pieces, inputs, removed, origin, cursors, block, squares = reader
+    roots = row_address(block, 0)
+    _fill_ones(roots, count)
+    _zero_vector_at(roots + 8 * count)
+
+    low, high = 0, len(removed)
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if removed[middle] < row else (low, middle)
+    n_removed = 0
+    while low + n_removed < len(removed) and removed[low + n_removed] < row + count:
+        block[0, removed[low + n_removed] - row] = 0.0
+        n_removed += 1
+    tally[REMOVED] += n_removed
+
+    all_kept = n_removed == 0
+    for j in range(len(inputs)):
+        if inputs[j, PIECE] < 0:
+            continue
+        centre = shift[j] if j < len(shift) else 0.0
+        piece = cursors[0, j] if cursors[0, j] else inputs[j, PIECE]
+        weighted = inputs[j, WEIGHTED] != 0
+        cursors[0, j], squares[j] = read_column(pieces, piece, row, count, centre, weighted, block, j)
+        _zero_vector_at(row_address(block, j) + 8 * count)
+        if j == 0 and _take_roots(roots, count):
+            all_kept = False
+            tally[ZERO_WEIGHT] -= n_removed
+            for i in range(count):
+                weight = block[0, i]
+                if weight == 0:
+                    tally[ZERO_WEIGHT] += 1
+                elif weight != weight and inputs[0, MAY_MISS]:
+                    tally[MISSING] += 1
+                    block[0, i] = 0.0
+                elif not 0 < weight < np.inf:
+                    tally[FAULT_INPUT], tally[FAULT_ROW] = 0, row + i
+                    return -1
+
+    all_finite = True
+    for j in range(1, len(inputs)):
+        if not squares[j] < np.inf:
+            all_finite = False
+            if inputs[j, MAY_MISS]:
+                tally[MISSING + j] += int(_drop_missing(row_address(block, j), roots, count))
+    squares[0] = _blank_dropped(roots, roots, count)
+    for j in range(1, 0 if all_finite else len(inputs)):
+        squares[j] = _blank_dropped(row_address(block, j), roots, count)
+        for i in range(0 if squares[j] < np.inf else count):
+            if not abs(block[j, i]) < np.inf:
+                tally[FAULT_INPUT], tally[FAULT_ROW] = j, row + i
+                return -1
+
+    kept = count
+    if not (all_kept and all_finite):
+        fingerprint = 0
+        for i in range(count):
+            dropped = block[0, i] == 0
+            mixed = (origin + row + i + 1) * 0x2545F4914F6CDD1D
+            fingerprint += (mixed ^ (mixed >> 29)) * dropped
+            kept -= dropped
+        tally[FINGERPRINT] += fingerprint
+    tally[USED] += kept
+    return kept

@@ -1,0 +1,143 @@
+"""The shifted cross-product of a slice of rows, straight from the columns' buffers."""
+
+import math
+
+from .blocks import (
+    BLOCK_ROWS,
+    BLOCK_STRIDE,
+    PIECE,
+    READER_ARGUMENTS,
+    SPARE_ROWS,
+    Reader,
+    load_block,
+    sum_of_logs,
+)
+from .cells import STRIDES, add_cell_products, find_cells
+from .columns import ADDRESS, ITEM_SIZES, STOP, STORAGE, STRIDE
+from .jit import FLAG, Floats, Ints, floats, helper, ints, kernel
+from .memory import leading_power_of_two, row_address, zero_matrix, zero_table, zero_vector
+from .simd import LANES
+from .tiles import STREAMS, add_dense_products
+
+PROBE_ROWS = 32
+SMALLEST_SQUARES, LARGEST_SQUARES = 1e-240, 1e250
+DONE, FAULT, BAD_SHIFT, OUT_OF_RANGE = range(4)
+# The error of a cross-product entry, relative to the norms of its two columns.
+PLAIN_ERROR, DOUBLED_ERROR = 2.0**-52, 2.0**-97
+
+
+@helper
+def _choose_shift(block: Floats, count: int, doubled: bool, shift: Floats) -> None:
+    """Set each shift near its column's mean, on a grid coarse enough that subtraction seldom rounds."""
+    for j in range(1, len(shift)):
+        weight = mean = spread = 0.0
+        for i in range(count):
+            root = block[0, i]
+            if root > 0:
+                distance = block[j, i] / root - mean
+                weight += root * root
+                share = root * root / weight
+                mean += share * distance
+                spread = (1 - share) * (spread + share * distance * distance)
+        deviation = math.sqrt(spread)
+        # Doubled precision has digits to spare, so it shifts only where that is exact.
+        if abs(mean) > deviation * (1024 if doubled else 1):
+            grid = leading_power_of_two(deviation)
+            shift[j] = (
+                int(mean / grid + math.copysign(0.5, mean)) * grid if abs(mean) < grid * 2.0**52 else mean
+            )
+
+
+@helper
+def _look_ahead(reader: Reader, row: int, stop: int, ahead: Ints) -> None:
+    """List the memory that the block at `row` will read."""
+    pieces, middle = reader.pieces, row + BLOCK_ROWS // 2
+    for j in range(len(reader.inputs) if middle < stop else 0):
+        if reader.inputs[j, PIECE] >= 0:
+            piece = reader.cursors[0, j]
+            while pieces[piece, STOP] <= middle:
+                piece += 1
+            stride, size = pieces[piece, STRIDE], ITEM_SIZES[pieces[piece, STORAGE]]
+            # The columns of a row-major matrix share their lines, so each fetches a different part.
+            part = j * size % stride if stride > size else 0
+            ahead[j, 0] = pieces[piece, ADDRESS] + row * stride + part * BLOCK_ROWS
+            ahead[j, 1] = size * LANES
+
+
+@kernel(*READER_ARGUMENTS, FLAG, FLAG, floats(3), floats(1), floats(1), ints(1))
+def accumulate(
+    pieces: Ints,
+    inputs: Ints,
+    removed: Ints,
+    slots: Ints,
+    rows: tuple[int, int, int],
+    doubled: bool,
+    choose_shift: bool,
+    gram: Floats,
+    shift: Floats,
+    sums: Floats,
+    tally: Ints,
+) -> int:
+    """gram = Z'Z on and below the diagonal, for Z = sqrt(w) [1, dense - shift, indicators].
+
+    `rows` is (origin, start, stop). gram (2, p, p), sums (1 + inputs,) and tally start at zero; sums
+    gets the sum of log(w), then each input's sum of squares. shift is (dense,). Returns DONE; FAULT, as
+    for load_block; BAD_SHIFT, having zeroed the shifts that cost digits; or OUT_OF_RANGE, if some
+    squares are. O(rows x (dense² + slots x (slots + dense))).
+    """
+    origin, start, stop = rows
+    n_inputs, size, n_cells = len(inputs), len(shift), gram.shape[1] - len(shift)
+    block, squares = zero_matrix(n_inputs + SPARE_ROWS, BLOCK_STRIDE), zero_vector(n_inputs)
+    reader = Reader(pieces, inputs, removed, origin, zero_table(1, n_inputs), block, squares)
+    norms, ahead = zero_vector(size + SPARE_ROWS), zero_table(n_inputs + STREAMS, 2)
+    padded = (size + LANES - 1) // LANES * LANES
+    cells, by_cell = zero_table(len(slots), BLOCK_ROWS), zero_matrix(2 * n_cells, padded)
+    transposed = zero_matrix(BLOCK_ROWS if len(slots) else 0, padded)
+    weighted, probing, probe_tally = inputs[0, PIECE] >= 0, choose_shift, zero_table(1, len(tally))
+
+    row = start
+    while row < stop:
+        count = PROBE_ROWS if probing else BLOCK_ROWS
+        count = count if row + count < stop else stop - row
+        kept = load_block(reader, shift, row, count, probe_tally[0] if probing else tally)
+        if probing:
+            if kept > 0:
+                _choose_shift(block, count, doubled, shift)
+            row += count
+            if kept != 0 or row == stop:
+                probing, row = False, start
+                for j in range(n_inputs):
+                    reader.cursors[0, j] = 0
+            continue
+        if kept < 0:
+            return FAULT
+        row += count
+        if weighted:
+            sums[0] += 2 * sum_of_logs(row_address(block, 0), count)
+        for j in range(n_inputs):
+            sums[1 + j] += squares[j]
+            for i in range(count if sums[1 + j] == 0 else 0):
+                if block[j, i] != 0:  # its square underflowed
+                    sums[1 + j] = 1e-300
+        for j in range(size if doubled else 0):
+            norms[j] = math.sqrt(squares[j])
+        _look_ahead(reader, row, stop, ahead)
+        add_dense_products(gram, block, norms, size, count, doubled, ahead)
+        if len(slots):
+            find_cells(block, n_inputs - (slots.shape[1] - STRIDES), slots, count, cells)
+            add_cell_products(gram, block, slots, cells, count, not weighted, (size, transposed, by_cell))
+
+    for k in range(2 * n_cells):
+        for j in range(size):
+            gram[k % 2, size + k // 2, j] = by_cell[k, j]
+    outcome = DONE
+    for j in range(n_inputs):
+        if j < size:
+            sums[1 + j] += shift[j] * shift[j] * gram[0, 0, 0]
+        if not (sums[1 + j] == 0 or SMALLEST_SQUARES < sums[1 + j] < LARGEST_SQUARES):
+            outcome = OUT_OF_RANGE
+    for j in range(size):
+        unshifted = gram[0, j, j] + shift[j] * (2 * gram[0, j, 0] + shift[j] * gram[0, 0, 0])
+        if gram[0, j, j] > 16 * unshifted and shift[j] != 0:  # the first rows were unlike the rest
+            shift[j], outcome = 0.0, BAD_SHIFT
+    return outcome

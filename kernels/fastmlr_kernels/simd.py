@@ -1,0 +1,108 @@
+"""Explicit vectors, sized for the CPU that Numba compiles for."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from llvmlite import ir
+
+from .jit import target
+from .tracing import DOUBLE, INT64, Value, call, emitting, loop, pointer, suffix, when
+
+
+def vector_unit(triple: str, features: str) -> tuple[int, int]:
+    """(float64 lanes per vector, vector registers)."""
+    enabled = features.split(",")
+    if triple.startswith(("aarch64", "arm64")):
+        return 2, 32
+    if "+avx512f" in enabled:
+        return 8, 32
+    return (4 if "+avx" in enabled else 2), 16
+
+
+LANES, REGISTERS = vector_unit(target()[0], target()[2])
+VECTOR_BYTES = 8 * LANES
+
+
+def constant(value: float, lanes: int = LANES) -> Value:
+    kind = INT64 if isinstance(value, int) else DOUBLE
+    return Value(ir.Constant(ir.VectorType(kind, lanes), [value] * lanes))
+
+
+def first_lanes(count: Value, lanes: int = LANES) -> Value:
+    """A mask that is true in the first `count` lanes."""
+    return Value(ir.Constant(ir.VectorType(INT64, lanes), list(range(lanes)))) < count
+
+
+def load(address: Value, mask: Value | None = None, element: Any = DOUBLE, lanes: int = LANES) -> Value:
+    """A vector from memory. Lanes outside the mask are not touched, and read as zero."""
+    kind = ir.VectorType(element, mask.llvm.type.count if mask else lanes)
+    if mask is None:
+        return Value(emitting.builder.load(pointer(address, kind), align=1))
+    arguments = pointer(address, kind), ir.IntType(32)(1), mask.llvm, ir.Constant(kind, None)
+    return call(f"llvm.masked.load.{suffix(kind)}.p0", kind, *arguments)
+
+
+def store(address: Value, vector: Value, mask: Value | None = None) -> None:
+    kind = vector.llvm.type
+    if mask is None:
+        emitting.builder.store(vector.llvm, pointer(address, kind), align=1)
+    else:
+        arguments = vector.llvm, pointer(address, kind), ir.IntType(32)(1), mask.llvm
+        call(f"llvm.masked.store.{suffix(kind)}.p0", ir.VoidType(), *arguments)
+
+
+def prefetch(address: Value) -> None:
+    """Start bringing a line into the second-level cache. Any address is safe."""
+    read, level_two, data = (ir.IntType(32)(setting) for setting in (0, 2, 1))
+    call("llvm.prefetch.p0", ir.VoidType(), pointer(address, ir.IntType(8)), read, level_two, data)
+
+
+def lane_sums(vectors: list[Value]) -> Value:
+    """A vector whose lane k is the sum of the lanes of vectors[k], padded to a power of two."""
+    while len(vectors) & (len(vectors) - 1):
+        vectors = [*vectors, constant(0.0)]
+    lanes, count = LANES, len(vectors)
+    while len(vectors) > 1:
+        both = list(range(2 * lanes))
+        vectors = [a.shuffle(both, b) for a, b in zip(vectors[::2], vectors[1::2], strict=True)]
+        lanes *= 2
+    joined = vectors[0]
+    while lanes > count:
+        joined = joined.shuffle(list(range(0, lanes, 2))) + joined.shuffle(list(range(1, lanes, 2)))
+        lanes //= 2
+    return joined
+
+
+def lane_sum(vector: Value) -> Value:
+    return lane_sums([vector]).lane(0)
+
+
+@dataclass(frozen=True)
+class Step:
+    """One vector's worth of a sweep over parallel arrays."""
+
+    index: Value
+    mask: Value | None
+
+    def load(self, address: Value, element: Any = DOUBLE) -> Value:
+        size = emitting.context.get_abi_sizeof(element)
+        return load(address + self.index * size, self.mask, element)
+
+    def store(self, address: Value, vector: Value) -> None:
+        store(address + self.index * 8, vector, self.mask)
+
+
+def sweep(count: Value) -> Iterator[Step]:
+    """Emit the loop's body twice: for the whole vectors of `count` elements, and masked for the rest."""
+    with loop(count >> (LANES.bit_length() - 1)) as vector:
+        yield Step(vector * LANES, None)
+    rest = count & (LANES - 1)
+    with when(rest > 0):
+        yield Step(count - rest, first_lanes(rest))
+
+
+def padded_sweep(count: Value) -> Iterator[Step]:
+    """A sweep over arrays that are padded to a whole number of vectors."""
+    with loop((count + (LANES - 1)) >> (LANES.bit_length() - 1)) as vector:
+        yield Step(vector * LANES, None)
