@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,7 @@ class Table:
 
     __slots__ = ("_columns",)
 
-    def __init__(self, columns: Mapping[str, NDArray[Any] | Sequence[Any]]) -> None:
+    def __init__(self, columns: Mapping[str, Any]) -> None:
         self._columns = columns
 
     @property

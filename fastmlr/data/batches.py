@@ -95,7 +95,7 @@ class MatrixBatch(Batch):
         if not all(isinstance(column, np.ndarray) for column in self._columns.values()):
             return super().pieces(names)
         stop, address, *rest = _array_piece(self._matrix, 0)
-        gap, fields = self._matrix.strides[1], []
+        gap, fields = self._matrix.strides[1], list[int]()
         for name in names:
             if name in self._places:
                 fields += (stop, address + gap * self._places[name], *rest)

@@ -32,9 +32,7 @@ _KINDS_OF_DTYPES: dict[np.dtype[Any], Kind] = {
 _KINDS_OF_TYPES: dict[int, Kind] = {
     **{pa.from_numpy_dtype(dtype).id: kind for dtype, kind in _KINDS_OF_DTYPES.items()},
     **dict.fromkeys((pa.string().id, pa.large_string().id, pa.string_view().id), "text"),
-    **dict.fromkeys(
-        (make(5).id for make in (pa.decimal32, pa.decimal64, pa.decimal128, pa.decimal256)), "decimal"
-    ),
+    **dict.fromkeys((make(5).id for make in (pa.decimal32, pa.decimal64, pa.decimal128, pa.decimal256)), "decimal"),
     **dict.fromkeys((pa.date32().id, pa.date64().id), "date"),
     **dict.fromkeys((pa.duration("s").id, pa.time32("s").id, pa.time64("us").id), "duration"),
     pa.timestamp("s").id: "timestamp",
@@ -57,9 +55,7 @@ def kind_of_type(name: str, arrow_type: pa.DataType) -> Kind:
 
 
 def kind_of(name: str, column: Column) -> Kind:
-    return (
-        _KINDS_OF_DTYPES[column.dtype] if isinstance(column, np.ndarray) else kind_of_type(name, column.type)
-    )
+    return _KINDS_OF_DTYPES[column.dtype] if isinstance(column, np.ndarray) else kind_of_type(name, column.type)
 
 
 def as_column(name: str, values: Any) -> Column:
@@ -93,9 +89,7 @@ def _arrow_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     if dtype.kind == "f" and dtype.itemsize > 8:
         return np.dtype(np.float64)
     if dtype.kind in "mM" and (unit := np.datetime_data(dtype)[0]) not in _TICKS_PER_SECOND:
-        return np.dtype(
-            "M8[D]" if dtype.kind == "M" and unit in ("Y", "M", "W", "D") else f"{dtype.kind}8[s]"
-        )
+        return np.dtype("M8[D]" if dtype.kind == "M" and unit in ("Y", "M", "W", "D") else f"{dtype.kind}8[s]")
     return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
@@ -108,9 +102,7 @@ def _unpack(array: pa.Array, dtype: Any) -> tuple[NDArray[Any], NDArray[np.bool_
     values = np.frombuffer(data, dtype, stop)[array.offset :]
     if not array.null_count:
         return values, None
-    bits = np.unpackbits(
-        np.frombuffer(validity, np.uint8)[array.offset // 8 : (stop + 7) // 8], bitorder="little"
-    )
+    bits = np.unpackbits(np.frombuffer(validity, np.uint8)[array.offset // 8 : (stop + 7) // 8], bitorder="little")
     return values, bits[array.offset % 8 :][: len(array)].view(np.bool_)
 
 
@@ -126,8 +118,7 @@ def numbers(name: str, column: Column, expected: Kind) -> Floats:
     same_sort = (kind in TIME_UNITS, kind == "duration") == (expected in TIME_UNITS, expected == "duration")
     if kind in CATEGORICAL or not same_sort:
         found, wanted = (
-            "categories" if k in CATEGORICAL else f"{k}s" if k in TIME_UNITS else "numbers"
-            for k in (kind, expected)
+            "categories" if k in CATEGORICAL else f"{k}s" if k in TIME_UNITS else "numbers" for k in (kind, expected)
         )
         raise DataError(f"Column {name!r} holds {found}, but the model needs {wanted}.")
     if isinstance(column, np.ndarray):
@@ -176,9 +167,7 @@ def label_text(label: Label) -> str:
 def _one_dictionary(column: Column) -> pa.DictionaryArray:
     if isinstance(column, np.ndarray):
         buffers = [None, pa.py_buffer(np.ascontiguousarray(column))]
-        column = pa.chunked_array(
-            [pa.Array.from_buffers(pa.from_numpy_dtype(column.dtype), len(column), buffers)]
-        )
+        column = pa.chunked_array([pa.Array.from_buffers(pa.from_numpy_dtype(column.dtype), len(column), buffers)])
     if not pa.types.is_dictionary(column.type):
         if pa.types.is_float16(column.type) or pa.types.is_decimal(column.type):
             column = column.cast(pa.float64())

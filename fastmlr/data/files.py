@@ -62,9 +62,7 @@ class CsvSource(_File):
         from pyarrow import csv
 
         places_of(names, self.names)
-        options = csv.ConvertOptions(
-            include_columns=names, strings_can_be_null=True, null_values=["", "NA", "NaN"]
-        )
+        options = csv.ConvertOptions(include_columns=names, strings_can_be_null=True, null_values=["", "NA", "NaN"])
         with reading(self._path):
             batch = table_batch(csv.read_csv(self._path, convert_options=options), names)
         return batch.kinds(names), (batch,)

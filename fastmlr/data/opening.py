@@ -20,7 +20,7 @@ def _lineage(kind: type) -> frozenset[tuple[str, str]]:
 
 
 def open_source(data: Any) -> Source:
-    lineage = _lineage(type(data))
+    lineage = _lineage(data.__class__)
     for library, name in _FRAMES:
         if (library, name) in lineage:
             return FrameSource(data, library)

@@ -91,9 +91,7 @@ class FrameSource(Source):
         if not isinstance(frame, Mapping):
             n_rows = len(frame)
         else:
-            n_rows = _common_length(
-                columns or {str(key): as_column(str(key), frame[key]) for key in keys[:1]}
-            )
+            n_rows = _common_length(columns or {str(key): as_column(str(key), frame[key]) for key in keys[:1]})
         batch = Batch(columns, n_rows)
         return batch.kinds(names), (batch,)
 

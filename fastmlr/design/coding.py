@@ -50,9 +50,7 @@ class ColumnFinder:
         if not cell:
             return self._dense[product]
         slot = self._slots[Slot(frozenset(variable for variable, _ in cell), product)]
-        return slot[FIRST_COLUMN] + sum(
-            slot[field] * code for field, code in map(self._codes.__getitem__, cell)
-        )
+        return slot[FIRST_COLUMN] + sum(slot[field] * code for field, code in map(self._codes.__getitem__, cell))
 
 
 def order_levels(design: Design, variable: Node, used: dict[Label, int]) -> list[Label]:
@@ -63,9 +61,7 @@ def order_levels(design: Design, variable: Node, used: dict[Label, int]) -> list
     if variable.calls("factor") and (base := options(variable)["base"]) is not None:
         matches = [label for label in levels if label == base or label_text(label) == label_text(base)]
         if not matches:
-            raise DataError(
-                f"The base of {variable.text} is not among its levels, {listing(map(label_text, levels))}."
-            )
+            raise DataError(f"The base of {variable.text} is not among its levels, {listing(map(label_text, levels))}.")
         levels.sort(key=lambda label: label != matches[0])
     return levels
 
@@ -91,9 +87,7 @@ def code(formula: Formula, design: Design, levels: dict[Node, list[Label]], find
         choices = [
             [(v, level, f"{v.label}[{label_text(level)}]") for level in levels[v][(term, v) in contrasted :]]
             if v in levels
-            else [
-                (v, k, f"{v.label}[{k + 1}]" if v.calls("poly", "bs") else v.label) for k in range(width(v))
-            ]
+            else [(v, k, f"{v.label}[{k + 1}]" if v.calls("poly", "bs") else v.label) for k in range(width(v))]
             for v in variables
         ]
         for choice in itertools.product(*reversed(choices)):  # the first variable varies fastest, as in R
@@ -102,9 +96,7 @@ def code(formula: Formula, design: Design, levels: dict[Node, list[Label]], find
             meanings.append((product, frozenset((v, level) for v, level, _ in choice if v in levels)))
         spans[term] = range(start, len(names))
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise FormulaError(
-            f"Two coefficients would both be called {listing(repeated)}. Rename a column or level."
-        )
+        raise FormulaError(f"Two coefficients would both be called {listing(repeated)}. Rename a column or level.")
     meanings.append((alone(design.target), frozenset()))
     columns = np.array([find(meaning) for meaning in meanings], np.int64)
     rounding = np.array([design.rounding(product) for product, _ in meanings])

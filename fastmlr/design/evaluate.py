@@ -26,11 +26,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "^": operator.pow,
     "negate": operator.neg,
     **dict(
-        zip(
-            COMPARISONS,
-            (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),
-            strict=True,
-        )
+        zip(COMPARISONS, (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal), strict=True)
     ),
 }
 
@@ -126,7 +122,5 @@ class Evaluator:
             else:
                 encoded = self.levels(side)
                 texts = map(label_text, encoded.levels)
-                sides.append(
-                    encoded.looked_up([numbering.setdefault(text, len(numbering)) for text in texts])
-                )
+                sides.append(encoded.looked_up([numbering.setdefault(text, len(numbering)) for text in texts]))
         return np.where(np.isnan(sides[0] + sides[1]), np.nan, _OPERATORS[node.op](*sides))

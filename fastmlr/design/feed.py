@@ -29,9 +29,7 @@ class Wiring:
     def __init__(self, design: Design, drop_missing: bool) -> None:
         inputs = design.inputs
         self.design, self.drop_missing = design, drop_missing
-        self.in_place = tuple(
-            dict.fromkeys(str(each.column) for each in inputs if design.is_read_in_place(each))
-        )
+        self.in_place = tuple(dict.fromkeys(str(each.column) for each in inputs if design.is_read_in_place(each)))
         self.computed = [each for each in inputs if each.values and not design.is_read_in_place(each)]
         read = {name: place for place, name in enumerate(self.in_place)}
         made = iter(range(len(read), len(read) + len(self.computed)))
@@ -69,18 +67,13 @@ class Feed:
     def _evaluator(self, start: int, stop: int) -> Evaluator:
         return Evaluator(self.batch, start, stop, self.wiring.design.kinds, self.wiring.design.state)
 
-    def slice(
-        self, start: int, stop: int, known: Levels | None = None, unseen: float = math.inf
-    ) -> KernelInput:
+    def slice(self, start: int, stop: int, known: Levels | None = None, unseen: float = math.inf) -> KernelInput:
         """Codes follow the `known` levels, with `unseen` for any other, or else the slice's own."""
         wiring, pieces, heads = self.wiring, self._pieces, self._heads
         buffers: list[Column] = []
         levels: list[dict[Label, int]] = []
         if wiring.computed:
-            rows, first_code = (
-                self._evaluator(start, stop),
-                len(wiring.computed) - len(wiring.design.categoricals),
-            )
+            rows, first_code = (self._evaluator(start, stop), len(wiring.computed) - len(wiring.design.categoricals))
             for k, source in enumerate(wiring.computed):
                 if not isinstance(source.values, Node):
                     parts = sorted(source.values, key=lambda part: (part[0].key, part[1]))
@@ -93,10 +86,7 @@ class Feed:
                     levels.append(encoded.levels)
                 buffers.append(encoded.codes)
             more, more_heads = find_pieces(buffers, start)
-            pieces, heads = (
-                np.concatenate([pieces, more]),
-                heads + [len(pieces) + head for head in more_heads],
-            )
+            pieces, heads = (np.concatenate([pieces, more]), heads + [len(pieces) + head for head in more_heads])
         inputs = wiring.table
         if len(pieces) != len(heads):
             inputs = inputs.copy()
@@ -110,31 +100,23 @@ class Feed:
         design, row = self.wiring.design, int(tally[FAULT_ROW])
         source, rows = design.inputs[tally[FAULT_INPUT]], self._evaluator(row, row + 1)
         place = f"in row {self.origin + row} (counting from 0)"
-        variables = (
-            [source.values] if isinstance(source.values, Node) else [node for node, _ in source.values]
-        )
+        variables = [source.values] if isinstance(source.values, Node) else [node for node, _ in source.values]
         values = {name: _value_of(column_node(name), design, rows) for name in columns_of(*variables)}
         for name, value in values.items():
             if value is None:
-                return DataError(
-                    f"Column {name!r} is missing {place}. Use missing='drop' to leave out such rows."
-                )
+                return DataError(f"Column {name!r} is missing {place}. Use missing='drop' to leave out such rows.")
             if isinstance(value, float) and math.isinf(value):
                 return DataError(f"Column {name!r} is infinite {place}.")
         if tally[FAULT_INPUT] == 0:
+            return DataError(f"The weights {design.weights!r} are negative {place}: {values[str(design.weights)]}.")
+        is_coded = source.values in design.categoricals
+        if known and is_coded and (level := _value_of(variables[0], design, rows)) is not None:
+            seen = listing(map(label_text, known[design.categoricals.index(variables[0])]))
             return DataError(
-                f"The weights {design.weights!r} are negative {place}: {values[str(design.weights)]}."
+                f"{variables[0].label!r} has the level {label_text(level)!r} {place}, which the model has not "
+                f"seen. Its levels are {seen}. Use unseen='null' to get NaN for such rows."
             )
-        if known is not None and source.values in design.categoricals:
-            if (level := _value_of(variables[0], design, rows)) is not None:
-                seen = listing(map(label_text, known[design.categoricals.index(variables[0])]))
-                return DataError(
-                    f"{variables[0].label!r} has the level {label_text(level)!r} {place}, which the model has not "
-                    f"seen. Its levels are {seen}. Use unseen='null' to get NaN for such rows."
-                )
-        given = ", ".join(
-            f"{name} = {label_text(value)}" for name, value in values.items() if value is not None
-        )
+        given = ", ".join(f"{name} = {label_text(value)}" for name, value in values.items() if value is not None)
         return DataError(f"{describe(source)} is not a finite number {place}, where {given}.")
 
 
@@ -158,7 +140,5 @@ def _recoded(encoded: Encoded, known: dict[Label, int], unseen: float) -> Encode
         return Encoded(encoded.codes, known)
     codes: dict[Label, float] = {label_text(label): code for code, label in enumerate(known)}
     codes.update({label: code for code, label in enumerate(known)})
-    found: Sequence[float] = [
-        codes.get(label, codes.get(label_text(label), unseen)) for label in encoded.levels
-    ]
+    found: Sequence[float] = [codes.get(label, codes.get(label_text(label), unseen)) for label in encoded.levels]
     return Encoded(encoded.looked_up(list(found)), known)

@@ -143,9 +143,7 @@ class _TermParser(Parser):
             variables = [self.operand()]
             validate(variables[0])
         elif self.peek().kind == "number":
-            raise FormulaError(
-                f"{self.peek().value} is not a term. Put arithmetic inside I(), as in I(2 * x)."
-            )
+            raise FormulaError(f"{self.peek().value} is not a term. Put arithmetic inside I(), as in I(2 * x).")
         else:
             self.fail("a term")
         self.order.update(dict.fromkeys(variables))
@@ -163,9 +161,7 @@ class _TermParser(Parser):
 
     def _fail_as_arithmetic(self, start: int) -> None:
         typed = self.since(start)
-        raise FormulaError(
-            f"{typed} crosses a term with itself. For arithmetic, write I({typed.replace(':', '*')})."
-        )
+        raise FormulaError(f"{typed} crosses a term with itself. For arithmetic, write I({typed.replace(':', '*')}).")
 
     @staticmethod
     def _require_few(count: int, what: str = "The formula") -> None:
@@ -182,9 +178,7 @@ def _hinting_at_backticks(text: str, names: tuple[str, ...]) -> Iterator[None]:
         awkward = [name for name in names if name.strip() and not PLAIN_NAME.fullmatch(name) and name in bare]
         if not awkward:
             raise
-        raise FormulaError(
-            f"{error} Write the column with backticks: {quoted(max(awkward, key=len))}"
-        ) from None
+        raise FormulaError(f"{error} Write the column with backticks: {quoted(max(awkward, key=len))}") from None
 
 
 def _require_columns(variables: Iterable[Node], names: tuple[str, ...]) -> None:
@@ -241,9 +235,7 @@ def parse_terms(texts: Iterable[str], formula: Formula, names: tuple[str, ...] =
             found = parser.sum()
             parser.expect_end()
         if not found or parser.intercept is not None or any(node.calls("offset") for node in parser.order):
-            raise FormulaError(
-                f"{text!r} is not a term. To change the intercept or an offset, call lm again."
-            )
+            raise FormulaError(f"{text!r} is not a term. To change the intercept or an offset, call lm again.")
         terms += found
         order += parser.order
     return formula.with_terms(terms, order)
@@ -255,9 +247,7 @@ def find_terms(texts: Iterable[str], formula: Formula) -> tuple[Term, ...]:
     for term, label in zip(named.terms, named.labels, strict=True):
         if term not in formula.terms:
             meant = closest(label, formula.labels)
-            hint = (
-                f"Did you mean {meant!r}?" if meant else f"Its terms are {listing(formula.labels) or 'none'}."
-            )
+            hint = f"Did you mean {meant!r}?" if meant else f"Its terms are {listing(formula.labels) or 'none'}."
             raise FormulaError(f"The model has no term {label!r}. {hint}")
     return named.terms
 

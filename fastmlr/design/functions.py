@@ -76,9 +76,7 @@ def _checked(call: Node, name: str, value: Any) -> Any:
 def options(call: Node) -> dict[str, Any]:
     """A call's options by name, with the defaults filled in."""
     if call.value not in _OPTIONS:
-        raise FormulaError(
-            f"{call.value}() in {call.text} is not one of the functions {', '.join(_OPTIONS)}."
-        )
+        raise FormulaError(f"{call.value}() in {call.text} is not one of the functions {', '.join(_OPTIONS)}.")
     defaults, given = _OPTIONS[call.value], {}
     usage = f"{call.value}({', '.join(['x', *(f'{name}=' for name in defaults)])})"
     if not call.args or call.args[0].op == "keyword" or len(call.args) > 1 + len(defaults):

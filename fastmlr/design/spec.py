@@ -32,7 +32,7 @@ ONE: Product = frozenset()
 
 # How far a stored value may be from the one meant. 16 epsilons cover a file of 15 significant digits.
 _FLOAT64_ROUNDING = 16 * EPSILON
-_ROUNDING = {"float32": 2.0**-23, "float16": 2.0**-10, "integer": EPSILON, "boolean": EPSILON}
+_ROUNDING = {"float32": 2.0**-23, "float16": 2.0**-10, "integer": EPSILON / 4, "boolean": 0.0}
 
 
 def alone(variable: Node) -> Product:
@@ -69,7 +69,7 @@ class Design:
     ) -> None:
         self.formula, self.weights, self.kinds, self.state = formula, weights, kinds, state
         for role, name in ("response", formula.response.value), ("weights", weights):
-            if kinds.get(name) in CATEGORICAL and (role == "weights" or formula.response.op == "column"):  # type: ignore[arg-type]
+            if name in kinds and kinds[name] in CATEGORICAL and (role == "weights" or formula.response.op == "column"):
                 raise DataError(f"Column {name!r} holds categories, so it cannot be the {role}.")
         self.categoricals = tuple(filter(self.is_categorical, formula.predictors))
         dense, slots = {ONE: None}, dict.fromkeys(Slot(frozenset([node]), ONE) for node in self.categoricals)
@@ -94,9 +94,7 @@ class Design:
         self.columns = tuple(dict.fromkeys((*used, *([] if weights is None else [weights]), *also_needed)))
 
     def is_categorical(self, variable: Node) -> bool:
-        return variable.calls("factor") or (
-            variable.op == "column" and self.kinds[variable.value] in CATEGORICAL
-        )
+        return variable.calls("factor") or (variable.op == "column" and self.kinds[variable.value] in CATEGORICAL)
 
     def products(self, term: Term) -> list[Product]:
         numeric = [variable for variable in self.formula.variables(term) if not self.is_categorical(variable)]
@@ -107,9 +105,7 @@ class Design:
     @staticmethod
     def _require_narrow(count: int, cause: str) -> None:
         if count > MAX_WIDTH:
-            raise DataError(
-                f"The model has over {MAX_WIDTH:,} columns, which is the limit, because of {cause}."
-            )
+            raise DataError(f"The model has over {MAX_WIDTH:,} columns, which is the limit, because of {cause}.")
 
     @cached_property
     def inputs(self) -> tuple[Input, ...]:
@@ -119,15 +115,11 @@ class Design:
             return node.value if node.op == "column" else None
 
         def numeric(product: Product, weighted: bool) -> Input:
-            return Input(
-                product, plain_column(next(iter(product))[0]) if len(product) == 1 else None, weighted
-            )
+            return Input(product, plain_column(next(iter(product))[0]) if len(product) == 1 else None, weighted)
 
         weights = ONE if self.weights is None else alone(column_node(self.weights))
         multipliers = dict.fromkeys(slot.times for slot in self.slots if slot.times)
-        numbers = [numeric(weights, False)] + [
-            numeric(p, True) for p in (*list(self.dense)[1:], *multipliers)
-        ]
+        numbers = [numeric(weights, False)] + [numeric(p, True) for p in (*list(self.dense)[1:], *multipliers)]
         codes = [Input(node, plain_column(node.args[0] if node.args else node)) for node in self.categoricals]
         seen = {each.column for each in numbers + codes}
         unseen = [column_node(name) for name in self.columns if name not in seen]
@@ -135,7 +127,8 @@ class Design:
         return (*numbers, *checks, *codes)
 
     def is_read_in_place(self, source: Input) -> bool:
-        return isinstance(source.values, frozenset) and self.kinds.get(source.column) in READ_IN_PLACE  # type: ignore[arg-type]
+        is_number = isinstance(source.values, frozenset)
+        return is_number and source.column is not None and self.kinds[source.column] in READ_IN_PLACE
 
     @cached_property
     def _slot_template(self) -> Ints:
@@ -155,9 +148,7 @@ class Design:
                     if total + cells > MAX_WIDTH:
                         most = max(zip(sizes, (node.label for node in self.categoricals), strict=True))
                         names = listing(node.label for node in self.formula.variables(slot.categoricals))
-                        self._require_narrow(
-                            total + cells, f"{names}; {most[1]!r} has {most[0]:,} levels or more"
-                        )
+                        self._require_narrow(total + cells, f"{names}; {most[1]!r} has {most[0]:,} levels or more")
             total += cells
         return table, total
 
@@ -182,4 +173,4 @@ class Design:
             self.kinds[node.value] if node.op == "column" and node.value not in self._transformed else ""
             for node, _ in product
         )
-        return max((_ROUNDING.get(kind, _FLOAT64_ROUNDING) for kind in kinds), default=EPSILON)
+        return max((_ROUNDING.get(kind, _FLOAT64_ROUNDING) for kind in kinds), default=0.0)

@@ -26,9 +26,7 @@ def stateful_parts(variables: Iterable[Node]) -> tuple[Node, ...]:
     return tuple(dict.fromkeys(call for call in learning if not options(call).get("raw")))
 
 
-def learn_state(
-    calls: Iterable[Node], sources: Iterable[Source], kinds: Mapping[str, Kind], known: State
-) -> State:
+def learn_state(calls: Iterable[Node], sources: Iterable[Source], kinds: Mapping[str, Kind], known: State) -> State:
     """Add to `known`. As in R, every value that is present counts, even where its row will be dropped."""
     state = dict(known)
     for call in calls:
@@ -38,9 +36,7 @@ def learn_state(
     return state
 
 
-def _finite_values(
-    call: Node, sources: tuple[Source, ...], kinds: Mapping[str, Kind], state: State
-) -> Values:
+def _finite_values(call: Node, sources: tuple[Source, ...], kinds: Mapping[str, Kind], state: State) -> Values:
     def values() -> Iterator[Floats]:
         count = 0
         for source in sources:

@@ -140,14 +140,8 @@ class Parser:
                 left = self.operand()
             while self.sees(*_BINDING) and _BINDING[self.peek().value] > tighter_than:
                 op = self.take().value
-                if (
-                    op in COMPARISONS
-                    and left.op in COMPARISONS
-                    and left.text == self.text[start:][: len(left.text)]
-                ):
-                    raise FormulaError(
-                        f"Comparisons cannot be chained: write ({left.text}) * (...) for 'and'."
-                    )
+                if op in COMPARISONS and left.op in COMPARISONS and left.text == self.text[start:][: len(left.text)]:
+                    raise FormulaError(f"Comparisons cannot be chained: write ({left.text}) * (...) for 'and'.")
                 right = self.expression(_UNARY_BINDING if op == "^" else _BINDING[op])
                 left = self._node(op, None, (left, right), start)
         return left

@@ -42,30 +42,25 @@ def _sum_coded(fit: Estimates) -> Factor:
     sample, coding, cross = fit._sample, fit._factor.coding, fit._factor.cross.copy()
     for term, span in coding.spans.items():
         cells = [coding.meanings[j] for j in span]
-        contrasted = [
-            variable for variable in fit._formula.variables(term) if (term, variable) in coding.contrasted
-        ]
+        contrasted = [variable for variable in fit._formula.variables(term) if (term, variable) in coding.contrasted]
         steps = []
         for variable in contrasted:  # the last is applied first, to the base levels of the others too
             base = (variable, sample.levels[variable][0])
             bases = [
-                (times, frozenset([base, *(part for part in cell if part[0] != variable)]))
-                for times, cell in cells
+                (times, frozenset([base, *(part for part in cell if part[0] != variable)])) for times, cell in cells
             ]
             steps.append(list(zip(map(sample.finder, cells), map(sample.finder, bases), strict=True)))
             cells = cells + list(dict.fromkeys(bases))
         if pairs := [pair for step in reversed(steps) for pair in step]:
             targets, sources = np.array(pairs).T.copy()
-            combine_columns(
-                cross.gram, cross.noise, targets, sources, np.zeros(len(pairs)), np.ones(len(pairs))
-            )
+            combine_columns(cross.gram, cross.noise, targets, sources, np.zeros(len(pairs)), np.ones(len(pairs)))
     return Factor.of(cross, coding)
 
 
 def _each_last(fit: Estimates) -> Iterator[Share]:
     full = _sum_coded(fit)
     for span in full.coding.spans.values():
-        columns, rounding = (np.delete(each, span) for each in (full.coding.columns, full.coding.rounding))
+        columns, rounding = np.delete(full.coding.columns, span), np.delete(full.coding.rounding, span)
         yield _between(full.with_columns(full.coding._replace(columns=columns, rounding=rounding)), full)
 
 

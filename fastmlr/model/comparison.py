@@ -34,18 +34,11 @@ def _require_comparable(first: Fit, other: Fit, number: int) -> None:
             "and get the others from it with drop(), which keeps its rows."
         )
     (weight, mean, spread), (other_weight, other_mean, other_spread) = map(_response_moments, (first, other))
-    if (
-        not math.isclose(weight, other_weight, rel_tol=_AGREEMENT)
-        or abs(a.sums[0] - b.sums[0]) > _AGREEMENT * a.n_used
-    ):
+    if not math.isclose(weight, other_weight, rel_tol=_AGREEMENT) or abs(a.sums[0] - b.sums[0]) > _AGREEMENT * a.n_used:
         raise DataError(f"{problem} their weights differ.")
     if max(abs(mean - other_mean), abs(spread - other_spread)) > _AGREEMENT * spread + 1e-15 * abs(mean):
         names = first._formula.response.label, other._formula.response.label
-        detail = (
-            f"{names[0]} and {names[1]}"
-            if names[0] != names[1]
-            else f"{names[0]}, on other rows or other data"
-        )
+        detail = f"{names[0]} and {names[1]}" if names[0] != names[1] else f"{names[0]}, on other rows or other data"
         raise DataError(f"{problem} their responses differ ({detail}).")
 
 
@@ -61,9 +54,7 @@ def _is_nested(smaller: Fit, larger: Fit) -> bool:
         terms, order = (*terms, frozenset([gap])), (*order, gap)
     try:
         joint = larger._with_formula(outer.with_terms((*outer.terms, *terms), order))
-        again = (
-            joint if inner.offsets != outer.offsets else joint._with_formula(outer.with_terms(terms, order))
-        )
+        again = joint if inner.offsets != outer.offsets else joint._with_formula(outer.with_terms(terms, order))
     except FastmlrError:
         return False
     if inner.intercept and not outer.intercept and not _spans_a_constant(larger):
@@ -102,17 +93,9 @@ def compare(*fits: Fit) -> Table:
             chains.append([k])
     for chain in chains:
         largest = max((fits[k] for k in chain), key=lambda fit: fit.rank)
-        f[chain], p[chain] = statistics.f_test(
-            abs(sum_sq[chain]), abs(df[chain]), largest.sigma**2, largest.df_resid
-        )
+        f[chain], p[chain] = statistics.f_test(abs(sum_sq[chain]), abs(df[chain]), largest.sigma**2, largest.df_resid)
     df_resid, rss, aic, bic = (
         np.array([getattr(fit, name) for fit in fits]) for name in ("df_resid", "rss", "aic", "bic")
     )
-    columns = {
-        "model": [fit.formula for fit in fits],
-        "df_resid": df_resid,
-        "rss": rss,
-        "df": df,
-        "sum_sq": sum_sq,
-    }
+    columns = {"model": [fit.formula for fit in fits], "df_resid": df_resid, "rss": rss, "df": df, "sum_sq": sum_sq}
     return Table({**columns, "f": f, "p": p, "aic": aic, "delta_aic": aic - np.fmin.reduce(aic), "bic": bic})

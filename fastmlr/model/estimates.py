@@ -139,9 +139,7 @@ class Estimates:
     def loglik(self) -> float:
         """The maximised normal log-likelihood."""
         rss, log_weights = max(self.rss, self._least_rss), self._sample.cross.sums[0]
-        return (
-            float(statistics.log_likelihood(rss, self.nobs, log_weights)) if self.df_resid > 0 else math.nan
-        )
+        return float(statistics.log_likelihood(rss, self.nobs, log_weights)) if self.df_resid > 0 else math.nan
 
     def _criterion(self, name: str) -> float:
         return float(statistics.penalty(name, self.rank, self.nobs)) - 2 * self.loglik
@@ -187,12 +185,7 @@ class Estimates:
             t = estimate / se
         columns = {"name": factor.coding.names, "estimate": estimate, "se": se, "t": t}
         return Table(
-            {
-                **columns,
-                "p": statistics.t_pvalue(t, df),
-                "lower": estimate - margin,
-                "upper": estimate + margin,
-            }
+            {**columns, "p": statistics.t_pvalue(t, df), "lower": estimate - margin, "upper": estimate + margin}
         )
 
     def confint(self, level: float = 0.95) -> Table:

@@ -60,13 +60,7 @@ class Fit(Estimates):
         return prediction.predict(self, new, unseen)
 
     def predict_interval(
-        self,
-        new: Any,
-        *,
-        kind: str = "prediction",
-        level: float = 0.95,
-        weights: Any = None,
-        unseen: str = "raise",
+        self, new: Any, *, kind: str = "prediction", level: float = 0.95, weights: Any = None, unseen: str = "raise"
     ) -> Table:
         """`fit se lower upper` for a new observation, or with `kind="confidence"` for its mean.
 
@@ -101,9 +95,7 @@ class Fit(Estimates):
         for term in dropped:
             if above := formula.containing(term):
                 names = listing(map(formula.label, above))
-                raise FormulaError(
-                    f"{formula.label(term)!r} is a margin of {names}, which must be dropped too."
-                )
+                raise FormulaError(f"{formula.label(term)!r} is a margin of {names}, which must be dropped too.")
         return self._with_formula(formula)
 
     def add1(self, terms: str | Iterable[str]) -> Table:

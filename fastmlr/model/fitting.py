@@ -51,13 +51,9 @@ def lm(
         threads: How many to use; by default, one for each core. The result is the same to the bit.
     """
     if not isinstance(formula, str):
-        raise FormulaError(
-            f"The formula comes first, as a string such as 'y ~ x', not a {type(formula).__name__}."
-        )
+        raise FormulaError(f"The formula comes first, as a string such as 'y ~ x', not a {type(formula).__name__}.")
     if not (weights is None or isinstance(weights, str)):
-        raise FastmlrError(
-            f"weights must be the name of a column of the data, not a {type(weights).__name__}."
-        )
+        raise FastmlrError(f"weights must be the name of a column of the data, not a {type(weights).__name__}.")
     settings, source = settings_from(missing, method, threads), open_source(data)
     return _fit(parse_formula(formula, source.names, (weights, *source.index)), weights, source, settings)
 
@@ -125,7 +121,5 @@ def _matrix(X: Any) -> Any:
     except ValueError:
         raise DataError("The rows of X differ in length.") from None
     if matrix.ndim not in (1, 2) or matrix.dtype.kind in "US":
-        raise DataError(
-            f"X must be a two-dimensional array of numbers, not {matrix.dtype} of shape {matrix.shape}."
-        )
+        raise DataError(f"X must be a two-dimensional array of numbers, not {matrix.dtype} of shape {matrix.shape}.")
     return matrix[:, None] if matrix.ndim == 1 else matrix

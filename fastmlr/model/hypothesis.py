@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -55,16 +56,14 @@ def _linear(node: Node, names: Sequence[str]) -> Floats:
 
 def parse_hypothesis(text: str, names: Sequence[str]) -> Floats:
     """Rows (L, c) of the equations L b + c = 0."""
-    parser, rows = Parser(_backticked(text, names)), []
+    parser, rows = Parser(_backticked(text, names)), list[Floats]()
     while not rows or parser.accept(","):
-        sides = []
+        sides: list[Floats] = []
         while not sides or parser.accept("="):
             start = parser.peek().start
             node = parser.expression()
             if parser.sees("[", ":"):
-                raise _no_such_coefficient(
-                    re.split("[=,]", parser.text[start:])[0].replace("`", "").strip(), names
-                )
+                raise _no_such_coefficient(re.split("[=,]", parser.text[start:])[0].replace("`", "").strip(), names)
             sides.append(_linear(node, names))
         rows += [left - right for left, right in zip(sides, sides[1:], strict=False)] or sides
     parser.expect_end()
@@ -76,7 +75,7 @@ def wald(fit: Estimates, multiples: Floats, constants: Floats) -> tuple[int, flo
     gaps = multiples @ np.nan_to_num(fit._factor.coefficients) + constants
     if not (len(gaps) and fit.sigma > 0):
         return len(gaps), np.nan
-    root = np.linalg.qr(fit._covariance_root(shifted=False) @ multiples.T, mode="r")
+    root: Any = np.linalg.qr(fit._covariance_root(shifted=False) @ multiples.T, mode="r")
     return len(gaps), float((np.linalg.solve(root.T, gaps) ** 2).mean())
 
 
@@ -87,22 +86,16 @@ def test(fit: Estimates, text: str) -> Table:
     equations = parse_hypothesis(text, factor.coding.names)
     multiples, dependencies = equations[:, :-1], factor.dependencies(shifted=False)
     scale = np.where(factor.norms[:-1] > 0, factor.norms[:-1], 1.0)
-    sizes = np.outer(
-        np.abs(multiples / scale).sum(axis=1), np.abs(dependencies * scale).max(axis=1, initial=0)
-    )
+    sizes = np.outer(np.abs(multiples / scale).sum(axis=1), np.abs(dependencies * scale).max(axis=1, initial=0))
     if (undetermined := (np.abs(multiples @ dependencies.T) > 1e-6 * sizes).any(axis=0)).any():
         aliased = listing(np.array(fit.aliased, object)[undetermined])
-        raise FormulaError(
-            f"{text!r} cannot be tested: the data does not separate it from the aliased {aliased}."
-        )
+        raise FormulaError(f"{text!r} cannot be tested: the data does not separate it from the aliased {aliased}.")
 
     kept: list[int] = []
     for row in range(len(equations)):
         shares = np.linalg.lstsq(multiples[kept].T, multiples[row])[0]
         left_over = np.abs(equations[row] - shares @ equations[kept])
-        beyond = left_over > _TOLERANCE * (
-            np.abs(equations[kept]).max(axis=0, initial=0) * np.abs(shares).sum()
-        )
+        beyond = left_over > _TOLERANCE * (np.abs(equations[kept]).max(axis=0, initial=0) * np.abs(shares).sum())
         if beyond[:-1].any():
             kept.append(row)
         elif beyond[-1]:
@@ -111,9 +104,5 @@ def test(fit: Estimates, text: str) -> Table:
         raise FormulaError(f"{text!r} says nothing about the coefficients.")
     df, f = wald(fit, multiples[kept], equations[kept, -1])
     return Table(
-        {
-            "df": np.array([df]),
-            "f": np.array([f]),
-            "p": statistics.f_test([f * df], df, 1.0, fit._df_tests)[1],
-        }
+        {"df": np.array([df]), "f": np.array([f]), "p": statistics.f_test([f * df], df, 1.0, fit._df_tests)[1]}
     )

@@ -70,9 +70,7 @@ def _new_source(fit: Estimates, new: Any) -> Source:
     for names in layouts:
         if matrix.ndim == 2 and matrix.shape[1] == len(names):
             return matrix_source(matrix, names, {})
-    raise DataError(
-        f"The new rows have shape {np.shape(new)}, but the model was fitted on {len(layouts[0])} columns."
-    )
+    raise DataError(f"The new rows have shape {np.shape(new)}, but the model was fitted on {len(layouts[0])} columns.")
 
 
 class _Predictor:
@@ -115,9 +113,7 @@ class _Predictor:
         """The means, then if asked their variances, then the `extra` column."""
         names = tuple(dict.fromkeys((*self._wiring.design.columns, *([] if extra is None else [extra]))))
         slices = cut(self._wiring, source.scan(names)[1])
-        parts: Iterable[list[Floats]] = ordered_map(
-            lambda rows: self._on_slice(rows, extra), slices, self._threads
-        )
+        parts: Iterable[list[Floats]] = ordered_map(lambda rows: self._on_slice(rows, extra), slices, self._threads)
         empty = [np.empty(0)] * (self._n_results + (extra is not None))
         return [np.concatenate(column) for column in zip(empty, *parts, strict=True)]
 
@@ -131,23 +127,15 @@ def predict_interval(fit: Estimates, new: Any, kind: str, level: float, weights:
     multiplier, source = statistics.t_multiplier(level, fit._df_tests), _new_source(fit, new)
     if kind == "confidence":
         weights = None
-    elif (
-        weights is None
-        and (weights := fit._sample.design.weights) is not None
-        and weights not in source.names
-    ):
+    elif weights is None and (weights := fit._sample.design.weights) is not None and weights not in source.names:
         raise DataError(
             f"A prediction interval from a weighted fit needs each new row's weight: add the column {weights!r} "
             "to the new data, or pass weights=."
         )
-    mean, variance, *read = _Predictor(fit, True, unseen)(
-        source, weights if isinstance(weights, str) else None
-    )
+    mean, variance, *read = _Predictor(fit, True, unseen)(source, weights if isinstance(weights, str) else None)
     total = variance
     if kind == "prediction":
-        total = variance + statistics.ratio(
-            fit.sigma**2, _new_weights(read[0] if read else weights, len(mean))
-        )
+        total = variance + statistics.ratio(fit.sigma**2, _new_weights(read[0] if read else weights, len(mean)))
     margin = multiplier * np.sqrt(total)
     return Table({"fit": mean, "se": np.sqrt(variance), "lower": mean - margin, "upper": mean + margin})
 

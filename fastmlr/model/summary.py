@@ -53,19 +53,11 @@ def _rows(fit: Estimates) -> Iterator[str]:
 
 def _residual_quartiles(fit: Estimates) -> Iterator[str]:
     rows = fit._sample.rows
-    if (
-        rows.can_be_read_again
-        and all(source.is_quick_to_read() for source in rows.sources)
-        and not fit.perfect
-    ):
+    if rows.can_be_read_again and all(source.is_quick_to_read() for source in rows.sources) and not fit.perfect:
         with contextlib.suppress(RowsUnavailableError):
-            values = np.quantile(
-                prediction.residuals(fit, weighted=True), np.linspace(0, 1, 5), overwrite_input=True
-            )
+            values = np.quantile(prediction.residuals(fit, weighted=True), np.linspace(0, 1, 5), overwrite_input=True)
             yield "Residuals:" if fit._sample.design.weights is None else "Weighted residuals:"
-            yield Table(
-                dict(zip(("Min", "1Q", "Median", "3Q", "Max"), values[:, None], strict=True))
-            ).to_text()
+            yield Table(dict(zip(("Min", "1Q", "Median", "3Q", "Max"), values[:, None], strict=True))).to_text()
             yield ""
 
 
@@ -92,15 +84,11 @@ def _overall(fit: Estimates) -> Iterator[str]:
 
 def _aliasing(fit: Estimates) -> Iterator[str]:
     factor, names = fit._factor, fit._factor.coding.names
-    for j, dependency in zip(
-        np.flatnonzero(~factor.estimable), factor.dependencies(shifted=False), strict=True
-    ):
+    for j, dependency in zip(np.flatnonzero(~factor.estimable), factor.dependencies(shifted=False), strict=True):
         shares = np.abs(dependency[:j]) * factor.norms[:j]
         partners = [names[k] for k in np.flatnonzero(shares > 100 * np.sqrt(factor.floors[j]))]
         more = f" and {len(partners) - _MOST_NAMED:,} more" * (len(partners) > _MOST_NAMED)
-        reason = (
-            f"depends on {', '.join(partners[:_MOST_NAMED])}{more}" if partners else "is zero in every row"
-        )
+        reason = f"depends on {', '.join(partners[:_MOST_NAMED])}{more}" if partners else "is zero in every row"
         yield f"Aliased: {names[j]} {reason}."
 
 
@@ -108,12 +96,8 @@ def _notes(fit: Estimates) -> Iterator[str]:
     sample, formula, contrasted = fit._sample, fit._formula, {v for _, v in fit._factor.coding.contrasted}
     based = {v.label: sample.levels[v] for v in formula.predictors if v in contrasted}
     if based:
-        yield "Base levels: " + ", ".join(
-            f"{name} = {label_text(levels[0])}" for name, levels in based.items()
-        )
-    yield from (
-        f"{name} has one level, so no coefficient." for name, levels in based.items() if len(levels) == 1
-    )
+        yield "Base levels: " + ", ".join(f"{name} = {label_text(levels[0])}" for name, levels in based.items())
+    yield from (f"{name} has one level, so no coefficient." for name, levels in based.items() if len(levels) == 1)
     yield from _aliasing(fit)
     for name in columns_of(formula.response, *formula.predictors):
         if unit := TIME_UNITS.get(sample.design.kinds[name]):

@@ -19,9 +19,7 @@ from fastmlr_kernels.jit import Ints
 FEW_ROWS = 16  # up to this many are rank-one updates of the factor
 
 
-def _with_single_rows(
-    sample: Sample, cross: CrossProduct, rows: Rows, singles: list[Slice], sign: int
-) -> Sample:
+def _with_single_rows(sample: Sample, cross: CrossProduct, rows: Rows, singles: list[Slice], sign: int) -> Sample:
     design, framed = sample.design, []
     for single in singles:
         row = of_slice(single, doubled=True)
@@ -85,9 +83,7 @@ def widen(sample: Sample, formula: Formula) -> Sample:
     union = scope.with_terms((*scope.terms, *formula.terms), formula.order)
     wider = take_sample(union, sample.design.weights, sample.rows, sample.settings, sample.design.state)
     if lost := sample.cross.n_used - wider.cross.n_used:
-        gaps = [
-            name for name in wider.cross.missing_by_column(wider.design) if name not in sample.design.columns
-        ]
+        gaps = [name for name in wider.cross.missing_by_column(wider.design) if name not in sample.design.columns]
         raise DataError(
             f"{' or '.join(map(repr, gaps))} is missing in {lost:,} of the rows that the model uses. "
             "Fit the larger model with lm, and drop terms from that."

@@ -77,9 +77,7 @@ class CrossProduct:
         if not self.n_used and self.n_rows:
             self.shift = other.shift
         other.reshift(self.shift)
-        levels = tuple(
-            {**mine, **theirs, **mine} for mine, theirs in zip(self.levels, other.levels, strict=True)
-        )
+        levels = tuple({**mine, **theirs, **mine} for mine, theirs in zip(self.levels, other.levels, strict=True))
         if list(map(len, levels)) != list(map(len, self.levels)):
             places, width = _places(design, self.levels, levels)
             gram, noise = np.zeros((2, width, width)), np.zeros(width)
@@ -95,9 +93,7 @@ class CrossProduct:
 
     def require_usable(self, design: Design) -> None:
         if not self.n_used:
-            reasons = [
-                f"{name!r} is missing in {count:,}" for name, count in self.missing_by_column(design).items()
-            ]
+            reasons = [f"{name!r} is missing in {count:,}" for name, count in self.missing_by_column(design).items()]
             reasons += [f"the weight is zero in {self.n_zero_weight:,}"] * bool(self.n_zero_weight)
             reasons += [f"drop_rows removed {self.n_removed:,}"] * bool(self.n_removed)
             raise DataError(f"No complete row is left to fit: of {self.n_rows:,} rows, {'; '.join(reasons)}.")

@@ -26,9 +26,7 @@ def _blank_notes(coding: Coding) -> Floats:
 class Factor:
     """[X y]'[X y] = U'DU with inv(U), in the layout of fastmlr_kernels.cholesky. Never modified."""
 
-    def __init__(
-        self, cross: CrossProduct, coding: Coding, square: Floats, notes: Floats, solved: tuple[int, float]
-    ):
+    def __init__(self, cross: CrossProduct, coding: Coding, square: Floats, notes: Floats, solved: tuple[int, float]):
         self.cross, self.coding, self.square, self.notes = cross, coding, square, notes
         self.rank, self.error = solved
 
@@ -37,9 +35,7 @@ class Factor:
         """Factor afresh. Where the model has no intercept, `cross` must be unshifted."""
         size, notes = len(coding.columns), _blank_notes(coding)
         square = np.zeros((2, size, size))
-        solved = cholesky.factorize(
-            cross.gram, cross.shift, cross.noise, coding.columns, cross.n_used, square, notes
-        )
+        solved = cholesky.factorize(cross.gram, cross.shift, cross.noise, coding.columns, cross.n_used, square, notes)
         return cls(cross, coding, square, notes, solved)
 
     @property
@@ -126,13 +122,11 @@ class Factor:
         square, notes = self.square.copy(), _described(cross, coding)
         updates.drop_columns(square, np.zeros((2, 2, len(old))), dropped)
         moved = np.zeros((2, len(new), len(new)))
-        moved[np.ix_((0, 1), was_there, was_there)] = square[np.ix_((0, 1), stays, stays)]
+        moved[:, np.outer(was_there, was_there)] = square[:, np.outer(stays, stays)]
         updates.add_columns(moved, np.zeros((2, 2, len(new))), notes, cross.gram, new, added)
         return self._concluded(cross, coding, moved, notes)
 
-    def with_rows(
-        self, cross: CrossProduct, coding: Coding, rows: Iterable[CrossProduct], sign: int
-    ) -> Factor:
+    def with_rows(self, cross: CrossProduct, coding: Coding, rows: Iterable[CrossProduct], sign: int) -> Factor:
         """The factor of `cross`, which is this one's with the single `rows` added or dropped."""
         same_columns = coding.meanings == self.coding.meanings and cross.gram.shape == self.cross.gram.shape
         if not (same_columns and self._can_update(1)):
@@ -147,14 +141,10 @@ class Factor:
 
     def survived_downdate(self, before: Factor) -> bool:
         """Whether dropping rows kept the digits: nothing cancelled, and no level or rank went."""
-        if self.coding.meanings != before.coding.meanings or self.error > max(
-            TRUSTED_ERROR, 10 * before.error
-        ):
+        if self.coding.meanings != before.coding.meanings or self.error > max(TRUSTED_ERROR, 10 * before.error):
             return False
         diagonal, earlier = self.cross.gram[0].diagonal(), before.cross.gram[0].diagonal()
-        kept = (self.pivots >= _KEPT_SHARE * before.pivots).all() and (
-            diagonal >= _KEPT_SHARE * earlier
-        ).all()
+        kept = (self.pivots >= _KEPT_SHARE * before.pivots).all() and (diagonal >= _KEPT_SHARE * earlier).all()
         return bool(kept) and self.rank == before.rank
 
 

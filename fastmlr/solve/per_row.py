@@ -26,16 +26,10 @@ Result = TypeVar("Result")
 class Forms:
     """What to compute from each row z of a layout: `linear @ z`, then `sum((q @ z)**2)` for each q."""
 
-    def __init__(
-        self, shift: Floats, levels: Levels, linear: Floats, quadratic: Sequence[Floats] = ()
-    ) -> None:
+    def __init__(self, shift: Floats, levels: Levels, linear: Floats, quadratic: Sequence[Floats] = ()) -> None:
         self.shift, self.levels, self.linear = shift, levels, linear
         self.n_results = 1 + len(linear) + len(quadratic)
-        groups = [
-            (k, q[first : first + LANES])
-            for k, q in enumerate(quadratic)
-            for first in range(0, len(q), LANES)
-        ]
+        groups = [(k, q[first : first + LANES]) for k, q in enumerate(quadratic) for first in range(0, len(q), LANES)]
         self.quadratic, self.groups = (
             np.zeros((linear.shape[1], LANES * len(groups))),
             np.zeros((len(groups), 2), np.int64),
@@ -57,8 +51,9 @@ def evaluate(rows: Slice, forms: Forms, unseen: float = math.inf) -> Evaluated:
     given = feed.slice(start, stop, forms.levels, unseen)
     values, squares = np.empty((forms.n_results, stop - start)), np.zeros(len(forms.shift))
     tally = np.zeros(MISSING + len(feed.wiring.table), np.int64)
-    arguments = forms.shift, forms.linear, forms.quadratic, forms.groups, values, squares, tally
-    if not evaluate_rows(*given.arguments, *arguments):
+    if not evaluate_rows(
+        *given.arguments, forms.shift, forms.linear, forms.quadratic, forms.groups, values, squares, tally
+    ):
         raise feed.fault(tally, forms.levels)
     return Evaluated(feed.origin + start, values, squares, tally)
 
@@ -116,9 +111,7 @@ def _reproduces(factor: Factor, residual: Floats, squares: Floats) -> bool:
     cross, dense = factor.cross, len(squares) - 1
     diagonal = np.abs(cross.gram[0].diagonal())
     allowed = 1e-12 * diagonal[:dense] + 1e3 * cross.noise[:dense]
-    rounding = 32 * EPSILON * np.abs(residual) @ np.sqrt(diagonal) + math.sqrt(factor.floors[-1]) * (
-        factor.rss == 0
-    )
+    rounding = 32 * EPSILON * np.abs(residual) @ np.sqrt(diagonal) + math.sqrt(factor.floors[-1]) * (factor.rss == 0)
     allowed_norm = rounding + (1e-11 + 10 * factor.errors[-1] * (factor.rss > 0)) * math.sqrt(factor.rss)
     same_columns = (np.abs(squares[:dense] - diagonal[:dense]) <= allowed).all()
     return bool(same_columns) and abs(math.sqrt(squares[-1]) - math.sqrt(factor.rss)) <= allowed_norm

@@ -52,9 +52,7 @@ class Rows(NamedTuple):
 
     def require_readable(self) -> None:
         if not self.can_be_read_again:
-            reason = (
-                "were a stream that can be read only once" if self.sources else "are not saved with a model"
-            )
+            reason = "were a stream that can be read only once" if self.sources else "are not saved with a model"
             raise RowsUnavailableError(f"This needs the rows of the fit, which {reason}.")
 
 
@@ -63,13 +61,7 @@ class Sample:
 
     def __init__(self, wiring: Wiring, cross: CrossProduct, rows: Rows, settings: Settings) -> None:
         cross.require_usable(wiring.design)
-        self.wiring, self.design, self.cross, self.rows, self.settings = (
-            wiring,
-            wiring.design,
-            cross,
-            rows,
-            settings,
-        )
+        self.wiring, self.design, self.cross, self.rows, self.settings = (wiring, wiring.design, cross, rows, settings)
         self._factor: Factor | None = None
 
     @property
@@ -125,9 +117,7 @@ def _needs(formula: Formula, weights: str | None) -> tuple[tuple[str, ...], tupl
 
 
 @functools.lru_cache(maxsize=64)
-def _stateless_wiring(
-    formula: Formula, weights: str | None, kinds: tuple[Kind, ...], drop_missing: bool
-) -> Wiring:
+def _stateless_wiring(formula: Formula, weights: str | None, kinds: tuple[Kind, ...], drop_missing: bool) -> Wiring:
     names, _ = _needs(formula, weights)
     return Wiring(Design(formula, weights, dict(zip(names, kinds, strict=True)), {}), drop_missing)
 
@@ -150,9 +140,7 @@ def take_sample(
 def sample_by(wiring: Wiring, rows: Rows, settings: Settings, batches: Iterable[Batch]) -> Sample:
     """Accumulate in plain precision where that can be trusted, and otherwise in doubled."""
     design = wiring.design
-    doubled = settings.method == "qr" or (
-        settings.method == "auto" and _is_worth_doubling(design, rows, batches)
-    )
+    doubled = settings.method == "qr" or (settings.method == "auto" and _is_worth_doubling(design, rows, batches))
     cross = of_slices(cut(wiring, batches, 0, rows.removed), design, doubled, settings.threads)
     sample = Sample(wiring, cross, rows, settings)
     return sample if doubled else trusted(sample, batches if isinstance(batches, tuple) else None)

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from fastmlr.data.batches import Batch
 from fastmlr.design.feed import NO_ROWS, Feed, Wiring
-from fastmlr_kernels.blocks import BLOCK_ROWS
+from fastmlr_kernels.columns import BLOCK_ROWS
 from fastmlr_kernels.jit import Ints
 
-_WORTH_A_THREAD, _WORTH_A_SLICE = 1e6, 8e6  # processor cycles
+_WORTH_A_THREAD, _WORTH_A_SLICE = 1e6, 2e7  # processor cycles
 _COMPUTED_CELLS = 1 << 19  # values of transformed columns that a thread holds at once
 _FEWEST_ROWS = 4096
 
@@ -27,12 +27,10 @@ def _count_slices(wiring: Wiring, n_rows: int) -> int:
     if cycles < _WORTH_A_THREAD:
         return 1
     wanted = max(cycles / _WORTH_A_SLICE, n_rows * wiring.n_copied / _COMPUTED_CELLS)
-    return 2 * math.ceil(min(wanted, n_rows / _FEWEST_ROWS) / 2)
+    return 2 * math.ceil(min(wanted, n_rows / max(_FEWEST_ROWS, 48 * len(wiring.design.dense))) / 2)
 
 
-def cut(
-    wiring: Wiring, batches: Iterable[Batch], origin: int = 0, removed: Ints = NO_ROWS
-) -> Iterator[Slice]:
+def cut(wiring: Wiring, batches: Iterable[Batch], origin: int = 0, removed: Ints = NO_ROWS) -> Iterator[Slice]:
     for batch in batches:
         if n_rows := batch.n_rows:
             feed = Feed(wiring, batch, origin, removed)

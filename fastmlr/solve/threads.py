@@ -24,21 +24,16 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, thread_name_prefix="fastmlr")
 
 
-def ordered_map(
-    function: Callable[[Task], Result], tasks: Iterable[Task], threads: int | None
-) -> Iterator[Result]:
+def ordered_map(function: Callable[[Task], Result], tasks: Iterable[Task], threads: int | None) -> Iterator[Result]:
     """map(function, tasks), with only a few tasks a thread under way at once."""
     tasks = iter(tasks)
     first_two = list(itertools.islice(tasks, 2))
     tasks = itertools.chain(first_two, tasks)
-    if len(first_two) < 2 or (threads := threads or usable_cores()) == 1:
-        return map(function, tasks)
-    return _threaded_map(function, tasks, threads)
+    count = 1 if len(first_two) < 2 else threads or usable_cores()
+    return map(function, tasks) if count == 1 else _threaded_map(function, tasks, count)
 
 
-def _threaded_map(
-    function: Callable[[Task], Result], tasks: Iterator[Task], threads: int
-) -> Iterator[Result]:
+def _threaded_map(function: Callable[[Task], Result], tasks: Iterator[Task], threads: int) -> Iterator[Result]:
     pool, pending = _pool(threads, os.getpid()), deque[Future[Result]]()
     try:
         for task in tasks:

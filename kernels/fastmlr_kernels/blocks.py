@@ -10,13 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 
-from .columns import read_column
+from .columns import BLOCK_ROWS, read_column
 from .jit import FLOAT, INT, Floats, Ints, helper, ints
 from .memory import row_address
 from .simd import LANES, constant, lane_sum, padded_sweep, store, sweep
 from .tracing import DOUBLE, INT64, Value, Variable, log, multiply_add, routine, sqrt, where
 
-BLOCK_ROWS = 256
 BLOCK_STRIDE = BLOCK_ROWS + 8  # room for a vector of zeros; also keeps rows in different cache sets
 SPARE_ROWS = 4  # tiles read past the last input, and the last row is scratch
 
@@ -35,7 +34,7 @@ class Reader(NamedTuple):
     inputs: Ints
     removed: Ints  # sorted rows to leave out
     origin: int  # the source position of row 0
-    cursors: Ints  # (1, inputs): the piece that each input has reached
+    cursors: Ints  # the piece that each input has reached
     block: Floats
     squares: Floats  # each input's sum of squares in the block
 
@@ -125,9 +124,9 @@ def load_block(reader: Reader, shift: Floats, row: int, count: int, tally: Ints)
         if inputs[j, PIECE] < 0:
             continue
         centre = shift[j] if j < len(shift) else 0.0
-        piece = cursors[0, j] if cursors[0, j] else inputs[j, PIECE]
+        piece = cursors[j] if cursors[j] else inputs[j, PIECE]
         weighted = inputs[j, WEIGHTED] != 0
-        cursors[0, j], squares[j] = read_column(pieces, piece, row, count, centre, weighted, block, j)
+        cursors[j], squares[j] = read_column(pieces, piece, row, count, centre, weighted, block, j)
         _zero_vector_at(row_address(block, j) + 8 * count)
         if j == 0 and _take_roots(roots, count):
             all_kept = False

@@ -38,13 +38,7 @@ def _add_scaled_row(by_cell: Array, cell: Value, value: Value, row: Value, size:
 
 @helper
 def add_cell_products(
-    gram: Floats,
-    block: Floats,
-    slots: Ints,
-    cells: Ints,
-    count: int,
-    counting: bool,
-    dense: tuple[int, Floats, Floats],
+    gram: Floats, block: Floats, slots: Ints, cells: Ints, count: int, counting: bool, dense: tuple[int, Floats, Floats]
 ) -> None:
     """Add each row's products of slots with slots to `gram`, and with dense columns to `by_cell`.
 

@@ -33,12 +33,12 @@ def decide_rank(square: Floats, notes: Floats, j: int) -> bool:
     """Whether column j is independent: its residual exceeds the rounding of all the columns involved.
 
     Sets notes[FLOOR, j] to that rounding, and notes[ERROR, j] to the relative error of the decision or
-    of D[j]. The response answers only for its own storage, so that a fit is never rounded to perfect.
+    of D[j]. For the response, coarse storage of the predictors does not count: it could hide real residuals.
     """
     last = j == square.shape[1] - 1
     stored, arithmetic = notes[STORAGE, j] * notes[NORM, j], notes[NOISE, j]
     for k in range(j):
-        storage = 16 * EPSILON if last and notes[STORAGE, k] > 16 * EPSILON else notes[STORAGE, k]
+        storage = EPSILON if last and notes[STORAGE, k] > EPSILON else notes[STORAGE, k]
         stored += abs(square[0, j, k]) * notes[NORM, k] * storage
         arithmetic += square[0, j, k] * notes[NOISE, k] * square[0, j, k]
     floor = notes[FLOOR, j] = stored * stored + 4 * arithmetic

@@ -7,7 +7,7 @@ from llvmlite import ir
 
 from .columns import ADDRESS, FIRST_BIT, ITEM_SIZES, STOP, STORAGE, STRIDE, VALIDITY
 from .jit import INT, Ints, ints, kernel
-from .memory import peek_word, row_address, zero_table
+from .memory import new_arena, peek_word, release, row_address, zero_table
 from .tracing import INT64, Value, emitting, pointer, routine
 
 # Fields of struct ArrowArray and struct ArrowArrayStream, in 8-byte words.
@@ -22,7 +22,7 @@ def _get_next(function: Value, stream: Value, array: Value) -> Value:
 
 
 @routine()
-def _release(function: Value, array: Value) -> None:
+def _call_release(function: Value, array: Value) -> None:
     emitting.builder.call(pointer(function, ir.FunctionType(ir.VoidType(), [INT64])), [array.llvm])
 
 
@@ -32,17 +32,19 @@ def list_pieces(stream: int, storage: int, first_row: int, pieces: Ints) -> int:
 
     The caller keeps the column alive. Returns the stream's error code, which is 0 on success.
     """
-    array = zero_table(1, _ARRAY_WORDS)
+    arena, error = new_arena(), 0
+    array = zero_table(arena, 1, _ARRAY_WORDS)
     row, size = first_row, ITEM_SIZES[storage]
     for k in range(len(pieces)):
         error = _get_next(peek_word(stream + 8 * _GET_NEXT), stream, row_address(array, 0))
         if error:
-            return error
+            break
         offset = array[0, _OFFSET] - row
         row += array[0, _LENGTH]
         pieces[k, STOP], pieces[k, STRIDE], pieces[k, STORAGE] = row, size, storage
         pieces[k, ADDRESS] = peek_word(array[0, _BUFFERS] + 8) + offset * size
         pieces[k, VALIDITY] = peek_word(array[0, _BUFFERS]) if array[0, _NULL_COUNT] else 0
         pieces[k, FIRST_BIT] = offset
-        _release(array[0, _RELEASE], row_address(array, 0))
-    return 0
+        _call_release(array[0, _RELEASE], row_address(array, 0))
+    release(arena)
+    return error

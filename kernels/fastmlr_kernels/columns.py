@@ -9,8 +9,12 @@ from llvmlite import ir
 
 from .jit import FLOAT, Floats, Ints, helper
 from .memory import lowest_bit, peek_byte, peek_word, row_address
-from .simd import constant, lane_sum, sweep
+from .simd import LANES, constant, lane_sum, prefetch, sweep
 from .tracing import DOUBLE, Value, Variable, emitting, loop, multiply_add, pointer, routine, when, where
+
+BLOCK_ROWS = 256
+# Reading a block prefetches this much of the next, and the arithmetic the rest, so memory never idles.
+EARLY_EIGHTHS = 3
 
 PIECE_FIELDS = STOP, ADDRESS, STRIDE, STORAGE, VALIDITY, FIRST_BIT = range(6)
 STORAGE_TYPES = tuple(np.dtype(name) for name in ("f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1"))
@@ -22,17 +26,16 @@ def _convert(
     source: Value, storage: Value, count: Value, shift: Value, roots: Value, weighted: Value, target: Value
 ) -> Value:
     """target = (source - shift) * roots, or 0 where roots is 0. Returns the sum of squares."""
-    squares = Variable(constant(0.0))
+    squares, weighted = Variable(constant(0.0)), weighted.broadcast(LANES)
     for code, dtype in enumerate(STORAGE_TYPES):
         real = DOUBLE if dtype.itemsize == 8 else ir.FloatType()
         element = real if dtype.kind == "f" else ir.IntType(8 * dtype.itemsize)
         cast = {"f": "fpext", "i": "sitofp", "u": "uitofp"}[dtype.kind]
         with when(storage.equals(code)):
             for step in sweep(count):
+                prefetch(source + BLOCK_ROWS * dtype.itemsize + step.index * dtype.itemsize * EARLY_EIGHTHS // 8)
                 root = step.load(roots)
-                value = (step.load(source, element).convert(cast, DOUBLE) - shift) * where(
-                    weighted, root, 1.0
-                )
+                value = (step.load(source, element).convert(cast, DOUBLE) - shift) * where(weighted, root, 1.0)
                 value = where(root > 0.0, value, 0.0)
                 step.store(target, value)
                 squares.value = multiply_add(value, value, squares.value)
@@ -53,8 +56,8 @@ def gather(source: Value, stride: Value, size: Value, count: Value, target: Valu
             with loop(count >> 2) as group:
                 for k in range(at_once):
                     copy(group * at_once + k, ir.IntType(8 * known))
-            with loop(count & (at_once - 1)) as k:
-                copy((count & -at_once) + k, ir.IntType(8 * known))
+            with loop(count & (at_once - 1)) as extra:
+                copy((count & -at_once) + extra, ir.IntType(8 * known))
 
 
 @helper

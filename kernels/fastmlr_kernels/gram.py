@@ -2,22 +2,22 @@
 
 import math
 
-from .blocks import (
-    BLOCK_ROWS,
-    BLOCK_STRIDE,
-    PIECE,
-    READER_ARGUMENTS,
-    SPARE_ROWS,
-    Reader,
-    load_block,
-    sum_of_logs,
-)
+from .blocks import BLOCK_STRIDE, PIECE, READER_ARGUMENTS, SPARE_ROWS, Reader, load_block, sum_of_logs
 from .cells import STRIDES, add_cell_products, find_cells
-from .columns import ADDRESS, ITEM_SIZES, STOP, STORAGE, STRIDE
+from .columns import ADDRESS, BLOCK_ROWS, EARLY_EIGHTHS, ITEM_SIZES, STOP, STORAGE, STRIDE
 from .jit import FLAG, Floats, Ints, floats, helper, ints, kernel
-from .memory import leading_power_of_two, row_address, zero_matrix, zero_table, zero_vector
+from .memory import (
+    leading_power_of_two,
+    new_arena,
+    release,
+    row_address,
+    zero_ints,
+    zero_matrix,
+    zero_table,
+    zero_vector,
+)
 from .simd import LANES
-from .tiles import STREAMS, add_dense_products
+from .tiles import STREAMS, TILE_FIELDS, add_dense_products, count_tiles, unpack_tiles
 
 PROBE_ROWS = 32
 SMALLEST_SQUARES, LARGEST_SQUARES = 1e-240, 1e250
@@ -43,9 +43,7 @@ def _choose_shift(block: Floats, count: int, doubled: bool, shift: Floats) -> No
         # Doubled precision has digits to spare, so it shifts only where that is exact.
         if abs(mean) > deviation * (1024 if doubled else 1):
             grid = leading_power_of_two(deviation)
-            shift[j] = (
-                int(mean / grid + math.copysign(0.5, mean)) * grid if abs(mean) < grid * 2.0**52 else mean
-            )
+            shift[j] = int(mean / grid + math.copysign(0.5, mean)) * grid if abs(mean) < grid * 2.0**52 else mean
 
 
 @helper
@@ -54,14 +52,15 @@ def _look_ahead(reader: Reader, row: int, stop: int, ahead: Ints) -> None:
     pieces, middle = reader.pieces, row + BLOCK_ROWS // 2
     for j in range(len(reader.inputs) if middle < stop else 0):
         if reader.inputs[j, PIECE] >= 0:
-            piece = reader.cursors[0, j]
+            piece = reader.cursors[j]
             while pieces[piece, STOP] <= middle:
                 piece += 1
             stride, size = pieces[piece, STRIDE], ITEM_SIZES[pieces[piece, STORAGE]]
-            # The columns of a row-major matrix share their lines, so each fetches a different part.
-            part = j * size % stride if stride > size else 0
-            ahead[j, 0] = pieces[piece, ADDRESS] + row * stride + part * BLOCK_ROWS
-            ahead[j, 1] = size * LANES
+            if stride > size:  # the columns of a row-major matrix share lines, so each fetches a part
+                skip, pace = j * size % stride * BLOCK_ROWS, size * LANES
+            else:
+                skip, pace = size * BLOCK_ROWS * EARLY_EIGHTHS // 8, size * LANES * (8 - EARLY_EIGHTHS) // 8
+            ahead[j, 0], ahead[j, 1] = pieces[piece, ADDRESS] + row * stride + skip, pace
 
 
 @kernel(*READER_ARGUMENTS, FLAG, FLAG, floats(3), floats(1), floats(1), ints(1))
@@ -85,21 +84,22 @@ def accumulate(
     for load_block; BAD_SHIFT, having zeroed the shifts that cost digits; or OUT_OF_RANGE, if some
     squares are. O(rows x (dense² + slots x (slots + dense))).
     """
-    origin, start, stop = rows
+    (origin, start, stop), arena = rows, new_arena()
     n_inputs, size, n_cells = len(inputs), len(shift), gram.shape[1] - len(shift)
-    block, squares = zero_matrix(n_inputs + SPARE_ROWS, BLOCK_STRIDE), zero_vector(n_inputs)
-    reader = Reader(pieces, inputs, removed, origin, zero_table(1, n_inputs), block, squares)
-    norms, ahead = zero_vector(size + SPARE_ROWS), zero_table(n_inputs + STREAMS, 2)
+    block, squares = zero_matrix(arena, n_inputs + SPARE_ROWS, BLOCK_STRIDE), zero_vector(arena, n_inputs)
+    reader = Reader(pieces, inputs, removed, origin, zero_ints(arena, n_inputs), block, squares)
+    norms, ahead = zero_vector(arena, size + SPARE_ROWS), zero_table(arena, n_inputs + STREAMS, 2)
+    tiles = zero_matrix(arena, count_tiles(size, doubled), TILE_FIELDS)
     padded = (size + LANES - 1) // LANES * LANES
-    cells, by_cell = zero_table(len(slots), BLOCK_ROWS), zero_matrix(2 * n_cells, padded)
-    transposed = zero_matrix(BLOCK_ROWS if len(slots) else 0, padded)
-    weighted, probing, probe_tally = inputs[0, PIECE] >= 0, choose_shift, zero_table(1, len(tally))
+    cells, by_cell = zero_table(arena, len(slots), BLOCK_ROWS), zero_matrix(arena, 2 * n_cells, padded)
+    transposed = zero_matrix(arena, BLOCK_ROWS if len(slots) else 0, padded)
+    weighted, probing, probe_tally = inputs[0, PIECE] >= 0, choose_shift, zero_ints(arena, len(tally))
 
     row = start
     while row < stop:
         count = PROBE_ROWS if probing else BLOCK_ROWS
         count = count if row + count < stop else stop - row
-        kept = load_block(reader, shift, row, count, probe_tally[0] if probing else tally)
+        kept = load_block(reader, shift, row, count, probe_tally if probing else tally)
         if probing:
             if kept > 0:
                 _choose_shift(block, count, doubled, shift)
@@ -107,9 +107,10 @@ def accumulate(
             if kept != 0 or row == stop:
                 probing, row = False, start
                 for j in range(n_inputs):
-                    reader.cursors[0, j] = 0
+                    reader.cursors[j] = 0
             continue
         if kept < 0:
+            release(arena)
             return FAULT
         row += count
         if weighted:
@@ -122,14 +123,16 @@ def accumulate(
         for j in range(size if doubled else 0):
             norms[j] = math.sqrt(squares[j])
         _look_ahead(reader, row, stop, ahead)
-        add_dense_products(gram, block, norms, size, count, doubled, ahead)
+        add_dense_products(tiles, block, norms, size, count, doubled, ahead)
         if len(slots):
             find_cells(block, n_inputs - (slots.shape[1] - STRIDES), slots, count, cells)
             add_cell_products(gram, block, slots, cells, count, not weighted, (size, transposed, by_cell))
 
+    unpack_tiles(tiles, size, doubled, gram)
     for k in range(2 * n_cells):
         for j in range(size):
             gram[k % 2, size + k // 2, j] = by_cell[k, j]
+    release(arena)
     outcome = DONE
     for j in range(n_inputs):
         if j < size:

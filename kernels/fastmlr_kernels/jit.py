@@ -19,7 +19,7 @@ Ints = NDArray[np.int64]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 INT, FLOAT, FLAG = types.int64, types.float64, types.boolean
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
 def floats(ndim: int) -> Any:
@@ -95,5 +95,5 @@ def kernel(*signature: Any, **options: Any) -> Callable[[Function], Function]:
 
 
 def helper(function: Function) -> Function:
-    """A function that only kernels call. It allocates nothing, so it counts no references."""
-    return cast(Function, numba.njit(**_OPTIONS, _nrt=False, no_cpython_wrapper=True)(function))
+    """A function that only kernels call."""
+    return cast(Function, numba.njit(**_OPTIONS, no_cpython_wrapper=True)(function))

@@ -1,14 +1,12 @@
 """Raw addresses, for buffers that no NumPy array describes, and aligned work space."""
 
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
 from numba.core import cgutils
 
 from .jit import FLOAT, INT, floats, ints
-from .tracing import INT64, Array, Value, call, emitting, pointer, routine
+from .tracing import INT64, Array, Value, call, emitting, pointer, routine, when
 
 CACHE_LINE = 64
 
@@ -38,41 +36,71 @@ def leading_power_of_two(number: Value) -> Value:
     return (number.convert("bitcast", INT64) & (0x7FF << 52)).convert("bitcast", ir.DoubleType())
 
 
-def _allocator(kind: Any) -> Callable[..., Any]:
-    def allocate(*shape: Value) -> Value:
-        context, builder = emitting.context, emitting.builder
-        strides = [Value(INT64(8))]
-        for extent in reversed(shape):
-            strides.insert(0, strides[0] * extent)
-        size = strides.pop(0).llvm
-        owner = context.nrt.meminfo_alloc_aligned(builder, size, CACHE_LINE)
-        data = context.nrt.meminfo_data(builder, owner)
-        cgutils.memset(builder, data, size, 0)
-        array = context.make_array(kind)(context, builder)
-        context.populate_array(
-            array,
-            data=builder.bitcast(data, array.data.type),
-            shape=[extent.llvm for extent in shape],
-            strides=[stride.llvm for stride in strides],
-            itemsize=context.get_constant(types.intp, 8),
-            meminfo=owner,
-        )
-        return Value(array._getvalue())
-
-    return allocate
+# Kernels count no references, which would cost a locked instruction at every call. Their work space
+# comes from an arena instead: a chain of allocations that `release` frees together.
+@routine(INT)
+def new_arena() -> Value:
+    return Value(emitting.builder.ptrtoint(cgutils.alloca_once_value(emitting.builder, INT64(0)), INT64))
 
 
-# np.zeros would do, but it is not aligned for whole-line loads and takes far longer to compile.
+@routine()
+def release(arena: Value) -> None:
+    builder = emitting.builder
+    test, body, after = (builder.append_basic_block(name) for name in ("test", "body", "after"))
+    builder.branch(test)
+    builder.position_at_end(test)
+    latest = peek_word(arena)
+    builder.cbranch(latest.equals(0).llvm, after, body)
+    builder.position_at_end(body)
+    builder.store(peek_word(latest).llvm, pointer(arena, INT64))
+    call("free", ir.VoidType(), pointer(latest, ir.IntType(8)))
+    builder.branch(test)
+    builder.position_at_end(after)
+
+
+def _zeros(kind: Any, arena: Value, *shape: Value) -> Value:
+    context, builder = emitting.context, emitting.builder
+    strides = [Value(INT64(8))]
+    for extent in reversed(shape):
+        strides.insert(0, strides[0] * extent)
+    size = strides.pop(0) + 2 * CACHE_LINE
+    start = Value(builder.ptrtoint(call("calloc", ir.IntType(8).as_pointer(), size.llvm, INT64(1)).llvm, INT64))
+    with when(start.equals(0)):
+        context.call_conv.return_user_exc(builder, MemoryError, ("No memory for a kernel's work space.",))
+    builder.store(peek_word(arena).llvm, pointer(start, INT64))
+    builder.store(start.llvm, pointer(arena, INT64))
+    array = context.make_array(kind)(context, builder)
+    context.populate_array(
+        array,
+        data=builder.inttoptr(((start + CACHE_LINE) & -CACHE_LINE).llvm, array.data.type),
+        shape=[extent.llvm for extent in shape],
+        strides=[stride.llvm for stride in strides],
+        itemsize=INT64(8),
+        meminfo=None,
+    )
+    return Value(array._getvalue())
+
+
 @routine(floats(1))
-def zero_vector(size: Value) -> Value:
-    return _allocator(floats(1))(size)
+def zero_vector(arena: Value, size: Value) -> Value:
+    return _zeros(floats(1), arena, size)
 
 
 @routine(floats(2))
-def zero_matrix(rows: Value, columns: Value) -> Value:
-    return _allocator(floats(2))(rows, columns)
+def zero_matrix(arena: Value, rows: Value, columns: Value) -> Value:
+    return _zeros(floats(2), arena, rows, columns)
+
+
+@routine(floats(3))
+def zero_cube(arena: Value, layers: Value, rows: Value, columns: Value) -> Value:
+    return _zeros(floats(3), arena, layers, rows, columns)
+
+
+@routine(ints(1))
+def zero_ints(arena: Value, size: Value) -> Value:
+    return _zeros(ints(1), arena, size)
 
 
 @routine(ints(2))
-def zero_table(rows: Value, columns: Value) -> Value:
-    return _allocator(ints(2))(rows, columns)
+def zero_table(arena: Value, rows: Value, columns: Value) -> Value:
+    return _zeros(ints(2), arena, rows, columns)

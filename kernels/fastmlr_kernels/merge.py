@@ -20,9 +20,7 @@ def add_into(total: Floats, part: Floats, places: Ints, sign: float) -> None:
 
 
 @kernel(floats(3), floats(1), ints(1), ints(1), floats(1), floats(1))
-def combine_columns(
-    gram: Floats, noise: Floats, targets: Ints, sources: Ints, plus: Floats, minus: Floats
-) -> None:
+def combine_columns(gram: Floats, noise: Floats, targets: Ints, sources: Ints, plus: Floats, minus: Floats) -> None:
     """The cross-product after Z[:, targets[k]] += (plus[k] - minus[k]) * Z[:, sources[k]], for each k.
 
     The difference is taken exactly, and `noise` follows the columns. O(p) for each k.

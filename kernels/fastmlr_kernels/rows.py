@@ -1,9 +1,10 @@
 """The one per-row pass: linear and quadratic forms of each row of the design."""
 
-from .blocks import BLOCK_ROWS, BLOCK_STRIDE, READER_ARGUMENTS, SPARE_ROWS, Reader, load_block
+from .blocks import BLOCK_STRIDE, READER_ARGUMENTS, SPARE_ROWS, Reader, load_block
 from .cells import STRIDES, VALUE_ROW, find_cells
+from .columns import BLOCK_ROWS
 from .jit import Floats, Ints, floats, helper, ints, kernel
-from .memory import row_address, zero_matrix, zero_table, zero_vector
+from .memory import new_arena, release, row_address, zero_ints, zero_matrix, zero_table, zero_vector
 from .simd import LANES, constant, lane_sums, load, padded_sweep, store
 from .tracing import Array, Value, Variable, loop, multiply_add, routine
 
@@ -18,13 +19,7 @@ def _add_multiple(target: Value, times: Value, source: Value, count: Value) -> N
 
 @routine()
 def _add_squared_forms(
-    target: Value,
-    forms: Array,
-    form: Value,
-    reach: Value,
-    block: Array,
-    i: Value,
-    sparse: tuple[Array, Array, Value],
+    target: Value, forms: Array, form: Value, reach: Value, block: Array, i: Value, sparse: tuple[Array, Array, Value]
 ) -> None:
     """target[i : i + TILE_ROWS] += the squares of LANES forms of those rows."""
     slots, cells, n_slots = sparse
@@ -92,16 +87,17 @@ def evaluate_rows(
     groups[g, 0], and uses only the first groups[g, 1] dense columns. sums gets each dense column's sum
     of squares. Returns False after a fault. O(rows x (dense + slots) x (k + forms)).
     """
-    origin, start, stop = rows
+    (origin, start, stop), arena = rows, new_arena()
     n_inputs, size = len(inputs), len(shift)
-    block, squares = zero_matrix(n_inputs + SPARE_ROWS, BLOCK_STRIDE), zero_vector(n_inputs)
-    reader = Reader(pieces, inputs, removed, origin, zero_table(1, n_inputs), block, squares)
-    cells, results = zero_table(len(slots), BLOCK_STRIDE), zero_matrix(len(out) - 1, BLOCK_STRIDE)
+    block, squares = zero_matrix(arena, n_inputs + SPARE_ROWS, BLOCK_STRIDE), zero_vector(arena, n_inputs)
+    reader = Reader(pieces, inputs, removed, origin, zero_ints(arena, n_inputs), block, squares)
+    cells, results = (zero_table(arena, len(slots), BLOCK_STRIDE), zero_matrix(arena, len(out) - 1, BLOCK_STRIDE))
+    kept = 0
     for row in range(start, stop, BLOCK_ROWS):
         count = BLOCK_ROWS if row + BLOCK_ROWS < stop else stop - row
         kept = load_block(reader, shift, row, count, tally)
         if kept < 0:
-            return False
+            break
         for j in range(size):
             sums[j] += squares[j]
         if kept:
@@ -112,4 +108,5 @@ def evaluate_rows(
             source, target = results[k - 1] if k else block[0], out[k, at : at + count]
             for i in range(count):
                 target[i] = source[i]
-    return True
+    release(arena)
+    return kept >= 0

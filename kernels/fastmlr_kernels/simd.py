@@ -53,25 +53,25 @@ def store(address: Value, vector: Value, mask: Value | None = None) -> None:
 
 
 def prefetch(address: Value) -> None:
-    """Start bringing a line into the second-level cache. Any address is safe."""
-    read, level_two, data = (ir.IntType(32)(setting) for setting in (0, 2, 1))
-    call("llvm.prefetch.p0", ir.VoidType(), pointer(address, ir.IntType(8)), read, level_two, data)
+    """Start bringing a line into the caches. Any address is safe."""
+    read, every_level, data = (ir.IntType(32)(setting) for setting in (0, 3, 1))
+    call("llvm.prefetch.p0", ir.VoidType(), pointer(address, ir.IntType(8)), read, every_level, data)
 
 
 def lane_sums(vectors: list[Value]) -> Value:
     """A vector whose lane k is the sum of the lanes of vectors[k], padded to a power of two."""
     while len(vectors) & (len(vectors) - 1):
         vectors = [*vectors, constant(0.0)]
-    lanes, count = LANES, len(vectors)
+    count, gap = len(vectors), 1
+    while gap < LANES:  # a butterfly: one blend and one swap add the lanes of two vectors in pairs
+        stay = [k + LANES * bool(k & gap) for k in range(LANES)]
+        swap = [(k ^ gap) + LANES * bool(k & gap) for k in range(LANES)]
+        pairs = zip(vectors[::2], vectors[1::2] or vectors, strict=True)
+        vectors, gap = [a.shuffle(stay, b) + a.shuffle(swap, b) for a, b in pairs], 2 * gap
     while len(vectors) > 1:
-        both = list(range(2 * lanes))
+        both = list(range(2 * vectors[0].llvm.type.count))
         vectors = [a.shuffle(both, b) for a, b in zip(vectors[::2], vectors[1::2], strict=True)]
-        lanes *= 2
-    joined = vectors[0]
-    while lanes > count:
-        joined = joined.shuffle(list(range(0, lanes, 2))) + joined.shuffle(list(range(1, lanes, 2)))
-        lanes //= 2
-    return joined
+    return vectors[0].shuffle(list(range(count)))
 
 
 def lane_sum(vector: Value) -> Value:

@@ -3,15 +3,18 @@
 from collections.abc import Callable
 from typing import Any
 
+from .blocks import BLOCK_STRIDE
 from .doubled import add
-from .jit import Floats, Ints, helper
-from .simd import LANES, REGISTERS, VECTOR_BYTES, constant, first_lanes, lane_sums, load, prefetch, store
-from .tracing import Array, Value, Variable, fma, loop, multiply_add, routine, when
+from .jit import INT, Floats, Ints, helper
+from .memory import row_address
+from .simd import LANES, REGISTERS, VECTOR_BYTES, constant, lane_sums, load, prefetch, store
+from .tracing import INT64, Array, Value, Variable, fma, loop, multiply_add, routine, where
 
 TILE_ROWS = 4
 PLAIN_COLUMNS, DOUBLED_COLUMNS = (4, 2) if REGISTERS == 32 else (2, 1)
+TILE_FIELDS = 2 * TILE_ROWS * PLAIN_COLUMNS  # a stored tile: its high parts, then its low parts
 PANEL_ROWS = 12  # block rows that stay in the first-level cache while the others pass by
-STREAMS = 3  # inputs that one tile can prefetch
+STREAMS = 2  # inputs that one tile can prefetch
 
 
 class _PlainSum:
@@ -49,32 +52,28 @@ class _DoubledSum:
 
 def _tile(columns: int, new_sum: Callable[[Value], _PlainSum | _DoubledSum]) -> Callable[..., Any]:
     def tile(
-        gram: Array, block: Array, norms: Array, place: tuple[Value, ...], ahead: Array, first: Value
+        total: Value, block: Array, norms: Array, place: tuple[Value, ...], ahead: Array, progress: tuple[Value, ...]
     ) -> None:
-        """gram[i : i + TILE_ROWS, j : j + columns] += block[i : ...] @ block[j : ...].T, below the diagonal."""
-        i, j, size, steps = place
+        """total += block[i : i + TILE_ROWS] @ block[j : j + columns].T, over `steps` vectors."""
+        (i, j, steps), (first, part, fraction) = place, progress
         sums = [new_sum(norms[i + a] * norms[j + b]) for a in range(TILE_ROWS) for b in range(columns)]
-        lefts = [block.at(i + a, 0) for a in range(TILE_ROWS)]
-        rights = [block.at(j + b, 0) for b in range(columns)]
-        streams = [(ahead[first + k, 0], ahead[first + k, 1]) for k in range(STREAMS)]
+        left, right = block.at(i, 0), block.at(j, 0)
+        paces = [ahead[first + k, 1] * fraction for k in range(STREAMS)]
+        streams = [(ahead[first + k, 0] + (pace * part * steps >> 16), pace) for k, pace in enumerate(paces)]
         with loop(steps) as step:
             for address, pace in streams:
-                prefetch(address + step * pace)
-            right = [load(address + step * VECTOR_BYTES) for address in rights]
-            for a, address in enumerate(lefts):
-                left = load(address + step * VECTOR_BYTES)
+                prefetch(address + (step * pace >> 16))
+            across = [load(right + step * VECTOR_BYTES + 8 * BLOCK_STRIDE * b) for b in range(columns)]
+            for a in range(TILE_ROWS):
+                down = load(left + step * VECTOR_BYTES + 8 * BLOCK_STRIDE * a)
                 for b in range(columns):
-                    sums[a * columns + b].add_product(left, right[b])
+                    sums[a * columns + b].add_product(down, across[b])
 
-        parts = [lane_sums(list(part)) for part in zip(*(total.parts() for total in sums), strict=True)]
-        for a in range(TILE_ROWS):
-            with when(i + a < size):
-                row = [part.shuffle(list(range(a * columns, (a + 1) * columns))) for part in parts]
-                mask = first_lanes(i + a + 1 - j, columns)
-                cells = [gram.at(part, i + a, j) for part in (0, 1)]
-                total = add([load(cell, mask) for cell in cells], [*row, constant(0.0, columns)])
-                for cell, part in zip(cells, total, strict=True):
-                    store(cell, part, mask)
+        parts = [lane_sums(list(part)) for part in zip(*(each.parts() for each in sums), strict=True)]
+        cells = total, total + 4 * TILE_FIELDS
+        before = [load(cell, lanes=len(sums)) for cell in cells]
+        for cell, after in zip(cells, add(before, [*parts, constant(-0.0, len(sums))]), strict=True):
+            store(cell, after)
 
     return routine()(tile)
 
@@ -83,29 +82,59 @@ _plain_tile = _tile(PLAIN_COLUMNS, _PlainSum)
 _doubled_tile = _tile(DOUBLED_COLUMNS, _DoubledSum)
 
 
+@routine(INT)
+def _tile_number(i: Value, j: Value, columns: Value) -> Value:
+    """Tiles are stored by bands of TILE_ROWS rows, each reaching the diagonal."""
+    band = i // TILE_ROWS
+    return (band * (band + 1) // 2 * TILE_ROWS + j) // columns
+
+
+@routine(INT)
+def _tile_columns(doubled: Value) -> Value:
+    return where(doubled, Value(INT64(DOUBLED_COLUMNS)), PLAIN_COLUMNS)
+
+
+@routine(INT)
+def count_tiles(size: Value, doubled: Value) -> Value:
+    return _tile_number(size + (TILE_ROWS - 1), 0, _tile_columns(doubled))
+
+
 @helper
 def add_dense_products(
-    gram: Floats, block: Floats, norms: Floats, size: int, count: int, doubled: bool, ahead: Ints
+    tiles: Floats, block: Floats, norms: Floats, size: int, count: int, doubled: bool, ahead: Ints
 ) -> None:
-    """gram[:size, :size] += B @ B.T on and below the diagonal, for B = block[:size, :count].
+    """tiles += B @ B.T on and below the diagonal, for B = block[:size, :count].
 
     `norms` are those of B's rows. `ahead` lists (address, bytes per vector of rows) to prefetch, and
     ends in STREAMS idle entries. size² x count / 2 multiply-adds, or four times that if doubled.
     """
-    columns = DOUBLED_COLUMNS if doubled else PLAIN_COLUMNS
-    steps, idle, fetched = (count + LANES - 1) // LANES, len(ahead) - STREAMS, 0
-    # Spread the prefetches over all the tiles, so that memory is never waited for nor left idle.
-    bands = (size + TILE_ROWS - 1) // TILE_ROWS
-    quota, earned = idle / (bands * (bands + 1) // 2 * (TILE_ROWS // columns) * STREAMS), 1.0
+    columns, steps, idle = _tile_columns(doubled), (count + LANES - 1) // LANES, len(ahead) - STREAMS
+    # Prefetches in a burst are dropped, so each group of inputs is spread over its share of the tiles.
+    share = len(tiles) // ((idle + STREAMS - 1) // STREAMS)
+    share = share if share else 1
+    first, part, fraction = 0, 0, (1 << 16) // share
     for panel in range(0, size, PANEL_ROWS):
         stop = panel + PANEL_ROWS if panel + PANEL_ROWS < size else size
-        for j in range(0, stop, columns):
+        for j in range(0, (stop + TILE_ROWS - 1) // TILE_ROWS * TILE_ROWS, columns):
             for i in range(panel if panel > j else j - j % TILE_ROWS, stop, TILE_ROWS):
-                first = idle
-                if earned >= 1 and fetched < idle:
-                    first, fetched, earned = fetched, fetched + STREAMS, earned - 1
-                earned += quota
+                place, progress = (i, j, steps), (first, part, fraction)
                 if doubled:
-                    _doubled_tile(gram, block, norms, (i, j, size, steps), ahead, first)
+                    total = row_address(tiles, _tile_number(i, j, DOUBLED_COLUMNS))
+                    _doubled_tile(total, block, norms, place, ahead, progress)
                 else:
-                    _plain_tile(gram, block, norms, (i, j, size, steps), ahead, first)
+                    total = row_address(tiles, _tile_number(i, j, PLAIN_COLUMNS))
+                    _plain_tile(total, block, norms, place, ahead, progress)
+                part += 1
+                if part == share:
+                    first, part = first + STREAMS if first + STREAMS < idle else idle, 0
+
+
+@helper
+def unpack_tiles(tiles: Floats, size: int, doubled: bool, gram: Floats) -> None:
+    columns = _tile_columns(doubled)
+    for i in range(size):
+        tile, first = _tile_number(i, 0, columns), i % TILE_ROWS * columns
+        cell = first
+        for j in range(i + 1):
+            gram[0, i, j], gram[1, i, j] = tiles[tile, cell], tiles[tile, cell + TILE_FIELDS // 2]
+            tile, cell = (tile, cell + 1) if cell + 1 < first + columns else (tile + 1, first)

@@ -55,6 +55,7 @@ class Value:
     __mul__ = __rmul__ = _operator("fmul", "mul")
     __sub__, __rsub__ = _operator("fsub", "sub"), _operator("fsub", "sub", swap=True)
     __truediv__, __rtruediv__ = _operator("fdiv", ""), _operator("fdiv", "", swap=True)
+    __floordiv__ = _operator("", "udiv")
     __and__, __or__, __rshift__ = _operator("", "and_"), _operator("", "or_"), _operator("", "lshr")
     __lt__, __le__, __gt__, __ge__, equals = (
         _operator("fcmp_ordered", "icmp_signed", sign) for sign in ("<", "<=", ">", ">=", "==")

@@ -59,9 +59,7 @@ def drop_columns(square: Floats, work: Floats, dropped: Ints) -> None:
 
 
 @kernel(floats(3), floats(3), floats(2), floats(3), ints(1), ints(1))
-def add_columns(
-    square: Floats, work: Floats, notes: Floats, gram: Floats, columns: Ints, added: Ints
-) -> None:
+def add_columns(square: Floats, work: Floats, notes: Floats, gram: Floats, columns: Ints, added: Ints) -> None:
     """Fill the zero rows and columns `added` of the factor of gram[ix_(columns, columns)]. O(p²) each."""
     size = square.shape[1]
     for n in range(len(added)):

@@ -1,0 +1,24 @@
+"""What a race is: one workload, our call, and peers with the ratio that we aim for against each."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+# Given the workload, builds the contestant's preferred input, and returns the call to time. That call
+# returns an answer to check against ours, or None where it does a different job.
+Contestant = Callable[[Any], Callable[[], Any]]
+
+
+@dataclass(frozen=True)
+class Race:
+    name: str
+    workload: Callable[[], Any]
+    ours: Contestant
+    peers: dict[str, tuple[Contestant, float | None]]  # peer's time / ours, at the least
+    tolerance: float = 1e-7
+
+    def check(self, ours, theirs):
+        if theirs is not None:
+            np.testing.assert_allclose(np.asarray(theirs, float), ours, rtol=self.tolerance, atol=1e-9)

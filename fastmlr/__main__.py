@@ -1,0 +1,3 @@
+from fastmlr.cli import main
+
+main()

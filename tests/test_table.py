@@ -1,0 +1,22 @@
+import numpy as np
+import pyarrow as pa
+
+import fastmlr as fm
+
+COLUMNS = {"name": ["a", "long"], "x": [1234.56789, 1.5e-9], "n": [1, 20]}
+TABLE = fm.Table(COLUMNS)
+
+
+def test_prints_significant_digits_with_aligned_points():
+    assert repr(TABLE).splitlines() == ["name           x   n", "a     1234.57      1", "long     1.5e-09  20"]
+
+
+def test_a_long_table_shows_its_ends():
+    lines = repr(fm.Table({"row": np.arange(1000)})).split()
+    assert lines[10:13] == ["9", "…", "990"] and lines[-2:] == ["(1,000", "rows)"]
+
+
+def test_conversions():
+    assert len(TABLE) == 2 and TABLE["x"].dtype == float
+    assert pa.table(TABLE).to_pydict() == TABLE.to_pandas().to_dict("list") == COLUMNS
+    assert TABLE.to_polars().to_dict(as_series=False) == COLUMNS
