@@ -68,9 +68,9 @@ class Design:
         also_needed: tuple[str, ...] = (),
     ) -> None:
         self.formula, self.weights, self.kinds, self.state = formula, weights, kinds, state
-        for role, name in ("response", formula.response.value), ("weights", weights):
-            if name in kinds and kinds[name] in CATEGORICAL and (role == "weights" or formula.response.op == "column"):
-                raise DataError(f"Column {name!r} holds categories, so it cannot be the {role}.")
+        for role, node in ("response", formula.response), ("weights", weights and column_node(weights)):
+            if node and self.is_categorical(node):
+                raise DataError(f"Column {node.label!r} holds categories, so it cannot be the {role}.")
         self.categoricals = tuple(filter(self.is_categorical, formula.predictors))
         dense, slots = {ONE: None}, dict.fromkeys(Slot(frozenset([node]), ONE) for node in self.categoricals)
         for term in formula.terms:
