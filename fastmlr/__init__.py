@@ -9,6 +9,9 @@ if TYPE_CHECKING:
     from fastmlr.model.comparison import compare
     from fastmlr.model.fit import Fit
     from fastmlr.model.fitting import lm, lm_fit
+    from fastmlr.selection.selection import Selection
+    from fastmlr.selection.stepwise import stepwise
+    from fastmlr.selection.subsets import best_subsets
     from fastmlr.table import Table
 
 __version__ = "0.1.0"
@@ -18,14 +21,20 @@ __all__ = [
     "Fit",
     "FormulaError",
     "RowsUnavailableError",
+    "Selection",
     "Table",
+    "best_subsets",
     "compare",
     "lm",
     "lm_fit",
+    "stepwise",
 ]
 
 # Imported on first use, so that `fastmlr --help` does not wait for Numba.
 _HOMES = {
+    "best_subsets": "selection.subsets",
+    "stepwise": "selection.stepwise",
+    "Selection": "selection.selection",
     "Fit": "model.fit",
     "Table": "table",
     "compare": "model.comparison",

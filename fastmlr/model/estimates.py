@@ -23,6 +23,7 @@ class Estimates:
     _sample: Sample
     _formula: Formula
     _factor: Factor
+    _is_selected = False
 
     def __init__(self, sample: Sample, formula: Formula, factor: Factor) -> None:
         self.__dict__.update(_sample=sample, _formula=formula, _factor=factor)

@@ -7,11 +7,12 @@ from typing import Any
 
 from fastmlr.data.opening import open_source
 from fastmlr.design.formula import Formula, find_terms, parse_terms, require_response_apart
-from fastmlr.errors import FormulaError, listing
+from fastmlr.errors import FastmlrError, FormulaError, listing
 from fastmlr.model import anova, hypothesis, prediction
 from fastmlr.model.estimates import Estimates
 from fastmlr.model.summary import Summary, summarise
 from fastmlr.solve import changes
+from fastmlr.solve.factor import Factor
 from fastmlr.solve.sample import Sample
 from fastmlr.table import Table, format_number
 from fastmlr_kernels.jit import Floats
@@ -69,13 +70,24 @@ class Fit(Estimates):
         """
         return prediction.predict_interval(self, new, kind, level, weights, unseen)
 
+    def _like(self, sample: Sample, formula: Formula, factor: Factor) -> Fit:
+        """A fit that descends from this one."""
+        fit = Fit(sample, formula, factor)
+        fit.__dict__["_is_selected"] = self._is_selected
+        return fit
+
+    def _as_selected(self) -> Fit:
+        fit = self._like(self._sample, self._formula, self._factor)
+        fit.__dict__["_is_selected"] = True
+        return fit
+
     def _with_formula(self, formula: Formula) -> Fit:
         sample = changes.widen(self._sample, formula)
         nearest = self._factor if sample is self._sample else sample.factor
-        return Fit(sample, formula, nearest.with_columns(sample.coding(formula)))
+        return self._like(sample, formula, nearest.with_columns(sample.coding(formula)))
 
     def _with_sample(self, sample: Sample) -> Fit:
-        whole = Fit(sample, sample.design.formula, sample.factor)
+        whole = self._like(sample, sample.design.formula, sample.factor)
         return whole if self._formula is sample.design.formula else whole._with_formula(self._formula)
 
     def _new_terms(self, texts: Iterable[str]) -> Formula:
@@ -120,3 +132,8 @@ class Fit(Estimates):
     def drop_rows(self, positions: Any) -> Fit:
         """The fit without the rows at these positions of the source, counted from 0."""
         return self._with_sample(changes.drop_rows(self._sample, positions))
+
+
+def require_plain_fit(fit: object, purpose: str) -> None:
+    if not isinstance(fit, Fit):
+        raise FastmlrError(f"{purpose} takes a Fit from lm or lm_fit, not a {type(fit).__name__}.")

@@ -104,6 +104,8 @@ def _notes(fit: Estimates) -> Iterator[str]:
             yield f"{name} counts in {unit}."
     if formula.offsets:
         yield "R-squared and F measure the gain over the offset."
+    if fit._is_selected:
+        yield "This model was selected on the same rows: its p-values and intervals ignore the selection."
     if fit.df_resid == 0:
         yield "There are no more rows than coefficients, so nothing measures the error."
     elif fit.perfect:

@@ -119,7 +119,7 @@ class Factor:
         dropped, added = np.flatnonzero(~stays), np.flatnonzero(~was_there)
         if not (self._can_update(len(dropped) + len(added)) and np.array_equal(old[stays], new[was_there])):
             return Factor.of(cross, coding)
-        square, notes = self.square.copy(), _described(cross, coding)
+        square, notes = self.square.copy(), described(cross, coding)
         updates.drop_columns(square, np.zeros((2, 2, len(old))), dropped)
         moved = np.zeros((2, len(new), len(new)))
         moved[:, np.outer(was_there, was_there)] = square[:, np.outer(stays, stays)]
@@ -137,7 +137,7 @@ class Factor:
                 work = np.zeros((2, 3, size))
                 work[:, 0], work[:, 2, 0] = row.gram[:, coding.columns, 0], row.gram[:, 0, 0]
                 updates.update_row(square, work, float(sign))
-        return self._concluded(cross, coding, square, _described(cross, coding))
+        return self._concluded(cross, coding, square, described(cross, coding))
 
     def survived_downdate(self, before: Factor) -> bool:
         """Whether dropping rows kept the digits: nothing cancelled, and no level or rank went."""
@@ -148,7 +148,7 @@ class Factor:
         return bool(kept) and self.rank == before.rank
 
 
-def _described(cross: CrossProduct, coding: Coding) -> Floats:
+def described(cross: CrossProduct, coding: Coding) -> Floats:
     notes = _blank_notes(coding)
     updates.describe(cross.gram, cross.shift, cross.noise, coding.columns, notes)
     return notes

@@ -34,10 +34,10 @@ def ordered_map(function: Callable[[Task], Result], tasks: Iterable[Task], threa
 
 
 def _threaded_map(function: Callable[[Task], Result], tasks: Iterator[Task], threads: int) -> Iterator[Result]:
-    pool, pending = _pool(threads, os.getpid()), deque[Future[Result]]()
+    executor, pending = _pool(threads, os.getpid()), deque[Future[Result]]()
     try:
         for task in tasks:
-            pending.append(pool.submit(function, task))
+            pending.append(executor.submit(function, task))
             if len(pending) > 2 * threads:
                 yield pending.popleft().result()
         while pending:

@@ -19,23 +19,23 @@ NOTE_FIELDS = SHIFT, STORAGE, NOISE, NORM, FLOOR, ERROR, COEFFICIENT, VARIANCE, 
 
 
 @helper
-def _eliminate(square: Floats, j: int, k: int) -> None:
+def _eliminate(square: Floats, size: int, j: int, k: int) -> None:
     """Take the finished row k out of the later row j."""
     if square[0, k, j] != 0:
         times = negate(get(square, k, j))
         add_row(square, j, times, square, k, 0, k)
         increase(square, j, k, times)
-        add_row(square, j, multiply(times, get(square, k, k)), square, k, j, square.shape[1])
+        add_row(square, j, multiply(times, get(square, k, k)), square, k, j, size)
 
 
 @helper
-def decide_rank(square: Floats, notes: Floats, j: int) -> bool:
+def decide_rank(square: Floats, notes: Floats, size: int, j: int) -> bool:
     """Whether column j is independent: its residual exceeds the rounding of all the columns involved.
 
     Sets notes[FLOOR, j] to that rounding, and notes[ERROR, j] to the relative error of the decision or
     of D[j]. For the response, coarse storage of the predictors does not count: it could hide real residuals.
     """
-    last = j == square.shape[1] - 1
+    last = j == size - 1
     stored, arithmetic = notes[STORAGE, j] * notes[NORM, j], notes[NOISE, j]
     for k in range(j):
         storage = EPSILON if last and notes[STORAGE, k] > EPSILON else notes[STORAGE, k]
@@ -49,14 +49,13 @@ def decide_rank(square: Floats, notes: Floats, j: int) -> bool:
 
 
 @helper
-def factor_rows(square: Floats, notes: Floats, start: int, stop: int) -> None:
+def factor_rows(square: Floats, notes: Floats, size: int, start: int, stop: int) -> None:
     """Finish rows [start, stop), which hold the cross-product on and above the diagonal. O(p²) a row."""
-    size = square.shape[1]
     for panel in range(start, stop, PANEL_ROWS):
         end = panel + PANEL_ROWS if panel + PANEL_ROWS < stop else stop
         for k in range(end):
             if k >= panel:
-                if decide_rank(square, notes, k):
+                if decide_rank(square, notes, size, k):
                     scale = divide((1.0, 0.0), get(square, k, k))
                 else:
                     scale = (0.0, 0.0)
@@ -64,13 +63,13 @@ def factor_rows(square: Floats, notes: Floats, start: int, stop: int) -> None:
                 for i in range(k + 1, size):
                     put(square, k, i, multiply(scale, get(square, k, i)))
             for j in range(panel if panel > k else k + 1, end):
-                _eliminate(square, j, k)
+                _eliminate(square, size, j, k)
 
 
 @helper
-def copy_row(gram: Floats, columns: Ints, square: Floats, j: int) -> None:
-    """square[j, j:] = gram[columns[j], columns[j:]]."""
-    for i in range(j, len(columns)):
+def copy_row(gram: Floats, columns: Ints, square: Floats, size: int, j: int) -> None:
+    """square[j, j:size] = gram[columns[j], columns[j:size]]."""
+    for i in range(j, size):
         a, b = columns[j], columns[i]
         put(square, j, i, get(gram, a, b) if a > b else get(gram, b, a))
 
@@ -134,6 +133,6 @@ def factorize(
     """
     describe_columns(gram, shift, noise, columns, notes)
     for j in range(len(columns)):
-        copy_row(gram, columns, square, j)
-    factor_rows(square, notes, 0, len(columns))
+        copy_row(gram, columns, square, len(columns), j)
+    factor_rows(square, notes, len(columns), 0, len(columns))
     return solve(square, notes, n_rows)

@@ -4,9 +4,10 @@ import contextlib
 import functools
 import hashlib
 import sys
+import typing
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Annotated, Any, TypeVar, cast
 
 import numba
 import numpy as np
@@ -94,6 +95,30 @@ def kernel(*signature: Any, **options: Any) -> Callable[[Function], Function]:
     return decorate
 
 
-def helper(function: Function) -> Function:
+def helper(function: Function, **options: Any) -> Function:
     """A function that only kernels call."""
-    return cast(Function, numba.njit(**_OPTIONS, no_cpython_wrapper=True)(function))
+    dispatcher = numba.njit(**_OPTIONS, **options, no_cpython_wrapper=True)(function)
+    find = dispatcher.get_call_template  # it would compile a copy for each literal argument
+    dispatcher.get_call_template = lambda kinds, named: find(tuple(map(types.unliteral, kinds)), named)
+    return cast(Function, dispatcher)
+
+
+def inlined(function: Function) -> Function:
+    """A helper on a hot path, where passing its arrays would cost more than its work."""
+    return helper(function, forceinline=True)
+
+
+def record(kind: type) -> Any:
+    """The Numba type of a NamedTuple whose fields are annotated as `Annotated[..., numba_type]`."""
+    hints = typing.get_type_hints(kind, include_extras=True)
+    return types.BaseTuple.from_types([hint.__metadata__[0] for hint in hints.values()], kind)
+
+
+Int = Annotated[int, INT]
+Float = Annotated[float, FLOAT]
+Floats1 = Annotated[Floats, floats(1)]
+Floats2 = Annotated[Floats, floats(2)]
+Floats3 = Annotated[Floats, floats(3)]
+Ints1 = Annotated[Ints, ints(1)]
+Ints2 = Annotated[Ints, ints(2)]
+Ints3 = Annotated[Ints, ints(3)]

@@ -21,6 +21,17 @@ def peek_word(address: Value) -> Value:
     return Value(emitting.builder.load(pointer(address, INT64), align=1))
 
 
+@routine(FLOAT)
+def peek_float(address: Value) -> Value:
+    return Value(emitting.builder.load(pointer(address, ir.DoubleType())))
+
+
+@routine(INT)
+def peek_shared(flags: Array, k: Value) -> Value:
+    """flags[k], read afresh each time, because another thread sets it."""
+    return Value(emitting.builder.load_atomic(pointer(flags.at(k), INT64), "monotonic", 8))
+
+
 @routine(INT)
 def peek_byte(address: Value) -> Value:
     return Value(emitting.builder.load(pointer(address, ir.IntType(8)))).convert("zext", INT64)
@@ -29,6 +40,10 @@ def peek_byte(address: Value) -> Value:
 @routine(INT)
 def lowest_bit(word: Value) -> Value:
     return call("llvm.cttz.i64", INT64, word.llvm, ir.IntType(1)(0))
+
+
+def leading_zeros(word: Value) -> Value:
+    return call("llvm.ctlz.i64", INT64, word.llvm, ir.IntType(1)(0))
 
 
 @routine(FLOAT)

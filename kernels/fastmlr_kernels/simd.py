@@ -1,13 +1,15 @@
 """Explicit vectors, sized for the CPU that Numba compiles for."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 
-from .jit import target
-from .tracing import DOUBLE, INT64, Value, call, emitting, loop, pointer, suffix, when
+from .jit import Floats, target
+from .tracing import DOUBLE, INT64, Value, call, emitting, larger, loop, pointer, suffix, when
 
 
 def vector_unit(triple: str, features: str) -> tuple[int, int]:
@@ -29,9 +31,13 @@ def constant(value: float, lanes: int = LANES) -> Value:
     return Value(ir.Constant(ir.VectorType(kind, lanes), [value] * lanes))
 
 
-def first_lanes(count: Value, lanes: int = LANES) -> Value:
+def lane_numbers() -> Value:
+    return Value(ir.Constant(ir.VectorType(INT64, LANES), list(range(LANES))))
+
+
+def first_lanes(count: Value) -> Value:
     """A mask that is true in the first `count` lanes."""
-    return Value(ir.Constant(ir.VectorType(INT64, lanes), list(range(lanes)))) < count
+    return lane_numbers() < count
 
 
 def load(address: Value, mask: Value | None = None, element: Any = DOUBLE, lanes: int = LANES) -> Value:
@@ -78,6 +84,19 @@ def lane_sum(vector: Value) -> Value:
     return lane_sums([vector]).lane(0)
 
 
+def lane_max(vector: Value) -> Value:
+    gap = 1
+    while gap < LANES:
+        vector, gap = larger(vector, vector.shuffle([k ^ gap for k in range(LANES)])), 2 * gap
+    return vector.lane(0)
+
+
+def aligned_zeros(*shape: int) -> Floats:
+    """np.zeros, starting on a cache line."""
+    padded = np.zeros(math.prod(shape) + 8)
+    return padded[-padded.ctypes.data % 64 // 8 :][: len(padded) - 8].reshape(shape)
+
+
 @dataclass(frozen=True)
 class Step:
     """One vector's worth of a sweep over parallel arrays."""
@@ -106,3 +125,18 @@ def padded_sweep(count: Value) -> Iterator[Step]:
     """A sweep over arrays that are padded to a whole number of vectors."""
     with loop((count + (LANES - 1)) >> (LANES.bit_length() - 1)) as vector:
         yield Step(vector * LANES, None)
+
+
+def lower_blocks(size: Value) -> Iterator[tuple[Value, Iterator[tuple[Step, bool]]]]:
+    """Emit loops over a lower triangle in square blocks, a band of LANES rows at a time.
+
+    Yields the band's first row and its blocks, each as (columns, whether it is on the diagonal).
+    """
+
+    def blocks(band: Step) -> Iterator[tuple[Step, bool]]:
+        for step in padded_sweep(band.index):
+            yield step, False
+        yield band, True
+
+    for band in padded_sweep(size):
+        yield band.index, blocks(band)

@@ -55,7 +55,7 @@ class Value:
     __mul__ = __rmul__ = _operator("fmul", "mul")
     __sub__, __rsub__ = _operator("fsub", "sub"), _operator("fsub", "sub", swap=True)
     __truediv__, __rtruediv__ = _operator("fdiv", ""), _operator("fdiv", "", swap=True)
-    __floordiv__ = _operator("", "udiv")
+    __floordiv__, __lshift__ = _operator("", "udiv"), _operator("", "shl")
     __and__, __or__, __rshift__ = _operator("", "and_"), _operator("", "or_"), _operator("", "lshr")
     __lt__, __le__, __gt__, __ge__, equals = (
         _operator("fcmp_ordered", "icmp_signed", sign) for sign in ("<", "<=", ">", ">=", "==")
@@ -113,11 +113,16 @@ def lanewise(name: str) -> Callable[..., Value]:
 
 fma = lanewise("fma")  # one rounding on every CPU, in software if need be
 multiply_add = lanewise("fmuladd")  # fused where that is faster
-sqrt, log = lanewise("sqrt"), lanewise("log")
+sqrt, log, absolute = lanewise("sqrt"), lanewise("log"), lanewise("fabs")
 
 
 def where(condition: Value, if_true: Value | float, if_false: Value | float) -> Value:
     return Value(emitting.builder.select(condition.llvm, *matched(if_true, if_false)))
+
+
+def larger(a: Value, b: Value | float) -> Value:
+    """The larger, or b where either is NaN: one instruction."""
+    return where(a > b, a, b)
 
 
 class Variable:

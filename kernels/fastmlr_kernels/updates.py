@@ -71,8 +71,8 @@ def add_columns(square: Floats, work: Floats, notes: Floats, gram: Floats, colum
                 product = get(gram, a, b) if a > b else get(gram, b, a)
                 total = add(total, multiply(get(square, k, i), product) if i < k else product)
             put(square, k, j, divide(total, get(square, k, k)))
-        copy_row(gram, columns, square, j)
-        factor_rows(square, notes, j, j + 1)
+        copy_row(gram, columns, square, size, j)
+        factor_rows(square, notes, size, j, j + 1)
         for later in range(n + 1, len(added)):
             put(square, j, added[later], (0.0, 0.0))
         _move_column(square, work, j, -1.0, size)
@@ -87,6 +87,6 @@ def describe(gram: Floats, shift: Floats, noise: Floats, columns: Ints, notes: F
 def conclude(square: Floats, notes: Floats, n_rows: int) -> tuple[int, float]:
     """`solve` an updated factor. The rank is -1 if any column, or the response, is now dependent. O(p²)."""
     for j in range(square.shape[1]):
-        if not decide_rank(square, notes, j):
+        if not decide_rank(square, notes, square.shape[1], j):
             return -1, 0.0
     return solve(square, notes, n_rows)

@@ -34,7 +34,7 @@ our_names <- function(fit) {
 
 # R counts rows of zero weight in some results, so they are made missing.
 fit_in_r <- function(formula, d, weighted, ...) {
-  d$w[!is.na(d$w) & d$w == 0] <- NA
+  if (weighted) d$w[!is.na(d$w) & d$w == 0] <- NA
   arguments <- list(as.formula(formula), data = d, ...)
   if (weighted) arguments$weights <- quote(w)
   do.call(lm, arguments)

@@ -1,0 +1,1 @@
+"""Choosing terms, from the cross-product alone."""
