@@ -1,7 +1,9 @@
 """The errors that fastmlr raises about formulas, data and arguments."""
 
 import difflib
+import importlib
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 
 class FastmlrError(ValueError):
@@ -18,6 +20,10 @@ class DataError(FastmlrError):
 
 class RowsUnavailableError(DataError):
     """The fit's rows are needed again, but they are gone or have changed."""
+
+
+class MissingExtraError(FastmlrError, ImportError):
+    """An optional dependency is not installed."""
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:
@@ -46,3 +52,13 @@ def require_count(argument: str, value: object, least: int = 1) -> None:
 def require_probability(argument: str, value: float) -> None:
     if isinstance(value, str) or value is None or not 0 < value < 1:
         raise FastmlrError(f"{argument} must lie between 0 and 1, not {value!r}.")
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """Import a module that only an optional extra installs."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"This needs {error.name}. In fastmlr's folder, run: pip install '.[{extra}]' (the extra fastmlr[{extra}])"
+        ) from None

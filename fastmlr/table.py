@@ -59,7 +59,7 @@ class Table:
         column = self._columns[name]
         if isinstance(column, np.ndarray):
             return column
-        if all(isinstance(cell, int | float) for cell in column) and column:
+        if column and isinstance(column[0], int | float) and None not in column and str not in map(type, column):
             return np.array(column)
         return np.fromiter(column, object, len(column))
 
@@ -111,13 +111,17 @@ class Table:
         return self.to_text(MOST_ROWS_SHOWN)
 
     def _repr_html_(self) -> str:
-        columns = []
-        for name, numeric, cells in self._cells(MOST_ROWS_SHOWN):
+        return self.to_html(MOST_ROWS_SHOWN)
+
+    def to_html(self, most_rows: int | None = None) -> str:
+        """As `to_text`, but an HTML table."""
+        most, columns = len(self) if most_rows is None else most_rows, []
+        for name, numeric, cells in self._cells(most):
             style = f' style="text-align:{"right" if numeric else "left"}"'
             body = [f"<td{style}>{html.escape(cell)}</td>" for cell in cells]
             columns.append([f"<th{style}>{html.escape(name)}</th>", *body])
         head, *rows = (f"<tr>{''.join(row)}</tr>" for row in zip(*columns, strict=True))
-        count = f"<p>{len(self):,} rows</p>" if len(self) > MOST_ROWS_SHOWN else ""
+        count = f"<p>{len(self):,} rows</p>" if len(self) > most else ""
         # The classes keep a notebook from typesetting a name that has dollar signs.
         table = f'<table class="tex2jax_ignore mathjax_ignore"><thead>{head}</thead>'
         return f"{table}<tbody>{''.join(rows)}</tbody></table>{count}"

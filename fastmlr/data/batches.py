@@ -7,17 +7,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from fastmlr.data.columns import READ_IN_PLACE, Column, Kind, kind_of, numbers
+from fastmlr.data.columns import READ_IN_PLACE, STORAGE_OF_TYPE, Column, Kind, kind_of, numbers
 from fastmlr.errors import DataError
 from fastmlr_kernels.chunks import list_pieces
 from fastmlr_kernels.columns import PIECE_FIELDS, STORAGE_TYPES
 from fastmlr_kernels.jit import Ints
 
 _STORAGE_OF_DTYPE = {dtype: code for code, dtype in enumerate(STORAGE_TYPES)}
-_STORAGE_OF_TYPE = {pa.from_numpy_dtype(dtype).id: code for dtype, code in _STORAGE_OF_DTYPE.items()}
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -44,7 +42,7 @@ def find_pieces(columns: Sequence[Column], first_row: int = 0) -> tuple[Ints, li
             pieces[head] = _array_piece(column, first_row)
             continue
         capsule = column.__arrow_c_stream__()
-        stream, storage = _capsule_pointer(capsule, b"arrow_array_stream"), _STORAGE_OF_TYPE[column.type.id]
+        stream, storage = _capsule_pointer(capsule, b"arrow_array_stream"), STORAGE_OF_TYPE[column.type.id]
         if list_pieces(stream, storage, first_row, pieces[head : head + column.num_chunks]):
             raise DataError("Arrow could not export a column's buffers.")
     return pieces, heads

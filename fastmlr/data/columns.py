@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import datetime
 import decimal
+import re
+from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -18,10 +20,10 @@ Column: TypeAlias = "NDArray[Any] | pa.ChunkedArray"
 Label: TypeAlias = str | float
 Kind: TypeAlias = Literal[
     "float64", "float32", "float16", "integer", "boolean", "decimal", "empty",
-    "date", "timestamp", "duration", "text", "ordered",
+    "date", "timestamp", "duration", "text", "ordered", "codes",
 ]  # fmt: skip
 
-CATEGORICAL = ("text", "ordered")
+CATEGORICAL = ("text", "ordered", "codes")  # codes are text that is mostly numbers, and sort as numbers
 READ_IN_PLACE = ("float64", "float32", "integer")
 TIME_UNITS = {"date": "days since 1970", "timestamp": "seconds since 1970", "duration": "seconds"}
 
@@ -40,6 +42,7 @@ _KINDS_OF_TYPES: dict[int, Kind] = {
     pa.bool_().id: "boolean",
     pa.null().id: "empty",
 }
+STORAGE_OF_TYPE = {pa.from_numpy_dtype(dtype).id: code for code, dtype in enumerate(STORAGE_TYPES)}
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _SECONDS_PER_DAY = 86_400
 _LARGE_DICTIONARY = 512  # above this it pays to leave out the levels that a slice does not use
@@ -106,6 +109,13 @@ def _unpack(array: pa.Array, dtype: Any) -> tuple[NDArray[Any], NDArray[np.bool_
     return values, bits[array.offset % 8 :][: len(array)].view(np.bool_)
 
 
+def from_numpy(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
+    """Plain numbers as Arrow. pa.array would import pandas."""
+    validity = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    buffers = [validity, pa.py_buffer(np.ascontiguousarray(values))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
 def _whole(column: pa.ChunkedArray) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
@@ -144,13 +154,40 @@ class Encoded(NamedTuple):
     codes: Column
     levels: dict[Label, int]  # each level, in the order of the codes, with its place in the dictionary
 
+    def whole_codes(self, missing: int) -> NDArray[np.int64]:
+        if isinstance(self.codes, np.ndarray):
+            return np.where(self.codes == self.codes, self.codes, missing).astype(np.int64)
+        array = _whole(self.codes)
+        codes, valid = _unpack(array, str(array.type))
+        return codes.astype(np.int64) if valid is None else np.where(valid, codes.astype(np.int64), missing)
+
     def looked_up(self, values: list[float]) -> Floats:
         """values[code] for each row, and NaN where the code is missing."""
-        codes = numbers("", self.codes, "integer")
-        return np.array([*values, np.nan])[np.where(codes == codes, codes, len(values)).astype(np.intp)]
+        return np.array([*values, np.nan])[self.whole_codes(len(values))]
+
+    def relabelled(self, labels: list[Label | None], places: Iterable[int]) -> Encoded:
+        """With a label for each code. Equal labels become one level, and None becomes missing."""
+        places = list(places)
+        if len(levels := dict[Any, int](zip(labels, places, strict=True))) == len(labels) and None not in levels:
+            return Encoded(self.codes, levels)
+        levels = {}
+        for label, place in zip(labels, places, strict=True):
+            if label is not None:
+                levels.setdefault(label, place)
+        code_of: dict[Label | None, int] = {label: code for code, label in enumerate(levels)}
+        return Encoded(self.looked_up([code_of.get(label, np.nan) for label in labels]), levels)
+
+    def as_codes(self) -> Encoded:
+        """With each label that spells a number as that number."""
+
+        def number(label: Label) -> Label:
+            is_number = isinstance(label, str) and re.fullmatch(r"[-+]?[0-9]{1,18}(\.[0-9]+)?", label)
+            return (float if "." in str(label) else int)(label) if is_number else label
+
+        return self.relabelled(list(map(number, self.levels)), self.levels.values())
 
 
-def _label(value: Any) -> Label | None:
+def as_label(value: Any) -> Label | None:
     if isinstance(value, decimal.Decimal):
         return float(value)
     if isinstance(value, datetime.timedelta):
@@ -166,8 +203,7 @@ def label_text(label: Label) -> str:
 
 def _one_dictionary(column: Column) -> pa.DictionaryArray:
     if isinstance(column, np.ndarray):
-        buffers = [None, pa.py_buffer(np.ascontiguousarray(column))]
-        column = pa.chunked_array([pa.Array.from_buffers(pa.from_numpy_dtype(column.dtype), len(column), buffers)])
+        column = pa.chunked_array([from_numpy(column)])
     if not pa.types.is_dictionary(column.type):
         if pa.types.is_float16(column.type) or pa.types.is_decimal(column.type):
             column = column.cast(pa.float64())
@@ -182,7 +218,7 @@ def encode(column: Column) -> Encoded:
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # Arrow cannot unify these dictionaries
         return _joined([encode(pa.chunked_array([chunk])) for chunk in column.chunks])  # type: ignore[union-attr]
     codes, dictionary = array.indices, array.dictionary
-    if len(dictionary) > _LARGE_DICTIONARY:
+    if len(dictionary) > _LARGE_DICTIONARY and pa.types.is_dictionary(getattr(column, "type", pa.null())):
         used = codes.dictionary_encode()
         codes, places = used.indices, used.dictionary.to_pylist()
         if pa.types.is_string_view(dictionary.type):
@@ -193,16 +229,8 @@ def encode(column: Column) -> Encoded:
     labels = dictionary.to_pylist()
     if pa.types.is_float32(dictionary.type):
         labels = [label and float(str(np.float32(label))) for label in labels]
-    labels = [label if type(label) is str else _label(label) for label in labels]
-    encoded = Encoded(pa.chunked_array([codes]), dict(zip(labels, places, strict=True)))
-    if len(encoded.levels) == len(labels) and None not in encoded.levels:
-        return encoded
-    levels: dict[Label, int] = {}
-    for label, place in zip(labels, places, strict=True):
-        if label is not None:
-            levels.setdefault(label, place)
-    code_of = {label: code for code, label in enumerate(levels)}
-    return Encoded(encoded.looked_up([code_of.get(label, np.nan) for label in labels]), levels)
+    labels = [label if type(label) in (str, int) else as_label(label) for label in labels]
+    return Encoded(pa.chunked_array([codes]), {}).relabelled(labels, places)
 
 
 def _joined(parts: list[Encoded]) -> Encoded:
@@ -210,3 +238,24 @@ def _joined(parts: list[Encoded]) -> Encoded:
     levels = {label: code for code, label in enumerate(labels)}
     codes = [part.looked_up([levels[label] for label in part.levels]) for part in parts]
     return Encoded(np.concatenate(codes), levels)
+
+
+def for_taking(column: Column) -> Column:
+    """The column in the form that `take` is quickest on."""
+    if isinstance(column, np.ndarray):
+        return column
+    if pa.types.is_string_view(column.type):
+        column = column.dictionary_encode()
+    try:
+        array = _whole(column)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        array = _whole(column.cast(column.type.value_type))
+    if _KINDS_OF_TYPES.get(array.type.id) in READ_IN_PLACE and not array.null_count:
+        return _unpack(array, STORAGE_TYPES[STORAGE_OF_TYPE[array.type.id]])[0]
+    return pa.chunked_array([array])
+
+
+def take(column: Column, rows: NDArray[np.int64]) -> Column:
+    if isinstance(column, np.ndarray):
+        return column.take(rows, mode="wrap") if column.flags.c_contiguous else column[rows]
+    return pa.chunked_array([column.chunk(0).take(from_numpy(rows))])

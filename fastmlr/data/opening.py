@@ -2,13 +2,15 @@
 
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from fastmlr.data.files import open_file
+from fastmlr.data import remote
+from fastmlr.data.file_sets import FileSet, open_path
+from fastmlr.data.files import File, checked_options
 from fastmlr.data.sources import DatasetSource, FrameSource, Source, StreamSource
-from fastmlr.errors import DataError
+from fastmlr.errors import DataError, FastmlrError
 
 _FRAMES = ("pyarrow", "Table"), ("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "RecordBatch")
 
@@ -19,8 +21,40 @@ def _lineage(kind: type) -> frozenset[tuple[str, str]]:
     return frozenset((base.__module__.partition(".")[0], base.__name__) for base in kind.__mro__)
 
 
-def open_source(data: Any) -> Source:
+def read(
+    path: str | os.PathLike[str],
+    *,
+    sep: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    na: str | Iterable[str] | None = None,
+    sheet: str | int | None = None,
+) -> Source:
+    """A file, glob or folder to pass as `data`, for files that need an option. No row is read yet.
+
+    Args:
+        sep: The character between fields. By default it is found from the first rows.
+        decimal: "." or ",". By default it is found from the numbers.
+        encoding: Needed for anything but UTF-8.
+        na: The cells that mean missing in any column, in place of NA. An empty cell always does.
+        sheet: A workbook's sheet, by name or by position from 0.
+    """
+    return open_path(Path(path).expanduser(), checked_options(sep, decimal, encoding, na, sheet))
+
+
+def open_source(data: Any, client: Any = None) -> Source:
     lineage = _lineage(data.__class__)
+    if client is not None:
+        remote.require_client(client)
+    if ("dask", "DataFrame") in lineage:
+        return remote.DaskFrame(data, client)
+    source = _local_source(data, lineage)
+    if client is not None and not isinstance(source, File | FileSet):
+        raise FastmlrError("With client=, the data must be files or a Dask DataFrame, so that workers can read it.")
+    return source if client is None else remote.RemoteFiles(source, client)
+
+
+def _local_source(data: Any, lineage: frozenset[tuple[str, str]]) -> Source:
     for library, name in _FRAMES:
         if (library, name) in lineage:
             return FrameSource(data, library)
@@ -29,7 +63,7 @@ def open_source(data: Any) -> Source:
     if isinstance(data, Source):
         return data
     if isinstance(data, str | os.PathLike):
-        return open_file(Path(data).expanduser())
+        return read(data)
     if ("pyarrow", "Dataset") in lineage:
         return DatasetSource(data)
     if hasattr(data, "__arrow_c_stream__") and not {name for _, name in lineage} & {"Series", "ChunkedArray"}:

@@ -6,8 +6,8 @@ import functools
 import json
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,8 @@ from fastmlr.errors import DataError, RowsUnavailableError, closest, listing
 from fastmlr_kernels.columns import STORAGE_TYPES
 
 Scan = tuple[tuple[Kind, ...], Iterable[Batch]]
+Result = TypeVar("Result")
+NO_LABELS: frozenset[str] = frozenset()
 STREAM_BATCH_ROWS = 1 << 17
 
 
@@ -47,13 +49,36 @@ class Source(ABC):
 
     names: tuple[str, ...]
     index: tuple[str, ...] = ()  # columns that `.` leaves out
+    n_rows: int | None = None  # where known without reading
     in_memory = False
+    is_remote = False
     one_shot = False
     repeats_reliably = True
 
     @abstractmethod
-    def scan(self, names: tuple[str, ...]) -> Scan:
-        """The kinds of these columns, and their rows. A stream is not consumed until they are iterated."""
+    def scan(self, names: tuple[str, ...], labels: frozenset[str] = NO_LABELS, threads: int | None = None) -> Scan:
+        """The kinds of these columns, and their rows. A stream is not consumed until they are iterated.
+
+        `labels` are wanted only as categories, which matters to a file that declares no types.
+        """
+
+    def map(
+        self,
+        names: tuple[str, ...],
+        labels: frozenset[str],
+        task: Callable[[Iterable[Batch], int | None], Result],
+        threads: int | None,
+    ) -> Iterable[Result]:
+        """task(batches, threads) for each part of the rows, wherever that part is."""
+        return [task(self.scan(names, labels, threads)[1], threads)]
+
+    def tables(self) -> Iterator[pa.Table]:
+        """Every column, to be written out again."""
+        raise NotImplementedError
+
+    def parts(self, rows_each: int) -> list[Source]:
+        """The same rows as sources that can be read apart."""
+        return [self]
 
     def is_unchanged(self) -> bool:
         """Whether the rows are known, without reading them, to be as they were."""
@@ -84,7 +109,7 @@ class FrameSource(Source):
     def names(self) -> tuple[str, ...]:  # type: ignore[override]
         return tuple(map(str, self._keys()))
 
-    def scan(self, names: tuple[str, ...]) -> Scan:
+    def scan(self, names: tuple[str, ...], labels: frozenset[str] = NO_LABELS, threads: int | None = None) -> Scan:
         frame, keys = self._frame, self._keys()
         places = places_of(names, tuple(map(str, keys)))
         columns = {name: as_column(name, frame[keys[place]]) for name, place in places.items()}
@@ -117,7 +142,7 @@ class MatrixSource(Source):
         self.names = (*names, *others)
         self._batch = MatrixBatch(matrix, places_of(names, names), others)
 
-    def scan(self, names: tuple[str, ...]) -> Scan:
+    def scan(self, names: tuple[str, ...], labels: frozenset[str] = NO_LABELS, threads: int | None = None) -> Scan:
         places_of(names, self.names)
         return self._batch.kinds(names), (self._batch,)
 
@@ -140,20 +165,20 @@ class ArrowSource(Source):
         self.schema, self.names, self.index = schema, tuple(schema.names), index_columns(schema)
 
     @abstractmethod
-    def record_batches(self, names: tuple[str, ...]) -> Iterable[pa.RecordBatch]:
+    def record_batches(self, names: tuple[str, ...], threads: int | None) -> Iterable[pa.RecordBatch]:
         """Batches of just these columns."""
 
-    def scan(self, names: tuple[str, ...]) -> Scan:
+    def scan(self, names: tuple[str, ...], labels: frozenset[str] = NO_LABELS, threads: int | None = None) -> Scan:
         places = places_of(names, self.names)
         kinds = tuple(kind_of_type(name, self.schema.field(place).type) for name, place in places.items())
-        return kinds, self._regrouped(names)
+        return kinds, self._regrouped(names, threads)
 
-    def _regrouped(self, names: tuple[str, ...]) -> Iterator[Batch]:
+    def _regrouped(self, names: tuple[str, ...], threads: int | None) -> Iterator[Batch]:
         held, n_rows = [], 0
-        for record_batch in self.record_batches(names):
+        for record_batch in self.record_batches(names, threads):
             held.append(record_batch)
             n_rows += record_batch.num_rows
-            if n_rows >= STREAM_BATCH_ROWS:
+            if n_rows * (len(names) + 1) >= 8 * STREAM_BATCH_ROWS or n_rows >= STREAM_BATCH_ROWS:
                 yield table_batch(pa.Table.from_batches(held), names)
                 held, n_rows = [], 0
         if held:
@@ -171,7 +196,7 @@ class StreamSource(ArrowSource):
         self._unread = producer if self.one_shot else pa.RecordBatchReader.from_stream(producer)
         super().__init__(self._unread.schema)
 
-    def record_batches(self, names: tuple[str, ...]) -> Iterator[pa.RecordBatch]:
+    def record_batches(self, names: tuple[str, ...], threads: int | None) -> Iterator[pa.RecordBatch]:
         reader, self._unread = self._unread, None
         if reader is None and self.one_shot:
             raise RowsUnavailableError("The data was a stream that can be read only once.")
@@ -189,8 +214,10 @@ class DatasetSource(ArrowSource):
         super().__init__(dataset.schema)
         self._dataset = dataset
 
-    def record_batches(self, names: tuple[str, ...]) -> Iterator[pa.RecordBatch]:
+    def record_batches(self, names: tuple[str, ...], threads: int | None) -> Iterator[pa.RecordBatch]:
         try:
-            yield from self._dataset.to_batches(columns=list(names))
+            yield from self._dataset.to_batches(
+                columns=list(names), use_threads=threads != 1, batch_readahead=2, fragment_readahead=1
+            )
         except (pa.ArrowException, OSError) as error:
             raise DataError(f"The dataset cannot be read: {error}") from error

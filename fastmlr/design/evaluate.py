@@ -85,7 +85,8 @@ class Evaluator:
         """The codes of a categorical variable."""
         inner = variable.args[0] if variable.calls("factor") else variable
         if inner.op == "column":
-            return encode(self._column(inner.value))
+            encoded = encode(self._column(inner.value))
+            return encoded.as_codes() if self._kinds[inner.value] == "codes" else encoded
         encoded = encode(self.columns(inner)[0])
         if inner.op in COMPARISONS:
             return Encoded(encoded.codes, {bool(label): place for label, place in encoded.levels.items()})

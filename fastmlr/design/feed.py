@@ -47,7 +47,7 @@ class Wiring:
 
 
 class KernelInput(NamedTuple):
-    arguments: tuple[Ints, Ints, Ints, Ints, tuple[int, int, int]]  # READER_ARGUMENTS
+    arguments: tuple[Ints, Ints, Ints, Ints]  # READER_ARGUMENTS
     levels: Levels
     width: int
     buffers: list[Column]  # what the pieces point into
@@ -64,7 +64,7 @@ class Feed:
     def without(self, removed: Ints) -> Feed:
         return Feed(self.wiring, self.batch, self.origin, removed)
 
-    def _evaluator(self, start: int, stop: int) -> Evaluator:
+    def evaluator(self, start: int, stop: int) -> Evaluator:
         return Evaluator(self.batch, start, stop, self.wiring.design.kinds, self.wiring.design.state)
 
     def slice(self, start: int, stop: int, known: Levels | None = None, unseen: float = math.inf) -> KernelInput:
@@ -73,7 +73,7 @@ class Feed:
         buffers: list[Column] = []
         levels: list[dict[Label, int]] = []
         if wiring.computed:
-            rows, first_code = (self._evaluator(start, stop), len(wiring.computed) - len(wiring.design.categoricals))
+            rows, first_code = (self.evaluator(start, stop), len(wiring.computed) - len(wiring.design.categoricals))
             for k, source in enumerate(wiring.computed):
                 if not isinstance(source.values, Node):
                     parts = sorted(source.values, key=lambda part: (part[0].key, part[1]))
@@ -82,7 +82,7 @@ class Feed:
                     continue
                 encoded = rows.levels(source.values)
                 if k >= first_code:
-                    encoded = encoded if known is None else _recoded(encoded, known[len(levels)], unseen)
+                    encoded = encoded if known is None else recoded(encoded, known[len(levels)], unseen)
                     levels.append(encoded.levels)
                 buffers.append(encoded.codes)
             more, more_heads = find_pieces(buffers, start)
@@ -92,14 +92,14 @@ class Feed:
             inputs = inputs.copy()
             inputs[:, PIECE] = np.array([*heads, -1])[inputs[:, PIECE]]
         slots, total = wiring.without_levels or wiring.design.layout([len(each) for each in levels])
-        arguments = pieces, inputs, self._removed, slots, (self.origin, start, stop)
+        arguments = pieces, inputs, self._removed, slots
         return KernelInput(arguments, tuple(levels), total, buffers)
 
-    def fault(self, tally: Ints, known: Levels | None = None) -> DataError:
+    def fault(self, tally: Ints, known: Levels | None = None, positions: Ints | None = None) -> DataError:
         """Say what was wrong with the input and row at which a kernel stopped."""
         design, row = self.wiring.design, int(tally[FAULT_ROW])
-        source, rows = design.inputs[tally[FAULT_INPUT]], self._evaluator(row, row + 1)
-        place = f"in row {self.origin + row} (counting from 0)"
+        source, rows = design.inputs[tally[FAULT_INPUT]], self.evaluator(row, row + 1)
+        place = f"in row {self.origin + row if positions is None else positions[row]} (counting from 0)"
         variables = [source.values] if isinstance(source.values, Node) else [node for node, _ in source.values]
         values = {name: _value_of(column_node(name), design, rows) for name in columns_of(*variables)}
         for name, value in values.items():
@@ -135,7 +135,7 @@ def _value_of(variable: Node, design: Design, row: Evaluator) -> Label | None:
     return None if math.isnan(code) else list(encoded.levels)[int(code)]
 
 
-def _recoded(encoded: Encoded, known: dict[Label, int], unseen: float) -> Encoded:
+def recoded(encoded: Encoded, known: dict[Label, int], unseen: float) -> Encoded:
     if list(encoded.levels) == list(known):
         return Encoded(encoded.codes, known)
     codes: dict[Label, float] = {label_text(label): code for code, label in enumerate(known)}

@@ -29,6 +29,7 @@ class Formula:
     order: tuple[Node, ...]  # the variables, as first written
     offsets: tuple[Node, ...] = ()
     intercept: bool = True
+    dotted: frozenset[Node] = frozenset()  # the variables that only `.` names
 
     @cached_property
     def _places(self) -> dict[Node, int]:
@@ -81,6 +82,7 @@ class _TermParser(Parser):
         self.unused = tuple(unused)
         self.intercept: bool | None = None
         self.order: dict[Node, None] = {}
+        self.named: set[Node] = set()
 
     def sum(self) -> _Terms:
         terms: _Terms = {}
@@ -142,6 +144,7 @@ class _TermParser(Parser):
         elif self.peek().kind in ("name", "quoted"):
             variables = [self.operand()]
             validate(variables[0])
+            self.named.add(variables[0])
         elif self.peek().kind == "number":
             raise FormulaError(f"{self.peek().value} is not a term. Put arithmetic inside I(), as in I(2 * x).")
         else:
@@ -191,31 +194,45 @@ def _require_columns(variables: Iterable[Node], names: tuple[str, ...]) -> None:
 
 
 @functools.lru_cache(maxsize=256)
-def parse_formula(text: str, names: tuple[str, ...], reserved: tuple[str | None, ...] = ()) -> Formula:
+def parse_formula(
+    text: str, names: tuple[str, ...], reserved: tuple[str | None, ...] = (), many: bool = False
+) -> Formula:
     """Read a formula over the columns `names`. `.` leaves out the response's and the `reserved` ones."""
     with _hinting_at_backticks(text, names):
         parser = _TermParser(text)
         if parser.sees("~") or "~" not in text:
             raise FormulaError(f"The formula {text!r} needs a response and a '~', as in 'y ~ x'.")
         response = parser.expression()
-        validate(response, is_response=True)
+        if response.calls("cbind") and not (many and response.args):
+            raise FormulaError("cbind() lists the responses for lm_many, as in 'cbind(y1, y2) ~ x'.")
+        responses = response.args if response.calls("cbind") else (response,)
+        for node in responses:
+            validate(node, is_response=True)
         parser.expect("~")
-        left_out = {*columns_of(response), *reserved}
+        left_out = {*columns_of(*responses), *reserved}
         parser.unused = tuple(name for name in names if name not in left_out)
         found = parser.sum()
         parser.expect_end()
-        _require_columns([response, *parser.order], names)
+        _require_columns([*responses, *parser.order], names)
     offsets = [variable for term in found for variable in term if variable.calls("offset")]
     terms = [term for term in found if term and term.isdisjoint(offsets)]
     if not all(len(term) == 1 for term in found if not term.isdisjoint(offsets)):
         raise FormulaError(f"An offset cannot be part of an interaction: {listing(map(str, set(offsets)))}.")
-    formula = Formula(response, (), tuple(parser.order), tuple(offsets), parser.intercept is not False)
+    formula = Formula(
+        response,
+        (),
+        tuple(parser.order),
+        tuple(offsets),
+        parser.intercept is not False,
+        frozenset(parser.order) - parser.named,
+    )
     return require_response_apart(formula.with_terms(terms))
 
 
 def require_response_apart(formula: Formula) -> Formula:
-    if frozenset([formula.response]) in formula.terms:
-        raise FormulaError(f"The response {formula.response.label!r} is also a term.")
+    for node in formula.response.args if formula.response.calls("cbind") else (formula.response,):
+        if frozenset([node]) in formula.terms:
+            raise FormulaError(f"The response {node.label!r} is also a term.")
     return formula
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -108,6 +108,12 @@ def walk(node: Node) -> Iterator[Node]:
 
 def columns_of(*nodes: Node) -> tuple[str, ...]:
     return tuple(dict.fromkeys(part.value for node in nodes for part in walk(node) if part.op == "column"))
+
+
+def label_columns(variables: Sequence[Node]) -> frozenset[str]:
+    """The columns that these variables use only as categories."""
+    direct = {node: node.args[0].value for node in variables if node.calls("factor") and node.args[0].op == "column"}
+    return frozenset(direct.values()) - set(columns_of(*(node for node in variables if node not in direct)))
 
 
 def width(variable: Node) -> int:

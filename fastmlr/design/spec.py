@@ -17,9 +17,9 @@ import numpy as np
 from fastmlr.data.columns import CATEGORICAL, READ_IN_PLACE, Kind
 from fastmlr.design.evaluate import State
 from fastmlr.design.formula import Formula, Term
-from fastmlr.design.functions import columns_of, width
+from fastmlr.design.functions import columns_of, label_columns, width
 from fastmlr.design.syntax import Node, column_node
-from fastmlr.errors import DataError, listing
+from fastmlr.errors import DataError
 from fastmlr_kernels.cells import FIRST_COLUMN, STRIDES, VALUE_ROW
 from fastmlr_kernels.cholesky import EPSILON
 from fastmlr_kernels.jit import Ints
@@ -55,7 +55,7 @@ class Input(NamedTuple):
 class Design:
     """The columns to accumulate for a formula, on data of the given kinds.
 
-    `with_response=False` is for new rows. `also_needed` names columns whose missing values drop rows too.
+    `with_response=False` is for new rows. `more_responses` are accumulated beside the formula's own.
     """
 
     def __init__(
@@ -65,7 +65,7 @@ class Design:
         kinds: Mapping[str, Kind],
         state: State,
         with_response: bool = True,
-        also_needed: tuple[str, ...] = (),
+        more_responses: tuple[Node, ...] = (),
     ) -> None:
         self.formula, self.weights, self.kinds, self.state = formula, weights, kinds, state
         for role, node in ("response", formula.response), ("weights", weights and column_node(weights)):
@@ -86,12 +86,15 @@ class Design:
         self.target = formula.response
         for offset in formula.offsets:
             self.target = Node("-", None, (self.target, offset), f"{self.target.text} - {offset.text}")
-        extra = (formula.response, self.target) if with_response else ()
+        extra = (formula.response, self.target, *more_responses) if with_response else ()
         dense.update(dict.fromkeys(map(alone, (*formula.offsets, *extra))))
         self.dense = {product: place for place, product in enumerate(dense)}
         self.slots = tuple(slots)
         used = columns_of(*formula.predictors, *extra)
-        self.columns = tuple(dict.fromkeys((*used, *([] if weights is None else [weights]), *also_needed)))
+        self.columns = tuple(dict.fromkeys((*used, *([] if weights is None else [weights]))))
+        self.labels = label_columns((*formula.predictors, *extra)) | {
+            name for name in self.columns if kinds[name] in CATEGORICAL
+        }
 
     def is_categorical(self, variable: Node) -> bool:
         return variable.calls("factor") or (variable.op == "column" and self.kinds[variable.value] in CATEGORICAL)
@@ -146,11 +149,15 @@ class Design:
                 if variable in slot.categoricals:
                     row[STRIDES + c], cells = cells, cells * sizes[c]
                     if total + cells > MAX_WIDTH:
-                        most = max(zip(sizes, (node.label for node in self.categoricals), strict=True))
-                        names = listing(node.label for node in self.formula.variables(slot.categoricals))
-                        self._require_narrow(total + cells, f"{names}; {most[1]!r} has {most[0]:,} levels or more")
+                        self._refuse_levels(total + cells, slot, sizes)
             total += cells
         return table, total
+
+    def _refuse_levels(self, count: int, slot: Slot, sizes: Sequence[int]) -> None:
+        size, variable = max(zip(sizes, self.categoricals, strict=True), key=lambda each: each[0])
+        names = ":".join(node.label for node in self.formula.variables(slot.categoricals))
+        advice = f"If it only names the rows, leave it out, as in {self.formula.response.text} ~ . - {variable.text}"
+        self._require_narrow(count, f"{names}: {variable.label!r} has {size:,} levels or more. {advice}")
 
     def cells(self, table: Ints, s: int, codes: Sequence[Sequence[int]]) -> Ints:
         """The columns of slot s for these codes of each categorical, the first varying fastest."""

@@ -13,7 +13,7 @@ from fastmlr.model import statistics
 from fastmlr.model.estimates import Estimates
 from fastmlr.solve.factor import Factor
 from fastmlr.table import Table
-from fastmlr_kernels.merge import combine_columns
+from fastmlr_kernels.merge import subtract_columns
 
 Share = tuple[int, float]  # degrees of freedom, and their sum of squares
 
@@ -52,8 +52,7 @@ def _sum_coded(fit: Estimates) -> Factor:
             steps.append(list(zip(map(sample.finder, cells), map(sample.finder, bases), strict=True)))
             cells = cells + list(dict.fromkeys(bases))
         if pairs := [pair for step in reversed(steps) for pair in step]:
-            targets, sources = np.array(pairs).T.copy()
-            combine_columns(cross.gram, cross.noise, targets, sources, np.zeros(len(pairs)), np.ones(len(pairs)))
+            subtract_columns(cross.gram, cross.noise, np.array(pairs))
     return Factor.of(cross, coding)
 
 
@@ -94,5 +93,9 @@ def single_changes(fit: Estimates, terms: Sequence[Term], changed: Sequence[Form
         df_resid.append(larger.df_resid)
     df, sum_sq = _tested(fit, shares)
     f, p = statistics.f_test(sum_sq, df, np.array(variance), np.array(df_resid))
+    if fit._robust is not None:
+        f, p = np.array([fit._wald_of(fit._factor.coding.spans[term]) for term in terms]).reshape(-1, 2).T
+        is_own_columns = [fit._factor.estimable[fit._factor.coding.spans[term]].sum() for term in terms] == df
+        f, p = np.where(is_own_columns, [f, p], np.nan)
     columns = {"term": labels, "df": df, "sum_sq": sum_sq, "rss": np.array(rss), "aic": np.array(aic)}
     return Table({**columns, "f": f, "p": p})

@@ -10,7 +10,7 @@ from fastmlr.design.spec import alone
 from fastmlr.design.syntax import Node
 from fastmlr.errors import DataError, FastmlrError
 from fastmlr.model import statistics
-from fastmlr.model.fit import Fit
+from fastmlr.model.fit import Fit, require_plain_fit
 from fastmlr.solve.factor import Factor
 from fastmlr.table import Table
 
@@ -79,6 +79,8 @@ def compare(*fits: Fit) -> Table:
     """
     if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits):
         raise FastmlrError("compare takes two or more fits, as in compare(smaller, larger).")
+    for fit in fits:
+        require_plain_fit(fit, "compare")
     for number, fit in enumerate(fits[1:], start=2):
         _require_comparable(fits[0], fit, number)
     df, sum_sq, f, p = np.full((4, len(fits)), np.nan)

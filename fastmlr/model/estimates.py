@@ -11,6 +11,7 @@ import numpy as np
 
 from fastmlr.design.formula import Formula
 from fastmlr.model import statistics
+from fastmlr.model.sandwich import Sandwich
 from fastmlr.solve.factor import Factor
 from fastmlr.solve.sample import Sample
 from fastmlr.table import Table
@@ -24,6 +25,7 @@ class Estimates:
     _formula: Formula
     _factor: Factor
     _is_selected = False
+    _robust: Sandwich | None = None
 
     def __init__(self, sample: Sample, formula: Formula, factor: Factor) -> None:
         self.__dict__.update(_sample=sample, _formula=formula, _factor=factor)
@@ -119,6 +121,8 @@ class Estimates:
         return 1 - self.sigma**2 * (self.nobs - self._formula.intercept) / (self._explained + self.rss)
 
     def _overall_test(self) -> tuple[Any, Any]:
+        if self._robust is not None:
+            return self._wald_of(range(self._formula.intercept, len(self._factor.estimable)))
         return statistics.f_test(self._explained, self._df_model, self.sigma**2, self.df_resid)
 
     @property
@@ -162,14 +166,39 @@ class Estimates:
 
     @property
     def _df_tests(self) -> int:
-        return self.df_resid
+        return self.df_resid if self._robust is None else self._robust.df
 
     def _standard_errors(self) -> Floats:
-        return np.sqrt(self._factor.variances) * self.sigma
+        if self._robust is None:
+            return np.sqrt(self._factor.variances) * self.sigma
+        return np.where(self._factor.estimable, np.linalg.norm(self._covariance_root(shifted=False), axis=0), np.nan)
 
     def _covariance_root(self, shifted: bool) -> Floats:
         """A, with A'A the covariance of the coefficients, in the shifted columns or the user's."""
-        return self._factor.inverse_root(shifted) * self.sigma
+        root = self._factor.inverse_root(shifted)
+        return root * self.sigma if self._robust is None else self._robust.root @ root
+
+    def _wald(self, multiples: Floats, constants: Floats | float = 0.0) -> tuple[float, float]:
+        """(F, p) for the independent equations `multiples @ coefficients + constants = 0`."""
+        gaps = multiples @ np.nan_to_num(self._factor.coefficients) + constants
+        if not (len(gaps) and self.sigma > 0):
+            return math.nan, math.nan
+        # In coordinates where the classical covariance is the identity, so that no scale matters.
+        basis, triangle = np.linalg.qr(self._factor.inverse_root(shifted=False) @ multiples.T)
+        effects = np.linalg.solve(triangle.T, gaps)
+        if self._robust is None:
+            effects = effects / self.sigma
+        else:
+            _, sizes, directions = np.linalg.svd(self._robust.root @ basis, full_matrices=False)
+            if not sizes[-1] > 1e-7 * sizes[0]:  # too few clusters, say, for so many equations
+                return math.nan, math.nan
+            effects = directions @ effects / sizes
+        f, p = statistics.f_test(effects @ effects, len(gaps), 1.0, self._df_tests)
+        return float(f), float(p)
+
+    def _wald_of(self, columns: range) -> tuple[float, float]:
+        """(F, p) for these coefficients all being zero."""
+        return self._wald(np.eye(len(self._factor.estimable))[[j for j in columns if self._factor.estimable[j]]])
 
     def vcov(self) -> Floats:
         """The covariance matrix of the coefficients; NaN in the rows and columns of aliased ones."""
@@ -178,16 +207,12 @@ class Estimates:
 
     def tidy(self, level: float = 0.95) -> Table:
         """`name estimate se t p lower upper` for each coefficient."""
-        factor, se, df = self._factor, self._standard_errors(), self._df_tests
-        estimate, margin = factor.coefficients.copy(), se * statistics.t_multiplier(level, df)
-        if self.perfect:  # a coefficient that is zero but for rounding is not infinitely significant
-            t = statistics.ratio(estimate * (estimate**2 > factor.variances * factor.floors[-1]), se)
-        else:
-            t = estimate / se
-        columns = {"name": factor.coding.names, "estimate": estimate, "se": se, "t": t}
-        return Table(
-            {**columns, "p": statistics.t_pvalue(t, df), "lower": estimate - margin, "upper": estimate + margin}
+        factor, df = self._factor, self._df_tests
+        noise = factor.variances * factor.floors[-1] * self.perfect if self.perfect or self._robust else None
+        columns = statistics.tidy(
+            factor.coefficients.copy(), self._standard_errors(), df, statistics.t_multiplier(level, df), noise
         )
+        return Table({"name": factor.coding.names, **columns})
 
     def confint(self, level: float = 0.95) -> Table:
         """`name lower upper` for each coefficient."""

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from typing import Any
 
 from fastmlr.data.opening import open_source
 from fastmlr.design.formula import Formula, find_terms, parse_terms, require_response_apart
 from fastmlr.errors import FastmlrError, FormulaError, listing
-from fastmlr.model import anova, hypothesis, prediction
+from fastmlr.model import anova, hypothesis, prediction, saving
 from fastmlr.model.estimates import Estimates
+from fastmlr.model.sandwich import sandwich
 from fastmlr.model.summary import Summary, summarise
 from fastmlr.solve import changes
 from fastmlr.solve.factor import Factor
@@ -35,6 +37,7 @@ class Fit(Estimates):
         Type 1 adds the terms in order. Type 2 tests each beside all that do not contain it. Type 3 tests
         each beside all others, with sum-to-zero coding.
         """
+        require_plain_fit(self, "anova")
         return anova.anova(self, type)
 
     def test(self, hypothesis_text: str, /) -> Table:
@@ -70,25 +73,29 @@ class Fit(Estimates):
         """
         return prediction.predict_interval(self, new, kind, level, weights, unseen)
 
-    def _like(self, sample: Sample, formula: Formula, factor: Factor) -> Fit:
-        """A fit that descends from this one."""
-        fit = Fit(sample, formula, factor)
-        fit.__dict__["_is_selected"] = self._is_selected
+    def _marked(self, **marks: Any) -> Fit:
+        """The same model, marked as selected or robust, or as not."""
+        fit = Fit(self._sample, self._formula, self._factor)
+        fit.__dict__.update({"_is_selected": self._is_selected, "_robust": self._robust} | marks)
         return fit
 
-    def _as_selected(self) -> Fit:
-        fit = self._like(self._sample, self._formula, self._factor)
-        fit.__dict__["_is_selected"] = True
-        return fit
+    def _descendant(self, sample: Sample, formula: Formula | None = None) -> Fit:
+        """The fit of another formula, or on other rows, with the same kind of errors."""
+        fit = self._classical(sample, formula or self._formula)
+        return (
+            fit
+            if self._robust is None
+            else fit._marked(_robust=sandwich(fit._sample, fit._factor, self._robust.choice))
+        )
+
+    def _classical(self, sample: Sample, formula: Formula) -> Fit:
+        sample = changes.widen(sample, formula)
+        nearest = self._factor if sample is self._sample else sample.factor
+        factor = sample.factor if formula is sample.design.formula else nearest.with_columns(sample.coding(formula))
+        return Fit(sample, formula, factor)._marked(_is_selected=self._is_selected)
 
     def _with_formula(self, formula: Formula) -> Fit:
-        sample = changes.widen(self._sample, formula)
-        nearest = self._factor if sample is self._sample else sample.factor
-        return self._like(sample, formula, nearest.with_columns(sample.coding(formula)))
-
-    def _with_sample(self, sample: Sample) -> Fit:
-        whole = self._like(sample, sample.design.formula, sample.factor)
-        return whole if self._formula is sample.design.formula else whole._with_formula(self._formula)
+        return self._descendant(self._sample, formula)
 
     def _new_terms(self, texts: Iterable[str]) -> Formula:
         scope, sources = self._sample.design.formula, self._sample.rows.sources
@@ -112,11 +119,12 @@ class Fit(Estimates):
 
     def add1(self, terms: str | Iterable[str]) -> Table:
         """`term df sum_sq rss aic f p` for adding each of the terms alone."""
+        require_plain_fit(self, "add1")
         new = self._new_terms(terms)
         if present := [new.label(term) for term in new.terms if term in self._formula.terms]:
             raise FormulaError(f"The model already has {listing(present)}.")
         sample = changes.widen(self._sample, new)
-        fit = self if sample is self._sample else self._with_sample(sample)
+        fit = self if sample is self._sample else self._descendant(sample)
         larger = [new.with_terms((*self._formula.terms, term)) for term in new.terms]
         return anova.single_changes(fit, new.terms, larger)
 
@@ -125,15 +133,49 @@ class Fit(Estimates):
         terms = [term for term in self._formula.terms if not self._formula.containing(term)]
         return anova.single_changes(self, terms, [self._formula.without(term) for term in terms])
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as JSON, with no rows and no code. `fastmlr.load` reads it."""
+        saving.write(saving.to_document(self), path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle without the rows."""
+        return _restore, (saving.to_document(self),)
+
+    def __copy__(self) -> Fit:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Fit:
+        return self
+
     def add_rows(self, data: Any) -> Fit:
         """The fit with more rows, whose positions continue the count. Knots and centres stay."""
-        return self._with_sample(changes.add_rows(self._sample, open_source(data)))
+        return self._descendant(changes.add_rows(self._sample, open_source(data)))
 
     def drop_rows(self, positions: Any) -> Fit:
         """The fit without the rows at these positions of the source, counted from 0."""
-        return self._with_sample(changes.drop_rows(self._sample, positions))
+        return self._descendant(changes.drop_rows(self._sample, positions))
 
 
-def require_plain_fit(fit: object, purpose: str) -> None:
+def _restore(document: dict[str, Any]) -> Fit:
+    sample, formula, marks = saving.from_document(document)
+    return Fit(sample, formula, Factor.of(sample.framed, sample.coding(formula)))._marked(**marks)
+
+
+def load(path: str | os.PathLike[str]) -> Fit:
+    """Read a model that `Fit.save` wrote. It does everything that needs no rows."""
+    with saving.read(path) as document:
+        return _restore(document)
+
+
+def require_fit(fit: object, purpose: str) -> None:
     if not isinstance(fit, Fit):
-        raise FastmlrError(f"{purpose} takes a Fit from lm or lm_fit, not a {type(fit).__name__}.")
+        raise FastmlrError(f"{purpose} takes a Fit, as from lm or a search's .best, not a {type(fit).__name__}.")
+
+
+def require_plain_fit(fit: Fit, purpose: str) -> None:
+    require_fit(fit, purpose)
+    if fit._robust is not None:
+        raise FastmlrError(
+            f"{purpose} compares sums of squares, which ignore this fit's robust errors. Use the fit from before "
+            "robust(), and make the result robust; or test with drop1() or test(), which use them."
+        )

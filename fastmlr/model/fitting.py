@@ -14,7 +14,8 @@ from fastmlr.data.sources import FrameSource, Source, matrix_source
 from fastmlr.design.formula import Formula, additive_formula, parse_formula
 from fastmlr.errors import DataError, FastmlrError, FormulaError, require_choice, require_count
 from fastmlr.model.fit import Fit
-from fastmlr.solve.sample import Rows, Settings, take_sample
+from fastmlr.solve.rows import Rows
+from fastmlr.solve.sample import Sample, Settings, take_sample
 
 
 def settings_from(missing: str, method: str, threads: int | None) -> Settings:
@@ -25,8 +26,28 @@ def settings_from(missing: str, method: str, threads: int | None) -> Settings:
     return Settings(method, missing == "drop", threads)
 
 
-def _fit(formula: Formula, weights: str | None, source: Source, settings: Settings) -> Fit:
+def require_formula(formula: object, weights: object) -> None:
+    if not isinstance(formula, str):
+        raise FormulaError(f"The formula comes first, as a string such as 'y ~ x', not a {type(formula).__name__}.")
+    if not (weights is None or isinstance(weights, str)):
+        raise FastmlrError(f"weights must be the name of a column of the data, not a {type(weights).__name__}.")
+
+
+def _refuse_row_names(sample: Sample) -> None:
+    """A column that `.` brought in, and that only names the rows, would fit them perfectly."""
+    formula, n_rows = sample.design.formula, sample.cross.n_rows
+    for variable, levels in sample.levels.items():
+        if variable in formula.dotted and sample.cross.n_used >= 6 and len(levels) > 0.9 * sample.cross.n_used:
+            raise DataError(
+                f"Column {variable.label!r} has a different value in nearly every one of the {n_rows:,} rows, so it "
+                f"cannot predict. Leave it out, as in {formula.response.text} ~ . - {variable.text}"
+            )
+
+
+def fit_source(formula: Formula, weights: str | None, source: Source, settings: Settings) -> Fit:
     sample = take_sample(formula, weights, Rows((source,)), settings)
+    if sample.design.categoricals:
+        _refuse_row_names(sample)
     return Fit(sample, formula, sample.factor)
 
 
@@ -38,24 +59,24 @@ def lm(
     missing: str = "drop",
     method: str = "auto",
     threads: int | None = None,
+    client: Any = None,
 ) -> Fit:
     """Fit a linear model by least squares.
 
     Args:
         formula: Such as "log(claim) ~ age * region + poly(power, 2)".
-        data: An Arrow, pandas or polars table, a dict of columns, an Arrow stream, or a file's path.
+        data: An Arrow, pandas or polars table, a dict of columns, an Arrow stream, a Dask DataFrame, or
+            the path of a file, glob or folder.
         weights: The name of a column of precision weights. A row whose weight is 0 is dropped.
         missing: "drop" leaves out incomplete rows; "raise" refuses them.
         method: "qr" works in doubled precision. "cholesky" is faster, and raises unless it can promise
             ten digits. "auto" chooses.
         threads: How many to use; by default, one for each core. The result is the same to the bit.
+        client: A distributed.Client, whose workers then read the files or the DataFrame's partitions.
     """
-    if not isinstance(formula, str):
-        raise FormulaError(f"The formula comes first, as a string such as 'y ~ x', not a {type(formula).__name__}.")
-    if not (weights is None or isinstance(weights, str)):
-        raise FastmlrError(f"weights must be the name of a column of the data, not a {type(weights).__name__}.")
-    settings, source = settings_from(missing, method, threads), open_source(data)
-    return _fit(parse_formula(formula, source.names, (weights, *source.index)), weights, source, settings)
+    require_formula(formula, weights)
+    settings, source = settings_from(missing, method, threads), open_source(data, client)
+    return fit_source(parse_formula(formula, source.names, (weights, *source.index)), weights, source, settings)
 
 
 @functools.lru_cache(maxsize=64)
@@ -112,7 +133,7 @@ def lm_fit(
     else:
         (batch,) = frame.scan(own_names)[1]
         source = FrameSource(dict(zip(names, map(batch.column, own_names), strict=True)) | others)
-    return _fit(additive_formula(response, names, bool(intercept)), weights_name, source, settings)
+    return fit_source(additive_formula(response, names, bool(intercept)), weights_name, source, settings)
 
 
 def _matrix(X: Any) -> Any:

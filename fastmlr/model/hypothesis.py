@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from fastmlr.design.syntax import Node, Parser
 from fastmlr.errors import FormulaError, closest, listing
-from fastmlr.model import statistics
 from fastmlr.model.estimates import Estimates
 from fastmlr.table import Table
 from fastmlr_kernels.jit import Floats
@@ -70,15 +68,6 @@ def parse_hypothesis(text: str, names: Sequence[str]) -> Floats:
     return np.array(rows)
 
 
-def wald(fit: Estimates, multiples: Floats, constants: Floats) -> tuple[int, float]:
-    """(df, F) for independent equations `multiples @ b + constants = 0`."""
-    gaps = multiples @ np.nan_to_num(fit._factor.coefficients) + constants
-    if not (len(gaps) and fit.sigma > 0):
-        return len(gaps), np.nan
-    root: Any = np.linalg.qr(fit._covariance_root(shifted=False) @ multiples.T, mode="r")
-    return len(gaps), float((np.linalg.solve(root.T, gaps) ** 2).mean())
-
-
 def test(fit: Estimates, text: str) -> Table:
     if not isinstance(text, str):
         raise FormulaError(f"A hypothesis is a string such as 'a = b, c = 0', not {text!r}.")
@@ -102,7 +91,5 @@ def test(fit: Estimates, text: str) -> Table:
             raise FormulaError(f"The equations in {text!r} contradict each other.")
     if not kept:
         raise FormulaError(f"{text!r} says nothing about the coefficients.")
-    df, f = wald(fit, multiples[kept], equations[kept, -1])
-    return Table(
-        {"df": np.array([df]), "f": np.array([f]), "p": statistics.f_test([f * df], df, 1.0, fit._df_tests)[1]}
-    )
+    f, p = fit._wald(multiples[kept], equations[kept, -1])
+    return Table({"df": np.array([len(kept)]), "f": np.array([f]), "p": np.array([p])})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,10 @@ from fastmlr.design.spec import Design, alone
 from fastmlr.errors import DataError, require_choice
 from fastmlr.model import statistics
 from fastmlr.model.estimates import Estimates
-from fastmlr.solve.per_row import Forms, evaluate, map_own_rows, spread
+from fastmlr.solve.per_row import Forms, evaluate, gather_own_rows, own_forms, spread
 from fastmlr.solve.slices import Slice, cut
-from fastmlr.solve.threads import ordered_map
 from fastmlr.table import Table
+from fastmlr.threads import ordered_map
 from fastmlr_kernels.jit import Floats, Ints
 
 _ESTIMABLE_SLACK = 8.0  # how many times the fit's own rounding a new row may break a dependency by
@@ -39,23 +39,31 @@ def _mean_form(fit: Estimates, design: Design, columns: Ints, shift: Floats, wid
     return form
 
 
-def _own_rows(fit: Estimates, function: Callable[[Floats], Floats]) -> Floats:
-    """function(sqrt(w), weighted residuals, weighted means) over the rows used."""
-    sample, factor = fit._sample, fit._factor
-    mean = _mean_form(fit, sample.design, factor.coding.columns, factor.cross.shift, len(factor.cross.noise))
-    return np.concatenate(list(map_own_rows(sample, factor, lambda _, values: function(values), [mean])))
+def fitted_forms(fit: Estimates, linear: Iterable[Floats] = (), quadratic: Iterable[Floats] = ()) -> Forms:
+    """`own_forms`, with the weighted mean after the residual."""
+    factor = fit._factor
+    forms = own_forms(factor, [np.zeros(len(factor.coding.columns)), *linear], quadratic)
+    forms.linear[1] = _mean_form(
+        fit, fit._sample.design, factor.coding.columns, factor.cross.shift, len(factor.cross.noise)
+    )
+    return forms
+
+
+def _own_rows(fit: Estimates, count: int, fill: Callable[[Floats, Floats], object]) -> Floats:
+    """fill(values, out), where the values are sqrt(w), the weighted residuals and the weighted means."""
+    return gather_own_rows(fit._sample, fit._factor, fitted_forms(fit), count, lambda used, out: fill(used.values, out))
 
 
 def fitted(fit: Estimates) -> Floats:
-    return _own_rows(fit, lambda values: values[2] / values[0])
+    return _own_rows(fit, 1, lambda values, out: np.divide(values[2], values[0], out[0]))[0]
 
 
 def residuals(fit: Estimates, weighted: bool = False) -> Floats:
-    return _own_rows(fit, lambda values: values[1] / (1.0 if weighted else values[0]))
+    return _own_rows(fit, 1, lambda values, out: np.divide(values[1], 1.0 if weighted else values[0], out[0]))[0]
 
 
 def simulate(fit: Estimates, seed: Any) -> Floats:
-    roots, weighted_means = _own_rows(fit, lambda values: values[::2].T).T
+    roots, weighted_means = _own_rows(fit, 2, lambda values, out: np.copyto(out, values[::2]))
     return (weighted_means + fit.sigma * np.random.default_rng(seed).standard_normal(len(roots))) / roots
 
 
@@ -95,57 +103,69 @@ class _Predictor:
         self._forms = Forms(shift, levels, mean[None], [spread(q, columns, find.width) for q in quadratic])
         self._wiring, self._threads = Wiring(design, drop_missing=True), sample.settings.threads
         self._unseen = math.inf if unseen == "raise" else math.nan
-        self._n_results = 1 + with_errors
 
-    def _on_slice(self, rows: Slice, extra: str | None) -> list[Floats]:
-        values = evaluate(rows, self._forms, self._unseen).values
+    def _on_slice(self, rows: Slice) -> Floats:
+        values = evaluate(rows, self._forms, self._unseen)[0]
         known = values[0] > 0
         if self._is_aliased:
             known &= values[-1] <= np.maximum(values[-2], 1.0)
-        results = list(values[1 : 1 + self._n_results])
         if not known.all():
-            results = [np.where(known, result, np.nan) for result in results]
-        if extra is not None:
-            results.append(numbers(extra, rows.feed.batch.column(extra)[rows.start : rows.stop], "float64"))
-        return results
+            values[:, ~known] = np.nan
+        return values[1:3]
 
-    def __call__(self, source: Source, extra: str | None = None) -> list[Floats]:
-        """The means, then if asked their variances, then the `extra` column."""
-        names = tuple(dict.fromkeys((*self._wiring.design.columns, *([] if extra is None else [extra]))))
-        slices = cut(self._wiring, source.scan(names)[1])
-        parts: Iterable[list[Floats]] = ordered_map(lambda rows: self._on_slice(rows, extra), slices, self._threads)
-        empty = [np.empty(0)] * (self._n_results + (extra is not None))
-        return [np.concatenate(column) for column in zip(empty, *parts, strict=True)]
+    def __call__(
+        self, source: Source, count: int, fill: Callable[[Slice, Floats, Floats], object], also: tuple[str, ...] = ()
+    ) -> Floats:
+        """(count, rows), where fill(slice, its means and variances, out) writes each slice's part."""
+        design, outputs = self._wiring.design, list[Floats]()
+
+        def tasks() -> Iterator[tuple[Slice, Floats]]:
+            origin = 0
+            for batch in source.scan(tuple(dict.fromkeys(design.columns + also)), design.labels, self._threads)[1]:
+                outputs.append(out := np.empty((count, batch.n_rows)))
+                for rows in cut(self._wiring, [batch], origin, outputs=self._forms.n_results):
+                    yield rows, out[:, rows.start : rows.stop]
+                origin += batch.n_rows
+
+        list(ordered_map(lambda task: fill(task[0], self._on_slice(task[0]), task[1]), tasks(), self._threads))
+        return outputs[0] if len(outputs) == 1 else np.concatenate([np.empty((count, 0)), *outputs], axis=1)
 
 
 def predict(fit: Estimates, new: Any, unseen: str) -> Floats:
-    return _Predictor(fit, False, unseen)(_new_source(fit, new))[0]
+    return _Predictor(fit, False, unseen)(
+        _new_source(fit, new), 1, lambda _, values, out: np.copyto(out[0], values[0])
+    )[0]
 
 
 def predict_interval(fit: Estimates, new: Any, kind: str, level: float, weights: Any, unseen: str) -> Table:
     require_choice("kind", kind, ("prediction", "confidence"))
     multiplier, source = statistics.t_multiplier(level, fit._df_tests), _new_source(fit, new)
     if kind == "confidence":
-        weights = None
+        weights = math.inf
     elif weights is None and (weights := fit._sample.design.weights) is not None and weights not in source.names:
         raise DataError(
             f"A prediction interval from a weighted fit needs each new row's weight: add the column {weights!r} "
             "to the new data, or pass weights=."
         )
-    mean, variance, *read = _Predictor(fit, True, unseen)(source, weights if isinstance(weights, str) else None)
-    total = variance
-    if kind == "prediction":
-        total = variance + statistics.ratio(fit.sigma**2, _new_weights(read[0] if read else weights, len(mean)))
-    margin = multiplier * np.sqrt(total)
-    return Table({"fit": mean, "se": np.sqrt(variance), "lower": mean - margin, "upper": mean + margin})
+    column = (weights,) if isinstance(weights, str) else ()
+    given = np.ones(1) if weights is None or column else _given_weights(weights)
+
+    def fill(rows: Slice, values: Floats, out: Floats) -> None:
+        first = rows.feed.origin + rows.start
+        own = given if len(given) == 1 else given[first : first + out.shape[1]]
+        if column:
+            own = numbers(weights, rows.feed.batch.column(weights)[rows.start : rows.stop], "float64")
+        if (negative := np.flatnonzero(own < 0)).size:
+            raise DataError(f"The weight is negative in row {first + negative[0]} (counting from 0).")
+        if len(given) == 1 or len(own) == out.shape[1]:
+            margin = multiplier * np.sqrt(values[1] + statistics.ratio(fit.sigma**2, own))
+            out[0], out[1], out[2], out[3] = values[0], np.sqrt(values[1]), values[0] - margin, values[0] + margin
+
+    out = _Predictor(fit, True, unseen)(source, 4, fill, column)
+    if len(given) not in (1, out.shape[1]):
+        raise DataError(f"There are {len(given):,} weights for {out.shape[1]:,} new rows.")
+    return Table(dict(zip(("fit", "se", "lower", "upper"), out, strict=True)))
 
 
-def _new_weights(given: Any, n_rows: int) -> Any:
-    if given is None:
-        return 1.0
-    weights = numbers("weights", as_column("weights", [given] if np.isscalar(given) else given), "float64")
-    if len(weights) not in (1, n_rows):
-        raise DataError(f"There are {len(weights):,} weights for {n_rows:,} new rows.")
-    if (negative := np.flatnonzero(weights < 0)).size:
-        raise DataError(f"The weight is negative in row {negative[0]} (counting from 0).")
-    return weights
+def _given_weights(weights: Any) -> Floats:
+    return numbers("weights", as_column("weights", np.array([weights]) if np.isscalar(weights) else weights), "float64")

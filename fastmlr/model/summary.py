@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import html
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,9 @@ class Summary(str):
     def __repr__(self) -> str:
         return str(self)
 
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(self)}</pre>"
 
@@ -39,7 +43,7 @@ def _p(value: float) -> str:
     return "< 2.2e-16" if value < 2.2e-16 else format_number(value, 3)
 
 
-def _rows(fit: Estimates) -> Iterator[str]:
+def rows_used(fit: Estimates) -> Iterator[str]:
     cross, design = fit._sample.cross, fit._sample.design
     yield f"Rows: {fit.nobs:,} used" + f" of {cross.n_rows:,}" * (fit.nobs < cross.n_rows)
     if n_missing := fit.n_dropped - cross.n_zero_weight:
@@ -72,7 +76,7 @@ def _coefficients(fit: Estimates) -> Iterator[str]:
         yield "Signif. codes: " + ", ".join(f"{mark} p < {below}" for below, mark in _STARS)
 
 
-def _overall(fit: Estimates) -> Iterator[str]:
+def overall(fit: Estimates) -> Iterator[str]:
     uncentred = " (uncentred: there is no intercept)" * (not fit._formula.intercept)
     yield f"Residual standard error: {format_number(fit.sigma, 5)} on {_count(fit.df_resid, 'degree')} of freedom"
     yield f"R-squared: {format_number(fit.r2)}, adjusted: {format_number(fit.adj_r2)}{uncentred}"
@@ -92,7 +96,7 @@ def _aliasing(fit: Estimates) -> Iterator[str]:
         yield f"Aliased: {names[j]} {reason}."
 
 
-def _notes(fit: Estimates) -> Iterator[str]:
+def notes(fit: Estimates) -> Iterator[str]:
     sample, formula, contrasted = fit._sample, fit._formula, {v for _, v in fit._factor.coding.contrasted}
     based = {v.label: sample.levels[v] for v in formula.predictors if v in contrasted}
     if based:
@@ -104,6 +108,8 @@ def _notes(fit: Estimates) -> Iterator[str]:
             yield f"{name} counts in {unit}."
     if formula.offsets:
         yield "R-squared and F measure the gain over the offset."
+    if fit._robust is not None:
+        yield from fit._robust.notes()
     if fit._is_selected:
         yield "This model was selected on the same rows: its p-values and intervals ignore the selection."
     if fit.df_resid == 0:
@@ -114,6 +120,6 @@ def _notes(fit: Estimates) -> Iterator[str]:
 
 def summarise(fit: Estimates) -> Summary:
     weights = fit._sample.design.weights
-    head = [f"Formula: {fit.formula}", *([] if weights is None else [f"Weights: {weights}"]), *_rows(fit)]
-    parts = [*head, "", *_residual_quartiles(fit), *_coefficients(fit), "", *_overall(fit), "", *_notes(fit)]
+    head = [f"Formula: {fit.formula}", *([] if weights is None else [f"Weights: {weights}"]), *rows_used(fit)]
+    parts = [*head, "", *_residual_quartiles(fit), *_coefficients(fit), "", *overall(fit), "", *notes(fit)]
     return Summary("\n".join(parts).rstrip())

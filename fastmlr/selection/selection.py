@@ -45,7 +45,7 @@ class Selection:
         if not -len(self._models) <= operator.index(row) < len(self._models):
             raise FastmlrError(f"There is no row {row}: the table has {len(self._models):,}.")
         scope = self._choices.fit
-        return scope._with_formula(self._choices.formula(self._models[row]))._as_selected()
+        return scope._with_formula(self._choices.formula(self._models[row]))._marked(_is_selected=True)
 
     @cached_property
     def best(self) -> Fit:

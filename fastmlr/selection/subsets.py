@@ -5,17 +5,20 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
+from fastmlr.data.remote import require_client
 from fastmlr.errors import FastmlrError, require_choice, require_count
 from fastmlr.model.fit import Fit
 from fastmlr.progress import Progress
 from fastmlr.selection.choices import CRITERIA, Choices
+from fastmlr.selection.cluster import search_on_cluster
 from fastmlr.selection.selection import Selection
 from fastmlr.selection.workers import Subtree, Worker, search_on_threads
-from fastmlr.solve.threads import usable_cores
 from fastmlr.table import Table
+from fastmlr.threads import usable_cores
 from fastmlr_kernels.search.greedy import greedy_start
 from fastmlr_kernels.search.results import LEAST_CUT, LIMIT_FIELDS, TIE, WORD_BITS, Results, merge_results
 from fastmlr_kernels.search.scope import FREE, OUT, new_bench
@@ -76,6 +79,7 @@ def best_subsets(
     time_limit: float | None = None,
     tolerance: float = 0,
     threads: int | None = None,
+    client: Any = None,
 ) -> Selection:
     """Find the best subsets of the fit's terms, by branch and bound. No row is read.
 
@@ -88,6 +92,7 @@ def best_subsets(
         time_limit: Seconds after which the best so far are returned, with their `gap`.
         tolerance: Skip models that cannot improve an RSS by more than this share.
         threads: By default, one for each core. A finished search does not depend on it.
+        client: A distributed.Client, whose workers then share the search.
     """
     require_choice("criterion", criterion, (None, *CRITERIA))
     counts = {"min_size": min_size, "max_size": max_size, "max_terms": max_terms, "n_best": n_best, "threads": threads}
@@ -99,6 +104,9 @@ def best_subsets(
     _require_amount("tolerance", tolerance)
     _require_amount("time_limit", time_limit := math.inf if time_limit is None else time_limit)
 
+    if client is not None:
+        require_client(client)
+
     choices = Choices(fit, keep, max_terms)
     scope, sizes = choices.scope, _wanted_sizes(fit, criterion, min_size, max_size)
     results = _no_results(choices, criterion, n_best, sizes, tolerance)
@@ -109,8 +117,13 @@ def best_subsets(
     greedy_start(scope, choices.new_tableau(), results, new_bench(scope), *scratch, root.highest)
     first.begin(root, results)  # before the clock starts, as it may have to compile
     with Progress("Searching", "nodes") as progress:
-        threads = threads or fit._sample.settings.threads or usable_cores()
-        search_on_threads(first, results, threads, time.monotonic() + time_limit, progress.update)
+        deadline = time.monotonic() + time_limit
+        if client is None:
+            search_on_threads(
+                first, results, threads or fit._sample.settings.threads or usable_cores(), deadline, progress.update
+            )
+        else:
+            search_on_cluster(first, results, client, deadline, progress.update)
     return _selection(choices, results, criterion)
 
 

@@ -13,12 +13,12 @@ from fastmlr.errors import FastmlrError
 from fastmlr_kernels.jit import Ints
 from fastmlr_kernels.search import bounds, nodes
 from fastmlr_kernels.search.results import LEAST_CUT, Results, merge_results
-from fastmlr_kernels.search.scope import FREE, IN, Scope, new_bench
+from fastmlr_kernels.search.scope import FREE, IN, OUT, Scope, new_bench
 from fastmlr_kernels.search.traversal import search
 from fastmlr_kernels.simd import aligned_zeros
 
 MAX_STACK_BYTES = 1 << 31
-_SLICE = 40_000_000  # of the kernel's budget: about ten milliseconds
+SLICE = 40_000_000  # of the kernel's budget: about ten milliseconds
 _ALONE = 1_500_000  # a search this short is over before another thread could help
 
 
@@ -70,24 +70,33 @@ class Worker:
         self.take(subtree)
         self.run(_ALONE, np.zeros(1, np.int64))
 
-    def run(self, budget: int, attention: Ints) -> None:
+    def run(self, budget: int, attention: Ints) -> int:
+        """Returns how much of the budget it spent."""
         self.top, visited = search(self.scope, self._stack, self.results, self._bench, self.top, budget, attention)
         self.visited += visited
+        return int(self._bench.effort[0])
 
-    def give(self) -> Subtree | None:
-        """Split off a large waiting branch. Each of them drops a term."""
-        stack = self._stack
-        spans = stack.state[: max(self.top, 0), nodes.HIGHEST] - stack.state[: max(self.top, 0), nodes.LOWEST] + 1
-        if not (widest := spans.max(initial=0)):
-            return None
-        level = int((2 * spans > widest).argmax())  # one with few open sizes is soon finished
-        node = stack.state[level].tolist()
-        owners = stack.inverse[level, nodes.EXTRA, : node[nodes.N_FREE]].astype(np.int64)
+    def _split_off(self, level: int) -> Subtree:
+        stack, node = self._stack, self._stack.state[level].tolist()
+        owners = stack.inverse[level if node[nodes.MOVE] == nodes.AFRESH else node[nodes.SOURCE], nodes.EXTRA]
         status = np.zeros(len(stack.fixed), np.int64)
-        status[owners[owners != owners[node[nodes.COLUMN]]]] = FREE
-        status[stack.fixed[: node[nodes.N_FIXED]]] = IN
+        status[owners[: node[nodes.N_FREE]].astype(np.int64)], status[stack.fixed[: node[nodes.N_FIXED]]] = FREE, IN
+        if node[nodes.MOVE] != nodes.AFRESH:
+            status[int(owners[node[nodes.COLUMN]])] = IN if node[nodes.MOVE] == nodes.FIX else OUT
         stack.state[level, nodes.HIGHEST] = -1
         return Subtree(status, node[nodes.LOWEST], node[nodes.HIGHEST], stack.values[level, nodes.LOW])
+
+    def _open_sizes(self, levels: int) -> Ints:
+        return self._stack.state[:levels, nodes.HIGHEST] - self._stack.state[:levels, nodes.LOWEST] + 1
+
+    def give(self) -> Subtree | None:
+        """Split off a large waiting branch: one near the root, but not one with few open sizes."""
+        spans = self._open_sizes(max(self.top, 0))
+        return self._split_off(int((2 * spans > spans.max()).argmax())) if spans.max(initial=0) else None
+
+    def give_all(self) -> list[Subtree]:
+        levels, self.top = np.flatnonzero(self._open_sizes(self.top + 1) > 0), -1
+        return [self._split_off(level) for level in levels.tolist()]
 
     def learn(self, other: Results) -> None:
         if not np.array_equal(other.models, self.results.models) or not np.array_equal(other.rss, self.results.rss):
@@ -101,7 +110,7 @@ class Worker:
             if subtree is not None:
                 self.take(subtree)
             while self.top >= 0:
-                self.run(_SLICE, idle)
+                self.run(SLICE, idle)
 
 
 def absorb(total: Results, part: Results) -> None:
@@ -146,7 +155,7 @@ class _Team:
                     if self.is_over:
                         return
                     worker.learn(self.results)
-                worker.run(_SLICE, self.attention)
+                worker.run(SLICE, self.attention)
                 keep_watch()
         except BaseException as error:
             self.failure = self.failure or error

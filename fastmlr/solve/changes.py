@@ -12,7 +12,8 @@ from fastmlr.errors import DataError, FastmlrError
 from fastmlr.solve.cross_product import CrossProduct, of_slice, of_slices
 from fastmlr.solve.factor import TRUSTED_ERROR
 from fastmlr.solve.per_row import require_unchanged
-from fastmlr.solve.sample import Rows, Sample, sample_by, take_sample, trusted
+from fastmlr.solve.rows import Rows
+from fastmlr.solve.sample import Sample, sample_by, take_sample, trusted
 from fastmlr.solve.slices import Slice, cut, pick
 from fastmlr_kernels.jit import Ints
 
@@ -34,13 +35,14 @@ def _with_single_rows(sample: Sample, cross: CrossProduct, rows: Rows, singles: 
 def add_rows(sample: Sample, source: Source) -> Sample:
     wiring, design, cross = sample.wiring, sample.design, sample.cross.copy()
     rows = Rows((*sample.rows.sources, source) if sample.rows.sources else (), sample.rows.removed)
-    _, batches = source.scan(design.columns)
+    batches = source.scan(design.columns, design.labels)[1]
     slices = cut(wiring, batches, cross.n_rows)
     if isinstance(batches, tuple) and batches[0].n_rows <= FEW_ROWS:
         singles = [Slice(feed, row, row + 1) for feed, start, stop in slices for row in range(start, stop)]
         grown = _with_single_rows(sample, cross, rows, singles, 1)
     else:
-        cross.absorb(of_slices(slices, design, True, sample.settings.threads), design)
+        if more := of_slices(slices, design, True, sample.settings.threads):
+            cross.absorb(more, design)
         grown = Sample(wiring, cross, rows, sample.settings)
     if not cross.doubled and grown.factor.error > TRUSTED_ERROR and sample.settings.method == "auto":
         require_unchanged(sample)
@@ -60,18 +62,18 @@ def _positions(given: Any, n_rows: int) -> Ints:
 def drop_rows(sample: Sample, given: Any) -> Sample:
     """Downdate the factor, or refit where that would lose digits or there are many rows to drop."""
     wiring, design = sample.wiring, sample.design
+    sample.rows.require_readable()
     positions = np.setdiff1d(_positions(given, sample.cross.n_rows), sample.rows.removed)
     require_unchanged(sample)
     rows = Rows(sample.rows.sources, np.union1d(sample.rows.removed, positions))
     if len(positions) <= FEW_ROWS:
-        cross, singles = sample.cross.copy(), list(pick(wiring, rows.batches(design.columns), positions))
+        cross, singles = sample.cross.copy(), list(pick(wiring, rows.batches(design), positions))
         for feed, start, stop in singles:  # each is now counted as removed
             cross.absorb(of_slice(Slice(feed.without(positions), start, stop), doubled=True), design)
         shrunk = _with_single_rows(sample, cross, rows, singles, -1)
         if shrunk.factor.survived_downdate(sample.factor):
             return shrunk
-    only = rows.sources[0].scan(design.columns)[1] if len(rows.sources) == 1 else None
-    return sample_by(wiring, rows, sample.settings, only or rows.batches(design.columns))
+    return sample_by(wiring, rows, sample.settings)
 
 
 def widen(sample: Sample, formula: Formula) -> Sample:
@@ -81,7 +83,7 @@ def widen(sample: Sample, formula: Formula) -> Sample:
         return sample
     require_unchanged(sample)
     union = scope.with_terms((*scope.terms, *formula.terms), formula.order)
-    wider = take_sample(union, sample.design.weights, sample.rows, sample.settings, sample.design.state)
+    wider = take_sample(union, sample.design.weights, sample.rows, sample.settings, sample.design)
     if lost := sample.cross.n_used - wider.cross.n_used:
         gaps = [name for name in wider.cross.missing_by_column(wider.design) if name not in sample.design.columns]
         raise DataError(

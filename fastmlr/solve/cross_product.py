@@ -4,18 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from fastmlr.design.feed import Levels, describe
+from fastmlr.design.feed import Feed, Levels, describe
 from fastmlr.design.spec import Design
 from fastmlr.errors import DataError
 from fastmlr.solve.slices import Slice
-from fastmlr.solve.threads import ordered_map
+from fastmlr.threads import ordered_map
 from fastmlr_kernels import gram as gram_kernel
-from fastmlr_kernels.blocks import FINGERPRINT, MISSING, REMOVED, USED, ZERO_WEIGHT
+from fastmlr_kernels.blocks import FINGERPRINT, MISSING, OUTCOME, REMOVED, USED, ZERO_WEIGHT, move_fingerprint
 from fastmlr_kernels.jit import Floats, Ints
-from fastmlr_kernels.merge import add_into, combine_columns
+from fastmlr_kernels.merge import add_into
+
+MAX_BYTES = 1 << 32
+_FIRST = np.zeros(1, np.int64)
 
 
 @dataclass(slots=True)
@@ -30,7 +34,6 @@ class CrossProduct:
     tally: Ints
     sums: Floats  # of log(w), then of each input's squares
     doubled: bool  # whether every product was formed in doubled precision
-    in_range: bool
 
     @property
     def n_used(self) -> int:
@@ -53,43 +56,46 @@ class CrossProduct:
         counts = zip(design.inputs, self.tally[MISSING:].tolist(), strict=True)
         return {str(source.column): count for source, count in counts if count}
 
+    def move_to(self, origin: int) -> None:
+        move_fingerprint(self.tally, origin)
+
     def copy(self) -> CrossProduct:
-        return replace(self, gram=self.gram.copy(), noise=self.noise.copy())
+        return replace(self, gram=self.gram.copy(), shift=self.shift.copy(), noise=self.noise.copy())
 
     def emptied(self) -> CrossProduct:
         """No rows, in this one's shift and layout."""
-        zeros = {name: np.zeros_like(getattr(self, name)) for name in ("gram", "noise", "tally", "sums")}
-        return replace(self, n_rows=0, **zeros)
+        zeros: dict[str, Any] = {
+            name: np.zeros_like(getattr(self, name)) for name in ("gram", "noise", "tally", "sums")
+        }
+        return replace(self, n_rows=0, shift=self.shift.copy(), **zeros)
 
-    def reshift(self, shift: Floats) -> None:
-        if (changed := np.flatnonzero(self.shift != shift)).size:
-            constant = np.zeros_like(changed)
-            combine_columns(self.gram, self.noise, changed, constant, self.shift[changed], shift[changed])
-            self.shift = shift
+    def _add(self, other: CrossProduct, places: Ints, sign: int, adopt: bool) -> None:
+        stacked = (getattr(each, name)[None] for each in (self, other) for name in ("gram", "shift", "noise"))
+        add_into(*stacked, _FIRST, places, float(sign), adopt)  # type: ignore[call-arg, arg-type]
 
     def unshifted(self) -> CrossProduct:
-        copy = self.copy()
-        copy.reshift(np.zeros_like(self.shift))
-        return copy
+        total = replace(
+            self, gram=np.zeros_like(self.gram), shift=np.zeros_like(self.shift), noise=np.zeros_like(self.noise)
+        )
+        total._add(self.copy(), np.arange(len(self.noise)), 1, adopt=False)
+        return total
 
     def absorb(self, other: CrossProduct, design: Design, sign: int = 1) -> None:
         """Add the other's rows, or with sign -1 take them out. The other is left in this one's shift."""
-        if not self.n_used and self.n_rows:
-            self.shift = other.shift
-        other.reshift(self.shift)
-        levels = tuple({**mine, **theirs, **mine} for mine, theirs in zip(self.levels, other.levels, strict=True))
-        if list(map(len, levels)) != list(map(len, self.levels)):
-            places, width = _places(design, self.levels, levels)
-            gram, noise = np.zeros((2, width, width)), np.zeros(width)
-            add_into(gram, self.gram, places, 1.0)
-            noise[places] = self.noise
-            self.gram, self.noise, self.levels = gram, noise, levels
-        places, _ = _places(design, other.levels, levels)
-        add_into(self.gram, other.gram, places, float(sign))
-        self.noise[places] += other.noise
+        levels = joined_levels(self.levels, other.levels)
+        if levels is not self.levels:
+            places, width = relocated(design, self.levels, levels)
+            before, self.gram, self.noise, self.levels = (
+                replace(self),
+                np.zeros((2, width, width)),
+                np.zeros(width),
+                levels,
+            )
+            self._add(before, places, 1, adopt=False)
+        self._add(other, relocated(design, other.levels, levels)[0], sign, adopt=self.n_rows > 0)
         self.n_rows += sign * other.n_rows
         self.tally, self.sums = self.tally + sign * other.tally, self.sums + sign * other.sums
-        self.doubled, self.in_range = self.doubled and other.doubled, self.in_range and other.in_range
+        self.doubled = self.doubled and other.doubled
 
     def require_usable(self, design: Design) -> None:
         if not self.n_used:
@@ -97,7 +103,7 @@ class CrossProduct:
             reasons += [f"the weight is zero in {self.n_zero_weight:,}"] * bool(self.n_zero_weight)
             reasons += [f"drop_rows removed {self.n_removed:,}"] * bool(self.n_removed)
             raise DataError(f"No complete row is left to fit: of {self.n_rows:,} rows, {'; '.join(reasons)}.")
-        for source, squares in () if self.in_range else zip(design.inputs, self.sums[1:], strict=True):
+        for source, squares in zip(design.inputs, self.sums[1:], strict=True) if self.tally[OUTCOME] else ():
             usable = squares == 0 or gram_kernel.SMALLEST_SQUARES < squares < gram_kernel.LARGEST_SQUARES
             if not usable and (source.weighted or source is design.inputs[0]):
                 raise DataError(
@@ -106,7 +112,14 @@ class CrossProduct:
                 )
 
 
-def _places(design: Design, old: Levels, new: Levels) -> tuple[Ints, int]:
+def joined_levels(mine: Levels, theirs: Levels) -> Levels:
+    """`mine` itself, unless they add some."""
+    if all(own.keys() >= other.keys() for own, other in zip(mine, theirs, strict=True)):
+        return mine
+    return tuple({**own, **other, **own} for own, other in zip(mine, theirs, strict=True))
+
+
+def relocated(design: Design, old: Levels, new: Levels) -> tuple[Ints, int]:
     """Where each column of the old layout stands in the new one, and the width of that."""
     dense = np.arange(len(design.dense))
     if not new:
@@ -117,29 +130,47 @@ def _places(design: Design, old: Levels, new: Levels) -> tuple[Ints, int]:
     return np.concatenate([dense, *(design.cells(table, s, codes) for s in range(len(table)))]), width
 
 
+def of_segments(feed: Feed, segments: Ints, doubled: bool) -> tuple[Floats, Floats, Floats, Levels, Ints, Floats]:
+    """(gram, shift, noise, levels, tally, sums), with a first axis for the consecutive (origin, start, stop)."""
+    given, count = feed.slice(int(segments[0, 1]), int(segments[-1, 2])), len(segments)
+    n_inputs, dense = len(feed.wiring.table), len(feed.wiring.design.dense)
+    require_room(count, given.width)
+    gram, shift = np.zeros((count, 2, given.width, given.width)), np.zeros((count, dense))
+    sums, tally = np.zeros((count, 1 + n_inputs)), np.zeros((count, MISSING + n_inputs), np.int64)
+    gram_kernel.accumulate(*given.arguments, segments, doubled, gram, shift, sums, tally)
+    noise = gram[:, 0].diagonal(0, 1, 2) * gram_kernel.DOUBLED_ERROR
+    if not doubled:
+        noise[:, :dense] *= gram_kernel.PLAIN_ERROR / gram_kernel.DOUBLED_ERROR
+    return gram, shift, noise, given.levels, tally, sums
+
+
+def require_room(count: int, width: int) -> None:
+    if 16 * count * width**2 > MAX_BYTES:
+        raise DataError(
+            f"{count:,} groups of {width:,} columns would take over {MAX_BYTES >> 30} GB, which is the limit. "
+            "Fit fewer groups at a time."
+        )
+
+
 def of_slice(rows: Slice, doubled: bool) -> CrossProduct:
     feed, start, stop = rows
-    given, n_inputs = feed.slice(start, stop), len(feed.wiring.table)
-    shift, outcome = np.zeros(len(feed.wiring.design.dense)), None
-    while outcome in (None, gram_kernel.BAD_SHIFT):
-        gram, sums = np.zeros((2, given.width, given.width)), np.zeros(1 + n_inputs)
-        tally = np.zeros(MISSING + n_inputs, np.int64)
-        outcome = gram_kernel.accumulate(*given.arguments, doubled, outcome is None, gram, shift, sums, tally)
-    if outcome == gram_kernel.FAULT:
-        raise feed.fault(tally)
-    noise = gram[0].diagonal() * gram_kernel.DOUBLED_ERROR
-    if not doubled:
-        noise[: len(shift)] *= gram_kernel.PLAIN_ERROR / gram_kernel.DOUBLED_ERROR
-    in_range = outcome == gram_kernel.DONE
-    return CrossProduct(gram, shift, noise, given.levels, stop - start, tally, sums, doubled, in_range)
+    gram, shift, noise, levels, tally, sums = of_segments(feed, np.array([[feed.origin, start, stop]]), doubled)
+    if tally[0, OUTCOME] == gram_kernel.FAULT:
+        raise feed.fault(tally[0])
+    return CrossProduct(gram[0], shift[0], noise[0], levels, stop - start, tally[0], sums[0], doubled)
 
 
-def of_slices(slices: Iterable[Slice], design: Design, doubled: bool, threads: int | None) -> CrossProduct:
-    """The one map-and-merge: every slice on some thread, merged in order."""
-    parts = ordered_map(lambda rows: of_slice(rows, doubled), slices, threads)
-    total = next(parts, None)
-    if total is None:
-        raise DataError("The data has no rows.")
-    for part in parts:
-        total.absorb(part, design)
+def merged(parts: Iterable[CrossProduct | None], design: Design) -> CrossProduct | None:
+    """The sum, taken in order. The first part is used up."""
+    total = None
+    for part in filter(None, parts):
+        if total is None:
+            total = part
+        else:
+            total.absorb(part, design)
     return total
+
+
+def of_slices(slices: Iterable[Slice], design: Design, doubled: bool, threads: int | None) -> CrossProduct | None:
+    """The one map-and-merge: every slice on some thread, merged in order."""
+    return merged(ordered_map(lambda rows: of_slice(rows, doubled), slices, threads), design)

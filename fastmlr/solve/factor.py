@@ -94,6 +94,11 @@ class Factor:
             weights[:, 0] = self.notes[cholesky.INTERCEPT_WEIGHT]
         return weights
 
+    def root(self) -> Floats:
+        """R (rank, p + 1): the estimable rows of the triangle in QR = the shifted [X y]."""
+        kept = np.flatnonzero(self.estimable)
+        return (np.triu(self.square[0], 1) + np.eye(len(self.pivots)))[kept] * np.sqrt(self.pivots[kept, None])
+
     def inverse_root(self, shifted: bool = True) -> Floats:
         """A (rank, p), with A'A = inv(X'X) on the estimable columns."""
         kept = np.flatnonzero(self.estimable)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,14 +14,15 @@ from fastmlr.errors import DataError, RowsUnavailableError
 from fastmlr.solve.factor import Factor
 from fastmlr.solve.sample import Sample
 from fastmlr.solve.slices import Slice, cut
-from fastmlr.solve.threads import ordered_map
-from fastmlr_kernels.blocks import FINGERPRINT, MISSING, USED
+from fastmlr.threads import ordered_map
+from fastmlr_kernels.blocks import FINGERPRINT, MISSING, USED, move_fingerprint
 from fastmlr_kernels.cholesky import EPSILON
 from fastmlr_kernels.jit import Floats, Ints
 from fastmlr_kernels.rows import evaluate_rows
 from fastmlr_kernels.simd import LANES
 
 Result = TypeVar("Result")
+_CHANGED = "The data has changed since the fit. Fit it again."
 
 
 class Forms:
@@ -28,34 +30,33 @@ class Forms:
 
     def __init__(self, shift: Floats, levels: Levels, linear: Floats, quadratic: Sequence[Floats] = ()) -> None:
         self.shift, self.levels, self.linear = shift, levels, linear
-        self.n_results = 1 + len(linear) + len(quadratic)
+        self._n_sums = len(quadratic)
         groups = [(k, q[first : first + LANES]) for k, q in enumerate(quadratic) for first in range(0, len(q), LANES)]
-        self.quadratic, self.groups = (
-            np.zeros((linear.shape[1], LANES * len(groups))),
-            np.zeros((len(groups), 2), np.int64),
-        )
+        self.quadratic = np.zeros((linear.shape[1], LANES * len(groups)))
+        self.groups = np.zeros((len(groups), 2), np.int64)
         for g, (k, forms) in enumerate(groups):
             self.quadratic[:, g * LANES :][:, : len(forms)] = forms.T
             self.groups[g] = k, np.flatnonzero(forms[:, : len(shift)].any(axis=0)).max(initial=-1) + 1
 
-
-class Evaluated(NamedTuple):
-    first: int  # the position of the first row
-    values: Floats  # sqrt(w), or 0 for a dropped row; then the forms, whose rows are weighted by it
-    squares: Floats
-    tally: Ints
+    @property
+    def n_results(self) -> int:
+        return 1 + len(self.linear) + self._n_sums
 
 
-def evaluate(rows: Slice, forms: Forms, unseen: float = math.inf) -> Evaluated:
+def evaluate(rows: Slice, forms: Forms, unseen: float = math.inf) -> tuple[Floats, Floats, Ints]:
+    """(values, each dense column's sum of squares, tally).
+
+    values[0] is sqrt(w), or 0 for a dropped row. The forms follow, of rows that are weighted by it.
+    """
     feed, start, stop = rows
     given = feed.slice(start, stop, forms.levels, unseen)
     values, squares = np.empty((forms.n_results, stop - start)), np.zeros(len(forms.shift))
-    tally = np.zeros(MISSING + len(feed.wiring.table), np.int64)
+    tally, span = np.zeros(MISSING + len(feed.wiring.table), np.int64), (feed.origin, start, stop)
     if not evaluate_rows(
-        *given.arguments, forms.shift, forms.linear, forms.quadratic, forms.groups, values, squares, tally
+        *given.arguments, span, forms.shift, forms.linear, forms.quadratic, forms.groups, values, squares, tally
     ):
         raise feed.fault(tally, forms.levels)
-    return Evaluated(feed.origin + start, values, squares, tally)
+    return values, squares, tally
 
 
 def spread(weights: Floats, columns: Ints, width: int) -> Floats:
@@ -65,45 +66,74 @@ def spread(weights: Floats, columns: Ints, width: int) -> Floats:
     return wide
 
 
-def map_own_rows(
-    sample: Sample,
-    factor: Factor,
-    function: Callable[[Ints, Floats], Result],
-    linear: Iterable[Floats] = (),
-    quadratic: Sequence[Floats] = (),
-) -> Iterator[Result]:
-    """function(positions, values) for each slice of the rows used, on the sample's threads.
-
-    `values` has rows for sqrt(w), the weighted residual, and the other forms, which are given on the
-    columns of the sample's layout. Raises, at the latest when exhausted, if the data has changed.
-    """
-    sample.rows.require_readable()
+def own_forms(factor: Factor, linear: Iterable[Floats] = (), quadratic: Iterable[Floats] = ()) -> Forms:
+    """The weighted residual, then these forms of the model's columns, on its sample's layout."""
     cross, columns = factor.cross, factor.coding.columns
-    residual = spread(factor.residualisers()[-1:], columns, len(cross.noise))
-    forms = Forms(cross.shift, cross.levels, np.vstack([residual, *linear]), quadratic)
 
-    def run(rows: Slice) -> tuple[Result, Floats, Ints]:
-        first, values, squares, tally = evaluate(rows, forms)
-        positions = np.arange(first, first + values.shape[1])
-        counts = np.array([len(positions), tally[USED], tally[FINGERPRINT]])
-        if tally[USED] < len(positions):
-            used = values[0] > 0
-            positions, values = positions[used], values.compress(used, axis=1)
-        squares = np.append(squares, np.einsum("i,i", values[1], values[1]))
-        return function(positions, values), squares, counts
+    def widened(forms: Floats) -> Floats:
+        return spread(np.atleast_2d(forms), columns, len(cross.noise))
 
-    squares, counts = np.zeros(len(cross.shift) + 1), np.zeros(3, np.int64)
+    stacked = np.vstack([widened(forms) for forms in (factor.residualisers()[-1], *linear)])
+    return Forms(cross.shift, cross.levels, stacked, list(map(widened, quadratic)))
+
+
+class Used(NamedTuple):
+    """The rows of a slice that the fit used."""
+
+    values: Floats  # sqrt(w), the weighted residual, and the other forms
+    offsets: Ints | slice  # where they are in the slice
+    rows: Slice
+
+    @property
+    def positions(self) -> Ints:
+        first = self.rows.feed.origin + self.rows.start
+        return np.arange(first, first + self.rows.stop - self.rows.start)[self.offsets]
+
+
+@dataclass
+class _Seen:
+    """What a pass saw of some rows, and what it made of them."""
+
+    n_rows: int
+    tally: Ints
+    squares: Floats  # of the dense columns, then of the residuals
+    results: list[Any] = field(default_factory=list)
+    origin: int = 0
+
+    def move_to(self, origin: int) -> None:
+        self.origin = origin
+        move_fingerprint(self.tally, origin)
+
+    def __add__(self, other: _Seen) -> _Seen:
+        return _Seen(self.n_rows + other.n_rows, self.tally + other.tally, self.squares + other.squares)
+
+
+def _visit(rows: Slice, forms: Forms, function: Callable[[Used], Any]) -> _Seen:
+    values, squares, tally = evaluate(rows, forms)
+    offsets: Ints | slice = slice(None)
+    if tally[USED] < values.shape[1]:
+        offsets = np.flatnonzero(values[0])
+        values = values.take(offsets, axis=1)
+    squares = np.append(squares, np.einsum("i,i", values[1], values[1]))
+    with np.errstate(all="ignore"):
+        return _Seen(rows.stop - rows.start, tally, squares, [function(Used(values, offsets, rows))])
+
+
+def _checked(seen: Iterable[_Seen], factor: Factor, forms: Forms) -> Iterator[_Seen]:
+    total, cross = None, factor.cross
     try:
-        slices = cut(sample.wiring, sample.rows.batches(sample.design.columns), 0, sample.rows.removed)
-        for result, more_squares, more_counts in ordered_map(run, slices, sample.settings.threads):
-            squares, counts = squares + more_squares, counts + more_counts
-            yield result
+        for part in seen:
+            total = part if total is None else total + part
+            yield part
+    except RowsUnavailableError:
+        raise
     except DataError as error:
         raise RowsUnavailableError(f"The data is gone or has changed since the fit. {error}") from None
-    if counts.tolist() != [cross.n_rows, cross.n_used, cross.fingerprint] or not _reproduces(
-        factor, residual[0], squares
-    ):
-        raise RowsUnavailableError("The data has changed since the fit. Fit it again.")
+    expected = cross.n_rows, cross.n_used, cross.fingerprint
+    if total is None or (total.n_rows, total.tally[USED], total.tally[FINGERPRINT]) != expected:
+        raise RowsUnavailableError(_CHANGED)
+    if not _reproduces(factor, forms.linear[0], total.squares):
+        raise RowsUnavailableError(_CHANGED)
 
 
 def _reproduces(factor: Factor, residual: Floats, squares: Floats) -> bool:
@@ -117,8 +147,81 @@ def _reproduces(factor: Factor, residual: Floats, squares: Floats) -> bool:
     return bool(same_columns) and abs(math.sqrt(squares[-1]) - math.sqrt(factor.rss)) <= allowed_norm
 
 
+def map_own_rows(
+    sample: Sample, factor: Factor, forms: Forms, function: Callable[[Used], Result], also: tuple[str, ...] = ()
+) -> Iterator[Result]:
+    """function(used) for each slice of the fit's rows, in order, on this machine's threads.
+
+    The batches have the columns in `also` too. Raises, at the latest when exhausted, if the data has changed.
+    """
+    sample.rows.require_readable()
+    threads = sample.settings.threads
+    batches = sample.rows.batches(sample.design, threads, also)
+    slices = cut(sample.wiring, batches, 0, sample.rows.removed, forms.n_results)
+    for part in _checked(ordered_map(lambda rows: _visit(rows, forms, function), slices, threads), factor, forms):
+        yield part.results[0]
+
+
+def reduce_own_rows(
+    sample: Sample,
+    factor: Factor,
+    forms: Forms,
+    function: Callable[[Used], Result],
+    combine: Callable[[Result, Result], Result],
+) -> list[tuple[int, Result]]:
+    """As `map_own_rows`, but combined within each part of the source, wherever that is.
+
+    Each result comes with the number to add to the positions that it saw.
+    """
+
+    def task(slices: Iterable[Slice], threads: int | None) -> _Seen | None:
+        total = None
+        for part in ordered_map(lambda rows: _visit(rows, forms, function), slices, threads):
+            results = part.results if total is None else [combine(total.results[0], part.results[0])]
+            total = part if total is None else total + part
+            total.results = results
+        return total
+
+    sample.rows.require_readable()
+    parts = sample.rows.map_parts(sample.wiring, task, sample.settings.threads, forms.n_results)
+    return [(part.origin, part.results[0]) for part in _checked(parts, factor, forms)]
+
+
+def gather_own_rows(
+    sample: Sample,
+    factor: Factor,
+    forms: Forms,
+    count: int,
+    fill: Callable[[Used, Floats], object],
+    keep_gaps: bool = False,
+) -> Floats:
+    """(count, rows used), where fill(used, out) writes each slice's part. `keep_gaps` leaves a 0 for other rows."""
+    out = (np.zeros if keep_gaps else np.empty)((count, factor.cross.n_rows))
+
+    def place(used: Used) -> tuple[int, int]:
+        first, size, length = (
+            used.rows.feed.origin + used.rows.start,
+            used.values.shape[1],
+            used.rows.stop - used.rows.start,
+        )
+        if first + length > out.shape[1]:
+            raise RowsUnavailableError(_CHANGED)
+        own = out[:, first : first + size]
+        fill(used, own)
+        if keep_gaps and size < length:
+            packed, own[:] = own.copy(), 0
+            out[:, first : first + length][:, used.offsets] = packed
+        return first, size
+
+    end = 0
+    for first, size in map_own_rows(sample, factor, forms, place):
+        if first > end and not keep_gaps:
+            out[:, end : end + size] = out[:, first : first + size]
+        end += size
+    return out if keep_gaps else out[:, :end]
+
+
 def require_unchanged(sample: Sample) -> None:
     sample.rows.require_readable()
     if not all(source.is_unchanged() for source in sample.rows.sources):
-        for _ in map_own_rows(sample, sample.factor, lambda positions, values: None):
-            pass
+        reduce_own_rows(sample, sample.factor, own_forms(sample.factor), lambda used: None, lambda a, b: None)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,20 +11,18 @@ import numpy as np
 
 from fastmlr.data.batches import Batch
 from fastmlr.data.columns import Kind, Label
-from fastmlr.data.sources import Source
 from fastmlr.design.coding import Coding, ColumnFinder, code, order_levels
-from fastmlr.design.evaluate import State
-from fastmlr.design.feed import NO_ROWS, Wiring
+from fastmlr.design.feed import Wiring
 from fastmlr.design.formula import Formula
-from fastmlr.design.functions import columns_of
+from fastmlr.design.functions import columns_of, label_columns
 from fastmlr.design.spec import Design
 from fastmlr.design.state import learn_state, stateful_parts
-from fastmlr.design.syntax import Node
+from fastmlr.design.syntax import Node, column_node
 from fastmlr.errors import DataError, RowsUnavailableError
-from fastmlr.solve.cross_product import CrossProduct, of_slices
+from fastmlr.solve.cross_product import CrossProduct, merged, of_slices
 from fastmlr.solve.factor import TRUSTED_ERROR, Factor
-from fastmlr.solve.slices import cut
-from fastmlr_kernels.jit import Ints
+from fastmlr.solve.rows import Rows
+from fastmlr.solve.slices import Slice, cut
 
 _CHEAP_PRODUCTS = 2e7  # below this many rows x columns², doubled precision costs under a millisecond
 _FEW_DENSE, _FEW_DENSE_IN_A_STREAM = 16, 48  # beside indicators, or reading, so few cost little more
@@ -35,25 +32,6 @@ class Settings(NamedTuple):
     method: str = "auto"
     drop_missing: bool = True
     threads: int | None = None
-
-
-class Rows(NamedTuple):
-    """Sources laid end to end, less some positions."""
-
-    sources: tuple[Source, ...]
-    removed: Ints = NO_ROWS
-
-    def batches(self, names: tuple[str, ...]) -> Iterator[Batch]:
-        return itertools.chain.from_iterable(source.scan(names)[1] for source in self.sources)
-
-    @property
-    def can_be_read_again(self) -> bool:
-        return bool(self.sources) and not any(source.one_shot for source in self.sources)
-
-    def require_readable(self) -> None:
-        if not self.can_be_read_again:
-            reason = "were a stream that can be read only once" if self.sources else "are not saved with a model"
-            raise RowsUnavailableError(f"This needs the rows of the fit, which {reason}.")
 
 
 class Sample:
@@ -109,44 +87,56 @@ def _numeric_coding(design: Design) -> Coding:
 
 
 @functools.lru_cache(maxsize=64)
-def _needs(formula: Formula, weights: str | None) -> tuple[tuple[str, ...], tuple[Node, ...]]:
-    """The columns to read, and the calls that must first learn from them."""
-    variables = (*formula.predictors, formula.response)
-    names = (*columns_of(*variables), *([] if weights is None else [weights]))
-    return tuple(dict.fromkeys(names)), stateful_parts(variables)
+def needs(formula: Formula, weights: str | None) -> tuple[tuple[str, ...], frozenset[str], tuple[Node, ...]]:
+    """The columns to read, those wanted only as categories, and the calls that must first learn from them."""
+    variables = (*formula.predictors, formula.response, *([] if weights is None else [column_node(weights)]))
+    return columns_of(*variables), label_columns(variables), stateful_parts(variables)
 
 
 @functools.lru_cache(maxsize=64)
-def _stateless_wiring(formula: Formula, weights: str | None, kinds: tuple[Kind, ...], drop_missing: bool) -> Wiring:
-    names, _ = _needs(formula, weights)
+def stateless_wiring(formula: Formula, weights: str | None, kinds: tuple[Kind, ...], drop_missing: bool) -> Wiring:
+    names = needs(formula, weights)[0]
     return Wiring(Design(formula, weights, dict(zip(names, kinds, strict=True)), {}), drop_missing)
 
 
 def take_sample(
-    formula: Formula, weights: str | None, rows: Rows, settings: Settings, known: State | None = None
+    formula: Formula, weights: str | None, rows: Rows, settings: Settings, known: Design | None = None
 ) -> Sample:
-    """Read the rows. `known` holds centres and knots that are to be kept."""
-    names, learners = _needs(formula, weights)
-    kinds, batches = rows.sources[0].scan(names)
+    """Read the rows. The `known` design has centres and knots that are to be kept."""
+    names, labels, learners = needs(formula, weights)
+    kinds, batches = rows.sources[0].scan(names, labels if known is None else labels | known.labels)
     if learners:
         kind_of = dict(zip(names, kinds, strict=True))
-        state = learn_state(learners, rows.sources, kind_of, known or {})
+        state = learn_state(learners, rows.sources, kind_of, known.state if known else {})
         wiring = Wiring(Design(formula, weights, kind_of, state), settings.drop_missing)
     else:
-        wiring = _stateless_wiring(formula, weights, kinds, settings.drop_missing)
-    return sample_by(wiring, rows, settings, batches if len(rows.sources) == 1 else rows.batches(names))
+        wiring = stateless_wiring(formula, weights, kinds, settings.drop_missing)
+    return sample_by(wiring, rows, settings, batches if isinstance(batches, tuple) and len(rows.sources) == 1 else None)
 
 
-def sample_by(wiring: Wiring, rows: Rows, settings: Settings, batches: Iterable[Batch]) -> Sample:
+def accumulate(wiring: Wiring, rows: Rows, doubled: bool, threads: int | None) -> CrossProduct | None:
+    def task(slices: Iterable[Slice], threads: int | None) -> CrossProduct | None:
+        return of_slices(slices, wiring.design, doubled, threads)
+
+    return merged(rows.map_parts(wiring, task, threads), wiring.design)
+
+
+def sample_by(wiring: Wiring, rows: Rows, settings: Settings, loaded: tuple[Batch, ...] | None = None) -> Sample:
     """Accumulate in plain precision where that can be trusted, and otherwise in doubled."""
     design = wiring.design
-    doubled = settings.method == "qr" or (settings.method == "auto" and _is_worth_doubling(design, rows, batches))
-    cross = of_slices(cut(wiring, batches, 0, rows.removed), design, doubled, settings.threads)
-    sample = Sample(wiring, cross, rows, settings)
-    return sample if doubled else trusted(sample, batches if isinstance(batches, tuple) else None)
+    if loaded is None and rows.sources[0].in_memory and len(rows.sources) == 1:
+        loaded = tuple(rows.batches(design))
+    doubled = settings.method == "qr" or (settings.method == "auto" and _is_worth_doubling(design, rows, loaded))
+    if loaded is None:
+        cross = accumulate(wiring, rows, doubled, settings.threads)
+    else:
+        cross = of_slices(cut(wiring, loaded, 0, rows.removed), design, doubled, settings.threads)
+    if cross is None:
+        raise DataError("The data has no rows.")
+    return trusted(Sample(wiring, cross, rows, settings))
 
 
-def trusted(sample: Sample, batches: Iterable[Batch] | None = None) -> Sample:
+def trusted(sample: Sample) -> Sample:
     """The sample itself if it promises ten digits, or else the same rows by the accurate route."""
     if sample.cross.doubled or sample.factor.error <= TRUSTED_ERROR:
         return sample
@@ -158,16 +148,15 @@ def trusted(sample: Sample, batches: Iterable[Batch] | None = None) -> Sample:
             "the columns before it. Use method='auto' or 'qr'."
         )
     sample.rows.require_readable()
-    wiring, rows, settings = sample.wiring, sample.rows, sample.settings
-    slices = cut(wiring, batches or rows.batches(sample.design.columns), 0, rows.removed)
-    cross = of_slices(slices, sample.design, True, settings.threads)
-    if cross.n_rows != sample.cross.n_rows:
+    cross = accumulate(sample.wiring, sample.rows, True, sample.settings.threads)
+    if cross is None or cross.n_rows != sample.cross.n_rows:
         raise RowsUnavailableError("The data changed while it was being fitted.")
-    return Sample(wiring, cross, rows, settings)
+    return Sample(sample.wiring, cross, sample.rows, sample.settings)
 
 
-def _is_worth_doubling(design: Design, rows: Rows, batches: Iterable[Batch]) -> bool:
+def _is_worth_doubling(design: Design, rows: Rows, loaded: tuple[Batch, ...] | None) -> bool:
     dense = len(design.dense)
-    if not isinstance(batches, tuple):
-        return dense <= _FEW_DENSE_IN_A_STREAM or not all(source.repeats_reliably for source in rows.sources)
-    return batches[0].n_rows * dense**2 < _CHEAP_PRODUCTS or (bool(design.slots) and dense <= _FEW_DENSE)
+    if loaded is not None:
+        return loaded[0].n_rows * dense**2 < _CHEAP_PRODUCTS or (bool(design.slots) and dense <= _FEW_DENSE)
+    is_cheap = dense <= _FEW_DENSE_IN_A_STREAM or all(source.is_quick_to_read() for source in rows.sources)
+    return is_cheap or not all(source.repeats_reliably for source in rows.sources)

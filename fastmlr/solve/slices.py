@@ -22,19 +22,22 @@ class Slice(NamedTuple):
     stop: int
 
 
-def _count_slices(wiring: Wiring, n_rows: int) -> int:
-    cycles = n_rows * wiring.cycles_per_row
+def count_slices(wiring: Wiring, n_rows: int, outputs: int) -> int:
+    cycles = n_rows * (wiring.cycles_per_row + 10 * outputs)
     if cycles < _WORTH_A_THREAD:
         return 1
-    wanted = max(cycles / _WORTH_A_SLICE, n_rows * wiring.n_copied / _COMPUTED_CELLS)
-    return 2 * math.ceil(min(wanted, n_rows / max(_FEWEST_ROWS, 48 * len(wiring.design.dense))) / 2)
+    wanted = max(cycles / _WORTH_A_SLICE, n_rows * (wiring.n_copied + 2 * outputs) / _COMPUTED_CELLS)
+    return 2 * math.ceil(min(wanted, n_rows / max(_FEWEST_ROWS, 0 if outputs else 48 * len(wiring.design.dense))) / 2)
 
 
-def cut(wiring: Wiring, batches: Iterable[Batch], origin: int = 0, removed: Ints = NO_ROWS) -> Iterator[Slice]:
+def cut(
+    wiring: Wiring, batches: Iterable[Batch], origin: int = 0, removed: Ints = NO_ROWS, outputs: int = 0
+) -> Iterator[Slice]:
+    """`outputs` is the number of values that the task will make for each row."""
     for batch in batches:
         if n_rows := batch.n_rows:
             feed = Feed(wiring, batch, origin, removed)
-            step = -(-n_rows // (_count_slices(wiring, n_rows) * BLOCK_ROWS)) * BLOCK_ROWS
+            step = -(-n_rows // (count_slices(wiring, n_rows, outputs) * BLOCK_ROWS)) * BLOCK_ROWS
             for start in range(0, n_rows, step):
                 yield Slice(feed, start, min(start + step, n_rows))
             origin += n_rows

@@ -8,10 +8,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import types
 
 from .columns import BLOCK_ROWS, read_column
-from .jit import FLOAT, INT, Floats, Ints, helper, ints
+from .jit import FLOAT, Floats, Ints, helper, ints
 from .memory import row_address
 from .simd import LANES, constant, lane_sum, padded_sweep, store, sweep
 from .tracing import DOUBLE, INT64, Value, Variable, log, multiply_add, routine, sqrt, where
@@ -23,10 +22,14 @@ SPARE_ROWS = 4  # tiles read past the last input, and the last row is scratch
 INPUT_FIELDS = PIECE, WEIGHTED, MAY_MISS = range(3)
 
 # The `tally`: counts that add up over slices, then from MISSING on the NaNs of each input.
-FAULT_INPUT, FAULT_ROW, USED, ZERO_WEIGHT, REMOVED, FINGERPRINT, MISSING = range(7)
+OUTCOME, FAULT_INPUT, FAULT_ROW, USED, ZERO_WEIGHT, REMOVED, FINGERPRINT, MISSING = range(8)
 
-# What every kernel over rows takes first: pieces, inputs, removed, slots, (origin, start, stop).
-READER_ARGUMENTS = ints(2), ints(2), ints(1), ints(2), types.UniTuple(INT, 3)
+# FINGERPRINT sums this to the power of each dropped position, so that one factor moves it to another origin.
+FINGERPRINT_BASE = 0x2545F4914F6CDD1D
+_POWERS = np.array([pow(FINGERPRINT_BASE, i, 2**64) for i in range(BLOCK_ROWS)], np.uint64).view(np.int64)
+
+# What every kernel over rows takes first: pieces, inputs, removed and slots.
+READER_ARGUMENTS = ints(2), ints(2), ints(1), ints(2)
 
 
 class Reader(NamedTuple):
@@ -158,12 +161,19 @@ def load_block(reader: Reader, shift: Floats, row: int, count: int, tally: Ints)
 
     kept = count
     if not (all_kept and all_finite):
-        fingerprint = 0
+        fingerprint, power, square, exponent = 0, 1, FINGERPRINT_BASE, origin + row
+        while exponent:
+            power, square, exponent = power * square if exponent & 1 else power, square * square, exponent >> 1
         for i in range(count):
             dropped = block[0, i] == 0
-            mixed = (origin + row + i + 1) * 0x2545F4914F6CDD1D
-            fingerprint += (mixed ^ (mixed >> 29)) * dropped
-            kept -= dropped
+            fingerprint, kept = fingerprint + _POWERS[i] * dropped, kept - dropped
+        fingerprint *= power
         tally[FINGERPRINT] += fingerprint
     tally[USED] += kept
     return kept
+
+
+def move_fingerprint(tally: Ints, origin: int | Ints) -> None:
+    """Make tallies that were counted from position 0 count from `origin`."""
+    factor = np.power(np.array([FINGERPRINT_BASE], np.uint64), np.asarray(origin, np.uint64)[..., None])
+    tally[..., FINGERPRINT : FINGERPRINT + 1].view(np.uint64)[...] *= factor

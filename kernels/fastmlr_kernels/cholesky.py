@@ -122,8 +122,7 @@ def solve(square: Floats, notes: Floats, n_rows: int) -> tuple[int, float]:
     return rank, error
 
 
-@kernel(floats(3), floats(1), floats(1), ints(1), INT, floats(3), floats(2))
-def factorize(
+def _factorize(
     gram: Floats, shift: Floats, noise: Floats, columns: Ints, n_rows: int, square: Floats, notes: Floats
 ) -> tuple[int, float]:
     """Factor gram[ix_(columns, columns)], whose last column is the response, and solve.
@@ -136,3 +135,7 @@ def factorize(
         copy_row(gram, columns, square, len(columns), j)
     factor_rows(square, notes, len(columns), 0, len(columns))
     return solve(square, notes, n_rows)
+
+
+factorize = kernel(floats(3), floats(1), floats(1), ints(1), INT, floats(3), floats(2))(_factorize)
+factor_columns = helper(_factorize)

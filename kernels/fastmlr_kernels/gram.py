@@ -2,11 +2,12 @@
 
 import math
 
-from .blocks import BLOCK_STRIDE, PIECE, READER_ARGUMENTS, SPARE_ROWS, Reader, load_block, sum_of_logs
+from .blocks import BLOCK_STRIDE, OUTCOME, PIECE, READER_ARGUMENTS, SPARE_ROWS, Reader, load_block, sum_of_logs
 from .cells import STRIDES, add_cell_products, find_cells
 from .columns import ADDRESS, BLOCK_ROWS, EARLY_EIGHTHS, ITEM_SIZES, STOP, STORAGE, STRIDE
 from .jit import FLAG, Floats, Ints, floats, helper, ints, kernel
 from .memory import (
+    clear,
     leading_power_of_two,
     new_arena,
     release,
@@ -21,7 +22,7 @@ from .tiles import STREAMS, TILE_FIELDS, add_dense_products, count_tiles, unpack
 
 PROBE_ROWS = 32
 SMALLEST_SQUARES, LARGEST_SQUARES = 1e-240, 1e250
-DONE, FAULT, BAD_SHIFT, OUT_OF_RANGE = range(4)
+DONE, FAULT, OUT_OF_RANGE, _BAD_SHIFT = range(4)
 # The error of a cross-product entry, relative to the norms of its two columns.
 PLAIN_ERROR, DOUBLED_ERROR = 2.0**-52, 2.0**-97
 
@@ -63,84 +64,94 @@ def _look_ahead(reader: Reader, row: int, stop: int, ahead: Ints) -> None:
             ahead[j, 0], ahead[j, 1] = pieces[piece, ADDRESS] + row * stride + skip, pace
 
 
-@kernel(*READER_ARGUMENTS, FLAG, FLAG, floats(3), floats(1), floats(1), ints(1))
+@helper
+def _check(gram: Floats, shift: Floats, sums: Floats) -> int:
+    """A segment's outcome. Zeroes any shift that cost digits."""
+    outcome = DONE
+    for j in range(len(sums) - 1):
+        if j < len(shift):
+            sums[1 + j] += shift[j] * shift[j] * gram[0, 0, 0]
+        if not (sums[1 + j] == 0 or SMALLEST_SQUARES < sums[1 + j] < LARGEST_SQUARES):
+            outcome = OUT_OF_RANGE
+    for j in range(len(shift)):
+        unshifted = gram[0, j, j] + shift[j] * (2 * gram[0, j, 0] + shift[j] * gram[0, 0, 0])
+        if gram[0, j, j] > 16 * unshifted and shift[j] != 0:  # the first rows were unlike the rest
+            shift[j], outcome = 0.0, _BAD_SHIFT
+    return outcome
+
+
+@kernel(*READER_ARGUMENTS, ints(2), FLAG, floats(4), floats(2), floats(2), ints(2))
 def accumulate(
     pieces: Ints,
     inputs: Ints,
     removed: Ints,
     slots: Ints,
-    rows: tuple[int, int, int],
+    segments: Ints,
     doubled: bool,
-    choose_shift: bool,
-    gram: Floats,
-    shift: Floats,
-    sums: Floats,
-    tally: Ints,
-) -> int:
-    """gram = Z'Z on and below the diagonal, for Z = sqrt(w) [1, dense - shift, indicators].
+    grams: Floats,
+    shifts: Floats,
+    all_sums: Floats,
+    tallies: Ints,
+) -> None:
+    """For each segment of rows, Z'Z on and below the diagonal, where Z = sqrt(w) [1, dense - shift, indicators].
 
-    `rows` is (origin, start, stop). gram (2, p, p), sums (1 + inputs,) and tally start at zero; sums
-    gets the sum of log(w), then each input's sum of squares. shift is (dense,). Returns DONE; FAULT, as
-    for load_block; BAD_SHIFT, having zeroed the shifts that cost digits; or OUT_OF_RANGE, if some
-    squares are. O(rows x (dense² + slots x (slots + dense))).
+    A row of `segments` is (origin, start, stop). Its gram (2, p, p), shift (dense,), sums (1 + inputs,) and
+    tally start at zero; sums gets that of log(w), then each input's sum of squares. The tally's OUTCOME is
+    DONE, FAULT as for load_block, or OUT_OF_RANGE if some squares are.
+    O(rows x (dense² + slots x (slots + dense))).
     """
-    (origin, start, stop), arena = rows, new_arena()
-    n_inputs, size, n_cells = len(inputs), len(shift), gram.shape[1] - len(shift)
+    n_inputs, size, arena = len(inputs), shifts.shape[1], new_arena()
+    n_cells, padded, weighted = grams.shape[2] - size, (size + LANES - 1) // LANES * LANES, inputs[0, PIECE] >= 0
     block, squares = zero_matrix(arena, n_inputs + SPARE_ROWS, BLOCK_STRIDE), zero_vector(arena, n_inputs)
-    reader = Reader(pieces, inputs, removed, origin, zero_ints(arena, n_inputs), block, squares)
-    norms, ahead = zero_vector(arena, size + SPARE_ROWS), zero_table(arena, n_inputs + STREAMS, 2)
-    tiles = zero_matrix(arena, count_tiles(size, doubled), TILE_FIELDS)
-    padded = (size + LANES - 1) // LANES * LANES
+    cursors, norms = zero_ints(arena, n_inputs), zero_vector(arena, size + SPARE_ROWS)
+    tiles, ahead = zero_matrix(arena, count_tiles(size, doubled), TILE_FIELDS), zero_table(arena, n_inputs + STREAMS, 2)
     cells, by_cell = zero_table(arena, len(slots), BLOCK_ROWS), zero_matrix(arena, 2 * n_cells, padded)
     transposed = zero_matrix(arena, BLOCK_ROWS if len(slots) else 0, padded)
-    weighted, probing, probe_tally = inputs[0, PIECE] >= 0, choose_shift, zero_ints(arena, len(tally))
 
-    row = start
-    while row < stop:
-        count = PROBE_ROWS if probing else BLOCK_ROWS
-        count = count if row + count < stop else stop - row
-        kept = load_block(reader, shift, row, count, probe_tally if probing else tally)
-        if probing:
-            if kept > 0:
+    s, probing = 0, True
+    while s < len(segments):
+        gram, shift, sums, tally = grams[s], shifts[s], all_sums[s], tallies[s]
+        row, stop, kept = segments[s, 1], segments[s, 2], 0
+        reader = Reader(pieces, inputs, removed, segments[s, 0], cursors, block, squares)
+        while row < stop and kept >= 0:
+            count = BLOCK_ROWS if not probing else PROBE_ROWS // 4 if doubled else PROBE_ROWS
+            count = count if row + count < stop else stop - row
+            kept, row = load_block(reader, shift, row, count, tally), row + count
+            if kept > 0 and probing:
                 _choose_shift(block, count, doubled, shift)
-            row += count
-            if kept != 0 or row == stop:
-                probing, row = False, start
-                for j in range(n_inputs):
-                    reader.cursors[j] = 0
-            continue
-        if kept < 0:
-            release(arena)
-            return FAULT
-        row += count
-        if weighted:
-            sums[0] += 2 * sum_of_logs(row_address(block, 0), count)
-        for j in range(n_inputs):
-            sums[1 + j] += squares[j]
-            for i in range(count if sums[1 + j] == 0 else 0):
-                if block[j, i] != 0:  # its square underflowed
-                    sums[1 + j] = 1e-300
-        for j in range(size if doubled else 0):
-            norms[j] = math.sqrt(squares[j])
-        _look_ahead(reader, row, stop, ahead)
-        add_dense_products(tiles, block, norms, size, count, doubled, ahead)
-        if len(slots):
-            find_cells(block, n_inputs - (slots.shape[1] - STRIDES), slots, count, cells)
-            add_cell_products(gram, block, slots, cells, count, not weighted, (size, transposed, by_cell))
+                break
+            if kept <= 0:
+                continue
+            if weighted:
+                sums[0] += 2 * sum_of_logs(row_address(block, 0), count)
+            for j in range(n_inputs):
+                sums[1 + j] += squares[j]
+                for i in range(count if sums[1 + j] == 0 else 0):
+                    if block[j, i] != 0:  # its square underflowed
+                        sums[1 + j] = 1e-300
+            for j in range(size if doubled else 0):
+                norms[j] = math.sqrt(squares[j])
+            _look_ahead(reader, row, stop, ahead)
+            add_dense_products(tiles, block, norms, size, count, doubled, ahead)
+            if len(slots):
+                find_cells(block, n_inputs - (slots.shape[1] - STRIDES), slots, count, cells)
+                add_cell_products(gram, block, slots, cells, count, not weighted, (size, transposed, by_cell))
 
-    unpack_tiles(tiles, size, doubled, gram)
-    for k in range(2 * n_cells):
-        for j in range(size):
-            gram[k % 2, size + k // 2, j] = by_cell[k, j]
+        outcome = _BAD_SHIFT
+        if not probing:
+            unpack_tiles(tiles, size, doubled, gram)
+            for k in range(2 * n_cells):
+                for j in range(size):
+                    gram[k % 2, size + k // 2, j] = by_cell[k, j]
+            clear(tiles)
+            clear(by_cell)
+            outcome = tally[OUTCOME] = FAULT if kept < 0 else _check(gram, shift, sums)
+        if outcome == _BAD_SHIFT:  # go over the segment again, with the shift as it now is
+            if not probing:
+                clear(gram)
+            clear(sums)
+            clear(tally)
+        clear(cursors)
+        probing = outcome != _BAD_SHIFT
+        s += probing
     release(arena)
-    outcome = DONE
-    for j in range(n_inputs):
-        if j < size:
-            sums[1 + j] += shift[j] * shift[j] * gram[0, 0, 0]
-        if not (sums[1 + j] == 0 or SMALLEST_SQUARES < sums[1 + j] < LARGEST_SQUARES):
-            outcome = OUT_OF_RANGE
-    for j in range(size):
-        unshifted = gram[0, j, j] + shift[j] * (2 * gram[0, j, 0] + shift[j] * gram[0, 0, 0])
-        if gram[0, j, j] > 16 * unshifted and shift[j] != 0:  # the first rows were unlike the rest
-            shift[j], outcome = 0.0, BAD_SHIFT
-    return outcome

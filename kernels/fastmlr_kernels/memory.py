@@ -51,6 +51,11 @@ def leading_power_of_two(number: Value) -> Value:
     return (number.convert("bitcast", INT64) & (0x7FF << 52)).convert("bitcast", ir.DoubleType())
 
 
+@routine()
+def clear(array: Array) -> None:
+    cgutils.memset(emitting.builder, array.fields.data, (Value(array.fields.nitems) * 8).llvm, 0)
+
+
 # Kernels count no references, which would cost a locked instruction at every call. Their work space
 # comes from an arena instead: a chain of allocations that `release` frees together.
 @routine(INT)

@@ -1,9 +1,11 @@
 """The one per-row pass: linear and quadratic forms of each row of the design."""
 
+from numba import types
+
 from .blocks import BLOCK_STRIDE, READER_ARGUMENTS, SPARE_ROWS, Reader, load_block
 from .cells import STRIDES, VALUE_ROW, find_cells
 from .columns import BLOCK_ROWS
-from .jit import Floats, Ints, floats, helper, ints, kernel
+from .jit import INT, Floats, Ints, floats, helper, ints, kernel
 from .memory import new_arena, release, row_address, zero_ints, zero_matrix, zero_table, zero_vector
 from .simd import LANES, constant, lane_sums, load, padded_sweep, store
 from .tracing import Array, Value, Variable, loop, multiply_add, routine
@@ -65,7 +67,9 @@ def _evaluate(
             _add_squared_forms(target, forms, g * LANES, groups[g, 1], block, i, (slots, cells, len(slots)))
 
 
-@kernel(*READER_ARGUMENTS, floats(1), floats(2), floats(2), ints(2), floats(2), floats(1), ints(1))
+@kernel(
+    *READER_ARGUMENTS, types.UniTuple(INT, 3), floats(1), floats(2), floats(2), ints(2), floats(2), floats(1), ints(1)
+)
 def evaluate_rows(
     pieces: Ints,
     inputs: Ints,

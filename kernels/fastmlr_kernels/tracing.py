@@ -173,13 +173,13 @@ class Array:
 
     def __init__(self, kind: Any, llvm: Any) -> None:
         self._kind = kind
-        self._fields = emitting.context.make_array(kind)(emitting.context, emitting.builder, llvm)
+        self.fields = emitting.context.make_array(kind)(emitting.context, emitting.builder, llvm)
 
     def _pointer(self, indices: tuple[Value | int, ...]) -> Any:
         context, builder = emitting.context, emitting.builder
         places = [index.llvm if isinstance(index, Value) else INT64(index) for index in indices]
         return cgutils.get_item_pointer(
-            context, builder, self._kind, self._fields, places, boundscheck=context.enable_boundscheck
+            context, builder, self._kind, self.fields, places, boundscheck=context.enable_boundscheck
         )
 
     def at(self, *indices: Value | int) -> Value:

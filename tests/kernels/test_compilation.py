@@ -10,10 +10,10 @@ from tests.support import ROOT
 
 SCRIPT = """
 import numpy as np
-from fastmlr_kernels.merge import add_into
-total = np.ones((2, 1, 1))
-add_into(total, np.ones((2, 1, 1)), np.zeros(1, np.int64), 1.0)
-print(total.sum())
+from fastmlr_kernels.merge import subtract_columns
+gram = np.array([[[1.0, 0], [2, 9]], np.zeros((2, 2))])
+subtract_columns(gram, np.zeros(2), np.array([[1, 0]]))
+print(gram[0, 1, 1])
 """
 
 
@@ -28,10 +28,10 @@ def test_the_cache_is_used_until_any_kernel_source_changes(tmp_path):
         )
         return done.stdout.strip(), "compiling" in done.stderr
 
-    assert [run(), run()] == [("4.0", True), ("4.0", False)]
+    assert [run(), run()] == [("6.0", True), ("6.0", False)]
     callee = kernels / "doubled.py"
-    callee.write_text(callee.read_text().replace("return total, low - (total - high)", "return -total, low"))
-    assert run() == ("-2.0", True)
+    callee.write_text(callee.read_text().replace("return total, low - (total - high)", "return total - total, low"))
+    assert run() == ("0.0", True)
 
 
 def test_vector_units():

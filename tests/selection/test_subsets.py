@@ -106,7 +106,7 @@ def test_threads_and_slices_change_nothing(criterion, monkeypatch):
     fit = fm.lm_fit(X, y)
     alone = fm.best_subsets(fit, criterion=criterion, n_best=3, threads=1).table.to_dicts()
     monkeypatch.setattr(workers, "_ALONE", 1)
-    monkeypatch.setattr(workers, "_SLICE", 20_000)
+    monkeypatch.setattr(workers, "SLICE", 20_000)
     for threads in 2, 7:
         assert fm.best_subsets(fit, criterion=criterion, n_best=3, threads=threads).table.to_dicts() == alone
 

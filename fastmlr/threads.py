@@ -30,7 +30,7 @@ def ordered_map(function: Callable[[Task], Result], tasks: Iterable[Task], threa
     first_two = list(itertools.islice(tasks, 2))
     tasks = itertools.chain(first_two, tasks)
     count = 1 if len(first_two) < 2 else threads or usable_cores()
-    return map(function, tasks) if count == 1 else _threaded_map(function, tasks, count)
+    yield from map(function, tasks) if count == 1 else _threaded_map(function, tasks, count)
 
 
 def _threaded_map(function: Callable[[Task], Result], tasks: Iterator[Task], threads: int) -> Iterator[Result]:

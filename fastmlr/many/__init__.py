@@ -1,0 +1,1 @@
+"""Many models at once: by group, by response, and on a moving window."""

@@ -1,0 +1,22 @@
+"""Plots of a fit. Each returns a matplotlib Figure, which a notebook shows and `savefig` writes."""
+
+from fastmlr.errors import import_extra
+
+import_extra("matplotlib", "plot")
+
+from fastmlr.plot.models import coefficients, selection  # noqa: E402
+from fastmlr.plot.predictors import leverage, scatter  # noqa: E402
+from fastmlr.plot.rows import actual_by_predicted, diagnostics, influence, qq, residuals, scale_location  # noqa: E402
+
+__all__ = [
+    "actual_by_predicted",
+    "coefficients",
+    "diagnostics",
+    "influence",
+    "leverage",
+    "qq",
+    "residuals",
+    "scale_location",
+    "scatter",
+    "selection",
+]
