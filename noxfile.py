@@ -30,7 +30,7 @@ def checks(session):
     for name, variables in BUILDS.items():
         session.log(f"Tests, compiled for {name}")
         selection = ["-m", "not process"] if variables else []
-        session.run("pytest", "-q", "-n", "2", *selection, *session.posargs, env=variables)
+        session.run("pytest", "-q", "-n", "2", "--dist=loadgroup", *selection, *session.posargs, env=variables)
     _fit_from_installs(session)
 
 

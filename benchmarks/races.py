@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,3 +22,10 @@ class Race:
     def check(self, ours, theirs):
         if theirs is not None:
             np.testing.assert_allclose(np.asarray(theirs, float), ours, rtol=self.tolerance, atol=1e-9)
+
+
+class Timed(NamedTuple):
+    """An answer from a contestant that keeps its own time."""
+
+    seconds: float
+    answer: Any

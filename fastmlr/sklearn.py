@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import warnings
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -14,6 +16,9 @@ from fastmlr.model.fitting import lm_fit
 from fastmlr.selection.selection import Selection
 from fastmlr.selection.stepwise import stepwise
 from fastmlr.selection.subsets import best_subsets
+from fastmlr.solve.rows import Rows
+from fastmlr.solve.sample import Sample
+from fastmlr_kernels.blocks import USED
 from fastmlr_kernels.jit import Floats
 
 import_extra("sklearn", "sklearn")
@@ -30,15 +35,20 @@ class _Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     fit_intercept: bool
     threads: int | None
 
-    def _choose(self, scope: Fit) -> Fit:
+    def _choose(self, scope: Fit, weights: Floats | None) -> Fit:
         return scope
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit, with `sample_weight` as precision weights. `fit_` is then the fastmlr Fit."""
+        """Fit; `fit_` is then the fastmlr Fit.
+
+        `sample_weight` holds precision weights. A search counts whole-number ones as repeated rows, as
+        scikit-learn requires.
+        """
         # The kernel finds any value that is not finite, so scikit-learn need not read X first.
         X, y = validate_data(self, X, y, dtype=_FLOATS, y_numeric=True, ensure_all_finite=False)
         weights = None if sample_weight is None else _check_sample_weight(sample_weight, X, dtype=np.float64)
         names = [str(name) for name in getattr(self, "feature_names_in_", [f"x{k}" for k in range(X.shape[1])])]
+        names = [f"`{name}`" if name == "Intercept" else name for name in names]
         try:
             scope = lm_fit(
                 X, y, names=names, intercept=self.fit_intercept, weights=weights, missing="raise", threads=self.threads
@@ -46,7 +56,7 @@ class _Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         except DataError as error:
             message = str(error).partition(" Use missing=")[0]
             raise DataError(message.replace("is missing", "is NaN").replace("is infinite", "is infinity")) from None
-        self.fit_ = self._choose(scope)
+        self.fit_ = self._choose(scope, weights)
         coef = self.fit_.coef
         self.coef_ = np.nan_to_num([coef.get(name, 0.0) for name in names])
         self.intercept_ = coef["Intercept"] if self.fit_intercept else 0.0
@@ -66,6 +76,21 @@ class OLS(_Regressor):
         self.fit_intercept, self.threads = fit_intercept, threads
 
 
+def _with_count(fit: Fit, n_rows: int) -> Fit:
+    """The fit to that many unweighted rows with the same cross-product."""
+    sample = fit._sample
+    cross = dataclasses.replace(
+        sample.cross, n_rows=n_rows, tally=np.zeros_like(sample.cross.tally), sums=0 * sample.cross.sums
+    )
+    cross.tally[USED] = n_rows
+    repeated = Sample(sample.wiring, cross, Rows(()), sample.settings)
+    return Fit(repeated, fit._formula, repeated.factor)
+
+
+def _is_saturated(scope: Fit) -> bool:
+    return scope.df_resid == 0 or (scope.perfect and 2 * len(scope.aliased) > scope.rank)
+
+
 class _Search(SelectorMixin, _Regressor):  # type: ignore[misc]
     selection_: Selection | None
 
@@ -76,7 +101,9 @@ class _Search(SelectorMixin, _Regressor):  # type: ignore[misc]
     def _search(self, scope: Fit) -> Selection:
         raise NotImplementedError
 
-    def _choose(self, scope: Fit) -> Fit:
+    def _choose(self, scope: Fit, weights: Floats | None) -> Fit:
+        if weights is not None and (weights % 1 == 0).all() and weights.sum() < 2**53:
+            scope = _with_count(scope, int(weights.sum()))
         if scope.nobs <= self.fit_intercept + 2:
             raise DataError(f"A search needs more than n_samples={scope.nobs} rows.")
         self.selection_ = self._search(scope)
@@ -104,7 +131,7 @@ class Stepwise(_Search):
         self.fit_intercept, self.threads = fit_intercept, threads
 
     def _search(self, scope: Fit) -> Selection:
-        start = () if scope.df_resid == 0 and self.direction == "both" else None
+        start = () if _is_saturated(scope) and self.direction == "both" else None
         return stepwise(
             scope,
             direction=self.direction,
@@ -141,4 +168,7 @@ class BestSubset(_Search):
 
     def _search(self, scope: Fit) -> Selection:
         limits = {name: getattr(self, name) for name in ("min_size", "max_size", "time_limit", "tolerance")}
+        if self.max_size is None and _is_saturated(scope):
+            limits["max_size"] = size = max(3, self.min_size or 0, len(list(self.keep)))
+            warnings.warn(f"There are as many features as rows, so max_size is {size}. Set it.", stacklevel=4)
         return best_subsets(scope, criterion=self.criterion, keep=self.keep, **limits)

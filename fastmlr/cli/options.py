@@ -91,7 +91,9 @@ class ModelOutput(Output):
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Show typer the fields of each dataclass parameter as options, and put the dataclass together again."""
     given = inspect.signature(command).parameters
-    groups = {name: each.annotation for name, each in given.items() if dataclasses.is_dataclass(each.annotation)}
+    groups: dict[str, Any] = {
+        name: each.annotation for name, each in given.items() if dataclasses.is_dataclass(each.annotation)
+    }
     fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     @functools.wraps(command)

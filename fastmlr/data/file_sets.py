@@ -19,7 +19,7 @@ from fastmlr.data.sources import NO_LABELS, Scan, Source, places_of
 from fastmlr.errors import DataError, listing
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-_COARSEST_FIRST = ("float16", "float32", "float64", "decimal", "integer", "boolean")
+_COARSEST_FIRST: tuple[Kind, ...] = ("float16", "float32", "float64", "decimal", "integer", "boolean")
 
 
 def _natural_order(path: Path) -> list[str | int]:
@@ -32,6 +32,11 @@ def _data_files(folder: Path) -> list[Path]:
         path for path in folder.rglob("*") if not any(part[0] in "._" for part in path.relative_to(folder).parts)
     )
     return [path for path in visible if path.is_file() and file_format(path)]
+
+
+def _hive_keys(path: Path) -> dict[str, str]:
+    folders = (folder.partition("=") for folder in path.parts[:-1])
+    return {unquote(key): unquote(value) for key, sign, value in folders if sign}
 
 
 def open_path(path: Path, options: ReadOptions) -> Source:
@@ -55,10 +60,7 @@ def open_path(path: Path, options: ReadOptions) -> Source:
             f"{path} has files of different formats, such as {listing(formats.values())}. Choose with a glob."
         )
     paths = sorted(set(paths), key=_natural_order)
-    keys = [
-        dict(map(unquote, part.split("=", 1)) for part in file.relative_to(root).parts[:-1] if "=" in part)
-        for file in paths
-    ]  # type: ignore[misc]
+    keys = [_hive_keys(file.relative_to(root)) for file in paths]
     return FileSet([open_file(file, options) for file in paths], keys)
 
 
@@ -98,8 +100,10 @@ class FileSet(Source):
             if len(sorts) > 1 and name not in labels:
                 where = " but ".join(f"{sort} in {path}" for sort, path in sorts.items())
                 raise DataError(f"Column {name!r} holds {where}.")
-            preferred = ("codes", "timestamp", *files) if sorts.keys() != {"numbers"} else _COARSEST_FIRST
-            kinds[name] = next((kind for kind in preferred if kind in files), "empty")  # type: ignore[assignment]
+            preferred: tuple[Kind, ...] = (
+                ("codes", "timestamp", *files) if sorts.keys() != {"numbers"} else _COARSEST_FIRST
+            )
+            kinds[name] = next((kind for kind in preferred if kind in files), "empty")
         return tuple(kinds[name] for name in names), self._batches(own, set(names) - set(own), labels, threads)
 
     def _batches(

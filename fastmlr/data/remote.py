@@ -60,6 +60,9 @@ class RemoteFiles(_Remote):
     def scan(self, names: tuple[str, ...], labels: frozenset[str] = NO_LABELS, threads: int | None = None) -> Scan:
         return self._files.scan(names, labels, threads)
 
+    def is_quick_to_read(self) -> bool:
+        return self._files.is_quick_to_read()
+
     def _parts(self, names: tuple[str, ...]) -> list[Any]:
         return self._files.parts(ROWS_A_TASK)
 

@@ -92,9 +92,9 @@ class Design:
         self.slots = tuple(slots)
         used = columns_of(*formula.predictors, *extra)
         self.columns = tuple(dict.fromkeys((*used, *([] if weights is None else [weights]))))
-        self.labels = label_columns((*formula.predictors, *extra)) | {
-            name for name in self.columns if kinds[name] in CATEGORICAL
-        }
+        self.labels = label_columns((*formula.predictors, *extra))
+        # In other data, a column that was text here is text even if it has only numbers.
+        self.labels_elsewhere = self.labels | {name for name in self.columns if kinds[name] in CATEGORICAL}
 
     def is_categorical(self, variable: Node) -> bool:
         return variable.calls("factor") or (variable.op == "column" and self.kinds[variable.value] in CATEGORICAL)

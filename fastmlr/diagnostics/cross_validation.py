@@ -148,7 +148,9 @@ def cross_validate(
         training = Sample(sample.wiring, others, Rows(()), sample.settings)
         model = Fit(training, fit._formula, Factor.of(training.framed, training.coding(fit._formula)))
         if select is not None:
-            require_fit(model := getattr(found := select(model), "best", found), "The function given as select")
+            if not isinstance(found := select(model), Selection):
+                raise FastmlrError(f"select must return the result of a search, not a {type(found).__name__}.")
+            model = found.best
             if model._sample is not training:
                 raise FastmlrError("select must search the fit that it is given, not another.")
         errors.append(_squared_error(model, fold, fit))

@@ -68,7 +68,9 @@ class Responses:
     def accumulate(self, rows: Rows, by: ByColumns | None) -> tuple[Groups, list[GroupProducts]]:
         """The groups, and each response's products in the layout of its own design."""
         is_repeatable = all(source.repeats_reliably for source in rows.sources)
-        bundles = self._bundles(self.nodes) if is_repeatable else [(node,) for node in self.nodes]
+        bundles: list[tuple[Node, ...]] = (
+            self._bundles(self.nodes) if is_repeatable else [(node,) for node in self.nodes]
+        )
         found: dict[Node, GroupProducts] = {}
         first = None
         while bundles:
@@ -81,7 +83,7 @@ class Responses:
                 if len(bundle) == 1 or not has_gaps.any():
                     found |= {node: _without(products, places, k) for k, node in enumerate(bundle)}
                 else:  # a gap in one response has dropped that row from all of them
-                    for node, has_gap in zip(bundle, has_gaps, strict=True):
+                    for node, has_gap in zip(bundle, np.ravel(has_gaps), strict=True):
                         (gappy if has_gap else clean).append(node)
             bundles = self._bundles(clean) + [(node,) for node in gappy]
         return groups, [found[node] for node in self.nodes]

@@ -121,7 +121,9 @@ class _Predictor:
 
         def tasks() -> Iterator[tuple[Slice, Floats]]:
             origin = 0
-            for batch in source.scan(tuple(dict.fromkeys(design.columns + also)), design.labels, self._threads)[1]:
+            for batch in source.scan(
+                tuple(dict.fromkeys(design.columns + also)), design.labels_elsewhere, self._threads
+            )[1]:
                 outputs.append(out := np.empty((count, batch.n_rows)))
                 for rows in cut(self._wiring, [batch], origin, outputs=self._forms.n_results):
                     yield rows, out[:, rows.start : rows.stop]

@@ -49,7 +49,7 @@ class Cloud(NamedTuple):
             order = np.argsort(self.x)
             x, y, weights = self.x[order], self.y[order], np.ones(len(order))
         else:
-            across, up = (np.linspace(*self.frame[2 * k :][:2], 2 * _GRID[k] + 1)[1::2] for k in (0, 1))
+            across, up = (np.linspace(self.frame[2 * k], self.frame[2 * k + 1], 2 * _GRID[k] + 1)[1::2] for k in (0, 1))
             x, weights = across, self.counts.sum(axis=1)
             y = self.counts @ up / np.maximum(weights, 1)
         if (count := int(min(weights.sum() // 30, 12 if self.counts is None else 40))) > 2:
@@ -78,7 +78,8 @@ def gather(fit: Fit, forms: Forms, pairs: Pairs) -> list[Cloud]:
     if fit.nobs <= MOST_POINTS:
         points = np.concatenate(list(map_own_rows(sample, factor, forms, lambda used: np.array(pairs(used)))), axis=2)
         kept = [pair[:, np.isfinite(pair).all(axis=0)] for pair in points]
-        return [Cloud(*pair, frame) for pair, frame in zip(kept, _frames(_extremes(kept)), strict=True)]  # type: ignore[arg-type, call-arg]
+        frames = _frames(_extremes([(x, y) for x, y in kept]))
+        return [Cloud(x, y, frame) for (x, y), frame in zip(kept, frames, strict=True)]
     frames = _frames(
         functools.reduce(np.maximum, map_own_rows(sample, factor, forms, lambda used: _extremes(pairs(used))))
     )
@@ -92,7 +93,5 @@ def gather(fit: Fit, forms: Forms, pairs: Pairs) -> list[Cloud]:
 
     collections.deque(map_own_rows(sample, factor, forms, count), maxlen=0)
     counts, examples = (np.sum(each, axis=0) for each in zip(*grids.values(), strict=True))
-    return [
-        Cloud(*points[cells == 1].T, frame, cells)
-        for cells, points, frame in zip(counts, examples, frames, strict=True)
-    ]  # type: ignore[call-arg]
+    alone = (points[cells == 1].T for cells, points in zip(counts, examples, strict=True))
+    return [Cloud(x, y, frame, cells) for (x, y), frame, cells in zip(alone, frames, counts, strict=True)]

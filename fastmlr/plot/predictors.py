@@ -60,7 +60,7 @@ def scatter(fit: Fit, *, terms: Iterable[str] | None = None) -> Figure:
                 return rows.columns(variable)[0][used.offsets]
             encoded = recoded(rows.levels(variable), dict.fromkeys(sample.levels[variable], 0), math.nan)
             jitter = np.random.default_rng(used.rows.start).uniform(-0.25, 0.25, used.values.shape[1])
-            return encoded.whole_codes(0)[used.offsets] + jitter
+            return np.add(encoded.whole_codes(0)[used.offsets], jitter)
 
         return [(values(variable), y) for y in [values(response)] for variable in shown]
 

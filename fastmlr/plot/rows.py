@@ -134,8 +134,8 @@ def _influence(rows: _Rows, axes: Axes) -> None:
     for row in influence_table(rows.fit, top=rows.n_labelled).to_dicts() if rows.n_labelled else ():
         place, is_right = (row["leverage"], row["standardized"]), row["leverage"] > cloud.frame[:2].mean()
         axes.scatter(*place, s=45, facecolors="none", edgecolors=LINE)
-        shift, side = ((-6, 0), "right") if is_right else ((6, 0), "left")
-        axes.annotate(str(row["row"]), place, shift, textcoords="offset points", ha=side, va="center", fontsize=9)  # type: ignore[arg-type]
+        shift, align = ((-6, 0), "right") if is_right else ((6, 0), "left")
+        axes.annotate(str(row["row"]), place, shift, textcoords="offset points", ha=align, va="center", fontsize=9)
     axes.locator_params(axis="x", nbins=5)
     name(axes, "Influence (largest Cook's D labelled)", "Leverage", "Standardized residual")
 

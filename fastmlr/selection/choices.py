@@ -70,7 +70,7 @@ class Choices:
             margins=np.array(pairs, np.int64).reshape(-1, 2),
             by_width=np.argsort(widths, kind="stable"),
             intercept=int(formula.intercept),
-            n_rows=fit.nobs,
+            n_rows=fit.rank if fit.perfect and fit.rank + 8 < len(columns) else fit.nobs,
             max_terms=len(self.terms) if max_terms is None else max_terms - len(self.kept),
         )
 
@@ -122,7 +122,7 @@ class Choices:
         if criterion == "cp":
             if fit.df_resid == 0:
                 raise FastmlrError("Cp needs a scope with residual degrees of freedom. Choose another criterion.")
-            plus = 2 * self._variance * rank
+            plus += 2 * self._variance * rank
         elif criterion == "adj_r2":
             times = statistics.ratio(n, n - rank)
         else:

@@ -52,7 +52,8 @@ def search_on_cluster(
                 del waiting[::share]
                 task = functools.partial(_search, first.scope, own_copy(results), given, slices)
                 running.add(client.submit(task, pure=False))
-            done, running = distributed.wait(running, return_when="FIRST_COMPLETED") if running else ((), running)
+            with client.as_current():
+                done, running = distributed.wait(running, return_when="FIRST_COMPLETED") if running else ((), running)
             for future in done:
                 found, left, count = future.result()
                 absorb(results, own_copy(found))

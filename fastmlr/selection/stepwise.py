@@ -123,9 +123,9 @@ def stepwise(
             term = _next_by_p(walk, enter, remove) if scoring is None else _next_by_score(walk, *scoring)
         if term is None:
             break
-        action, df = "drop" if walk.inside[term] else "add", abs(int(walk.changes[term]))
+        action, width = "drop" if walk.inside[term] else "add", abs(int(walk.changes[term]))
         walk.move([term])
-        steps.append((action, fit._formula.label(choices.terms[term]), df, walk.size, walk.rss))
+        steps.append((action, fit._formula.label(choices.terms[term]), width, walk.size, walk.rss))
         models.append(walk.inside.nonzero()[0].tolist())
     actions, labels, df, sizes, rss = map(list, zip(*steps, strict=True))
     found = choices.statistics(sizes, rss)

@@ -35,7 +35,7 @@ def _with_single_rows(sample: Sample, cross: CrossProduct, rows: Rows, singles: 
 def add_rows(sample: Sample, source: Source) -> Sample:
     wiring, design, cross = sample.wiring, sample.design, sample.cross.copy()
     rows = Rows((*sample.rows.sources, source) if sample.rows.sources else (), sample.rows.removed)
-    batches = source.scan(design.columns, design.labels)[1]
+    batches = source.scan(design.columns, design.labels_elsewhere)[1]
     slices = cut(wiring, batches, cross.n_rows)
     if isinstance(batches, tuple) and batches[0].n_rows <= FEW_ROWS:
         singles = [Slice(feed, row, row + 1) for feed, start, stop in slices for row in range(start, stop)]

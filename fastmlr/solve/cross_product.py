@@ -71,7 +71,7 @@ class CrossProduct:
 
     def _add(self, other: CrossProduct, places: Ints, sign: int, adopt: bool) -> None:
         stacked = (getattr(each, name)[None] for each in (self, other) for name in ("gram", "shift", "noise"))
-        add_into(*stacked, _FIRST, places, float(sign), adopt)  # type: ignore[call-arg, arg-type]
+        add_into(*stacked, _FIRST, places, float(sign), adopt)  # type: ignore[call-arg]
 
     def unshifted(self) -> CrossProduct:
         total = replace(

@@ -45,7 +45,8 @@ class GroupProducts:
 
     def _blank(self, count: int, width: int, levels: Levels) -> GroupProducts:
         require_room(count, width)
-        shift, tally, sums = (np.zeros((count, a.shape[1]), a.dtype) for a in (self.shift, self.tally, self.sums))
+        shift, sums = (np.zeros((count, each.shape[1])) for each in (self.shift, self.sums))
+        tally = np.zeros((count, self.tally.shape[1]), np.int64)
         return GroupProducts(np.zeros((count, 2, width, width)), shift, np.zeros((count, width)), levels, tally, sums)
 
     def _add(self, part: GroupProducts, targets: Ints, design: Design) -> None:
@@ -139,7 +140,7 @@ def _sorted_jobs(total: Groups, batch: Batch, grouping: Grouping, wirings: Seque
         sort_rows(codes, stops, order)
         sizes = np.diff(stops, prepend=0)
         if len(present := np.flatnonzero(sizes)) < len(keys):
-            keys, stops, sizes = [keys[k] for k in present], stops[present], sizes[present]
+            keys, stops, sizes = [keys[k] for k in present.tolist()], stops[present], sizes[present]
         numbers, before = total.count(keys, sizes)
         columns = {name: for_taking(batch.column(name)[start:stop]) for name in names}
         n_sorted = int(sizes.sum())

@@ -46,7 +46,10 @@ class Rows(NamedTuple):
     def batches(self, design: Design, threads: int | None = None, also: tuple[str, ...] = ()) -> Iterator[Batch]:
         """The design's columns, and `also` some more as categories, read here."""
         names, labels = _wanted(design, also)
-        batches = itertools.chain.from_iterable(source.scan(names, labels, threads)[1] for source in self.sources)
+        each = zip(
+            self.sources, itertools.chain([labels], itertools.repeat(labels | design.labels_elsewhere)), strict=False
+        )
+        batches = itertools.chain.from_iterable(source.scan(names, own, threads)[1] for source, own in each)
         done = 0
         with Progress("Reading", "rows", self.sources[0].n_rows if len(self.sources) == 1 else None) as progress:
             for batch in batches:

@@ -104,7 +104,7 @@ def take_sample(
 ) -> Sample:
     """Read the rows. The `known` design has centres and knots that are to be kept."""
     names, labels, learners = needs(formula, weights)
-    kinds, batches = rows.sources[0].scan(names, labels if known is None else labels | known.labels)
+    kinds, batches = rows.sources[0].scan(names, labels)
     if learners:
         kind_of = dict(zip(names, kinds, strict=True))
         state = learn_state(learners, rows.sources, kind_of, known.state if known else {})

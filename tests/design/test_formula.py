@@ -3,7 +3,7 @@
 import formulaic
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fastmlr as fm
@@ -104,3 +104,53 @@ def test_base_level():
 def test_bad_formulas(formula, message):
     with pytest.raises(fm.FastmlrError, match=message):
         fm.lm(formula, DATA | dict.fromkeys(["Horsepower", "Weight(lb)", "top speed"], DATA["a"]))
+
+
+PIECES = [
+    *"abgwy.+-*/:^(),~`'=<[]012 ",
+    "1e999",
+    "log(",
+    "I(",
+    "poly(",
+    "bs(",
+    "factor(",
+    "scale(",
+    "offset(",
+    "df=",
+    "'q'",
+    "==",
+]
+calls = st.recursive(
+    st.sampled_from([*"abgw12", "'q'"]),
+    lambda inner: (
+        st.builds("({} {} {})".format, inner, st.sampled_from([*"+-*/^<", "=="]), inner)
+        | st.builds(
+            "{}({}{})".format,
+            st.sampled_from(["I", "log", "exp", "scale", "poly", "bs", "C", "offset"]),
+            inner,
+            st.sampled_from(["", "", ", 4"]),
+        )
+    ),
+    max_leaves=5,
+)
+
+
+@settings(max_examples=1500)
+@given(
+    st.text(max_size=12)
+    | st.lists(st.sampled_from(PIECES), max_size=9).map(lambda parts: "y ~ " + "".join(parts))
+    | st.builds("{} ~ {}".format, st.just("y") | calls, calls)
+)
+def test_any_text_works_or_is_refused(formula):
+    try:
+        fit = fm.lm(formula, DATA)
+    except fm.FastmlrError:
+        return
+    assert fit.nobs == 50 and fit.summary() and len(fit.predict(DATA)) == 50
+
+
+def test_no_formula_runs_code(tmp_path):
+    for formula in f"y ~ I(open('{tmp_path}/ran', 'w'))", f"y ~ {{open('{tmp_path}/ran', 'w')}}", "y ~ a.tofile('ran')":
+        with pytest.raises(fm.FormulaError):
+            fm.lm(formula, DATA)
+    assert not list(tmp_path.iterdir())

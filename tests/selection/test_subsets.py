@@ -53,6 +53,11 @@ def test_the_same_models_as_brute_force(kind, seed):
     check_against_brute_force(seed, kind)
 
 
+@pytest.mark.parametrize("seed", [1239, 1248, 1404, 1488])
+def test_factors_that_partly_repeat_each_other_among_too_many_columns(seed):
+    check_against_brute_force(seed, "wide")
+
+
 @pytest.mark.parametrize("case", from_r("selection")["leaps"], ids=lambda case: case["data"])
 def test_the_same_rss_as_leaps(case):
     table = fm.best_subsets(fm.lm("y ~ .", from_r("selection")["datasets"][case["data"]]), n_best=2).table

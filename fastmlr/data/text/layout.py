@@ -11,6 +11,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fastmlr.data.text.numbers import MISSING, is_number
 from fastmlr.errors import DataError
 
@@ -120,7 +122,11 @@ def find_layout(stream: Any, separator: str | None) -> Layout:
 def _last_break(data: bytes, separator: str) -> int:
     """Just past the last line break that is outside quotes, or 0."""
     end = data.rfind(b"\n") + 1 or data.rfind(b"\r") + 1
-    if b'"' not in data or not data.count(b'"', 0, end) % 2:
+    if b'"' not in data:
+        return end
+    codes = np.frombuffer(data, np.uint8, end)
+    quotes = np.flatnonzero(codes == ord('"'))
+    if not len(quotes) % 2 and np.isin(codes[quotes[::2] - 1], list(f'\r\n"{separator}'.encode())).all():
         return end
     # A quote opens a cell only at its start, so 5'11" is left alone.
     cells = re.compile(rb'(?:^|(?<=[\r\n%s]))"(?:[^"]++|"")*+("|\Z)' % re.escape(separator.encode()))

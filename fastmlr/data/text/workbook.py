@@ -33,7 +33,7 @@ def sheet_as_csv(path: Path, sheet: str | int | None) -> bytes:
                 sheet = names[int(sheet)]
             if sheet not in names:
                 raise DataError(f"It has no sheet {sheet!r}, only {listing(names)}.")
-            rows = book.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
+            rows = book.get_sheet_by_name(sheet, load_merged_cells=False).to_python(skip_empty_area=False)
     except calamine.CalamineError as error:
         raise DataError(str(error)) from None
     used = [k for k, column in enumerate(zip(*rows, strict=True)) if any(cell != "" for cell in column)]
@@ -43,6 +43,6 @@ def sheet_as_csv(path: Path, sheet: str | int | None) -> bytes:
 
 
 def _first_table(book: Any) -> str:
-    sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+    sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names}
     tables = [name for name, sheet in sheets.items() if sheet.height > 2 and sheet.width > 1]
     return (tables or [max(sheets, key=lambda name: sheets[name].height)])[0]

@@ -13,7 +13,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..cholesky import EPSILON, NORM, STORAGE
+from ..cholesky import EPSILON, FLOOR, NORM, STORAGE
 from ..jit import FLOAT, Floats2, Floats3, Ints, Ints1, Ints2, helper, inlined
 from ..memory import peek_float, row_address
 from ..simd import LANES, Step, constant, first_lanes, lane_max, lane_numbers, load, lower_blocks, padded_sweep, sweep
@@ -239,7 +239,10 @@ def compute_afresh(scope: Scope, stack: Stack, bench: Bench, level: int) -> int:
     inflation, worst, worst_inflation, n_weak = 0.0, -1, 0.0, 0
     for j in range(m):
         inverse[DIAGONAL, j], cross[DIAGONAL, j] = inverse[MATRIX + j, j], cross[MATRIX + j, j]
-        cross[EXTRA, j] = math.sqrt(cross[DIAGONAL, j])
+        floor = bench.notes[FLOOR, start + j] if square[start + j, start + j] == 0 else 0.0
+        cross[EXTRA, j] = math.sqrt(cross[DIAGONAL, j] + floor / EPSILON)
+        if cross[DIAGONAL, j] <= floor:  # it depends on the fixed columns alone
+            cross[DIAGONAL, j] = 0.0
         own = inverse[DIAGONAL, j] * cross[DIAGONAL, j]
         inflation, n_weak = inflation + own, n_weak + (square[start + j, start + j] < 1e-7 * cross[DIAGONAL, j])
         if own > worst_inflation:

@@ -22,7 +22,7 @@ class Scope(NamedTuple):
     margins: Ints2  # rows of (interaction, one of its margins)
     by_width: Ints1  # the terms, narrowest first
     intercept: Int  # 1 or 0; it does not count in a model's size
-    n_rows: Int
+    n_rows: Int  # any more columns than this are dependent, and most likely fit perfectly
     max_terms: Int
 
 

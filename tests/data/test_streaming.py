@@ -1,0 +1,105 @@
+"""Many files and streams give the in-memory fit, or an error that names the file."""
+
+import gzip
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from pyarrow import csv, feather, parquet
+
+import fastmlr as fm
+from tests.solve.test_invariance import ill_conditioned
+from tests.support import close, exact_fit, mixed_data, same_fit, take
+
+DATA = mixed_data(0, 1200, gaps=0.02) | {"k": np.arange(1200) % 7}
+DATA["g"][-100:] = "a"  # the base level first appears in the last file
+TABLE = pa.table({name: pa.array(values, from_pandas=True) for name, values in DATA.items()})
+FORMULA = "y ~ scale(a) * g + poly(b, 3) + bs(c, df=5) + center(k)"
+
+
+def write_stream(table, path):
+    with pa.ipc.new_stream(str(path), table.schema) as writer:
+        writer.write_table(table, 33)
+
+
+def write_gzipped(table, path):
+    with gzip.open(path, "wb") as file:
+        csv.write_csv(table, file, csv.WriteOptions(delimiter="\t"))
+
+
+WRITERS = {
+    "parquet": lambda table, path: parquet.write_table(table, path, row_group_size=40),
+    "feather": lambda table, path: feather.write_feather(table, path, chunksize=40),
+    "arrows": write_stream,
+    "csv": csv.write_csv,
+    "tsv.gz": write_gzipped,
+}
+
+
+def write_parts(folder, suffix):
+    for k in range(12):
+        part = TABLE.slice(100 * k, 100)
+        if k % 2:  # another order, and another width
+            part = part.select(part.column_names[::-1])
+            part = part.set_column(0, "k", part["k"].cast(pa.int8()))
+        WRITERS[suffix](part, folder / f"part-{k}.{suffix}")
+    (folder / "_SUCCESS").touch()
+    return folder
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_folders_and_globs(suffix, tmp_path):
+    expected = fm.lm(FORMULA, DATA, weights="w")
+    for source in write_parts(tmp_path, suffix), f"{tmp_path}/*.{suffix}":
+        fit = fm.lm(FORMULA, source, weights="w")
+        same_fit(fit, expected, 1e-10)
+    close(fit.residuals(), expected.residuals(), atol=1e-11)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "feather", "arrows", "tsv.gz"])
+def test_a_bad_file_is_named(suffix, tmp_path):
+    path = write_parts(tmp_path, suffix) / f"part-7.{suffix}"
+    path.write_bytes(path.read_bytes()[:-30])
+    with pytest.raises(fm.DataError, match="part-7"):
+        fm.lm("y ~ a", tmp_path)
+    WRITERS[suffix](TABLE.drop_columns("a"), path)
+    with pytest.raises(fm.DataError, match=r"part-7.*no column 'a'"):
+        fm.lm("y ~ a", tmp_path)
+    WRITERS[suffix](TABLE.drop_columns("a").append_column("a", TABLE["g"]), path)
+    with pytest.raises(fm.DataError, match=r"categories in .*part-7"):
+        fm.lm("y ~ a", tmp_path)
+
+
+def test_hive_partitions(tmp_path):
+    table = TABLE.set_column(3, "g", pa.array([None if g == "a" else f"{g} &/" for g in DATA["g"]]))
+    parquet.write_to_dataset(table, tmp_path, partition_cols=["k", "g"])
+    same_fit(fm.lm("y ~ a + k + g", tmp_path), fm.lm("y ~ a + k + g", table), 1e-10)
+    same_fit(fm.lm_many("y ~ a", tmp_path, by="k")[3], fm.lm("y ~ a", take(DATA, DATA["k"] == 3)), 1e-10)
+
+
+@pytest.mark.parametrize("condition", [1e3, 1e7, 1e10])
+def test_a_one_shot_stream_beats_householder_qr(condition, monkeypatch):
+    monkeypatch.setattr("fastmlr.data.sources.STREAM_BATCH_ROWS", 17)
+    X, y = ill_conditioned(1, 200, 5, condition)
+    design = np.column_stack([y**0, X])
+    exact, (Q, R) = exact_fit(design, y)[0], np.linalg.qr(design)
+    fit = fm.lm("y ~ .", pa.table({"y": y} | {f"x{j}": X[:, j] for j in range(5)}).to_reader(17))
+    ours, householder = (
+        abs(found / exact - 1).max() for found in (fit.tidy()["estimate"], np.linalg.solve(R, Q.T @ y))
+    )
+    assert ours <= min(householder, 1e-10)
+
+
+def test_a_stream_that_fails_gives_no_fit():
+    def batches():
+        yield from TABLE.to_batches()
+        raise OSError("the connection dropped")
+
+    with pytest.raises(fm.DataError, match="connection dropped"):
+        fm.lm("y ~ a", pa.RecordBatchReader.from_batches(TABLE.schema, batches()))
+
+
+def test_long_reads_show_progress(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("fastmlr.progress.PATIENCE", 0)
+    fm.lm("y ~ a", write_parts(tmp_path, "parquet"))
+    assert "100 of 1,200 rows" in capsys.readouterr().err

@@ -1,0 +1,119 @@
+"""Each of many models equals the single fit."""
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fastmlr as fm
+from tests.support import close, exact_fit, mixed_data, same_fit, take
+
+
+def same_as_single(fits, key, single):
+    same_fit(fits[key], single, 1e-10)
+    key = key if isinstance(key, tuple) else (key,)
+    for table, expected in (fits.tidy(), single.tidy().to_dicts()), (fits.glance(), None):
+        rows = [row for row in table.to_dicts() if tuple(row.values())[: len(key)] == key]
+        for row, wanted in zip(
+            rows, expected or [{name: getattr(single, name, "ok") for name in list(rows[0])[len(key) :]}], strict=True
+        ):
+            words = {name: value for name, value in wanted.items() if isinstance(value, str)}
+            assert words.items() <= row.items()
+            close(*([each[name] for name in wanted if name not in words] for each in (row, wanted)), 1e-8, 1e-12)
+
+
+@given(
+    st.integers(0, 10**6),
+    st.sampled_from(["a + b", "a * g", "0 + g + log(w)", "poly(b, 2) + g", "a + offset(b)"]),
+    st.sampled_from([["k"], ["k", "h"], []]),
+    st.sampled_from([["y"], ["y", "c"], ["c", "y", "z", "y - c"]]),
+    st.sampled_from(["table", "stream", "polars"]),
+)
+def test_groups_and_responses(seed, right, by, responses, kind):
+    rng, data = np.random.default_rng(seed), mixed_data(seed, 400, gaps=0.03)
+    data |= {"k": rng.choice([30, 4, 100], 400), "z": rng.normal(size=400)}
+    data["g"][(data["k"] == 4) & (data["g"] == "p")] = "r"  # this group has another base level
+    data["b"][data["k"] == 100] += 1.7e9 * (right == "a + b")
+    table = pa.table(data)
+    source = {"table": table, "stream": table.to_reader(50), "polars": pl.DataFrame(table)}[kind]
+    left = f"cbind({', '.join(responses)})" if len(responses) > 1 else "y"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fastmlr.data.sources.STREAM_BATCH_ROWS", 50)
+        fits = fm.lm_many(f"{left} ~ {right}", source, by=by, weights="w")
+    keys = list(fits)
+    assert len(keys) == len(responses) * (3 * 4 ** (len(by) - 1) if by else 1)
+    for key in keys[0], keys[len(keys) // 2], keys[-1]:
+        parts = key if isinstance(key, tuple) else (key,)
+        rows = np.all(
+            [data["c"] == data["c"], *(data[name] == part for name, part in zip(by, parts, strict=False))], axis=0
+        )
+        single = fm.lm(f"{parts[-1] if len(parts) > len(by) else 'y'} ~ {right}", take(data, rows), weights="w")
+        same_as_single(fits, key, single)
+        if kind != "stream":
+            close(fits[key].residuals(), single.residuals(), atol=1e-9)
+
+
+def test_groups_larger_than_a_slice_and_the_thread_count():
+    data = mixed_data(0, 600_000, gaps=0.01) | {"k": np.random.default_rng(1).zipf(1.5, 600_000) % 3000}
+    one, many = (fm.lm_many("y ~ a + b", data, by="k", threads=threads) for threads in (1, 3))
+    assert np.array_equal(one.tidy()["se"], many.tidy()["se"], equal_nan=True) and list(one)[:3] == [0, 1, 2]
+    for key in 1, 2, 50:
+        same_fit(many[key], single := fm.lm("y ~ a + b", take(data, data["k"] == key)), 1e-10)
+        same_fit(many[key].drop_rows([3]), single.drop_rows([3]), 1e-10)
+
+
+def test_a_group_that_cannot_be_fitted_stops_nothing():
+    data = mixed_data(0, 90) | {
+        "k": np.repeat(np.array(["fine", "gaps", "zero", None, "one"], object), [40, 10, 20, 19, 1])
+    }
+    data["a"][40:50], data["w"][55] = np.nan, 0
+    fits = fm.lm_many("y ~ a + log(w)", data, by="k")
+    status = dict(zip(fits, fits.glance()["status"], strict=True))
+    assert list(status) == ["fine", "gaps", "one", "zero", None] and status == fits.status
+    assert "'a' is missing in 10" in status["gaps"] and "log(w) is not a finite number in row 55" in status["zero"]
+    assert set(fits.tidy()["k"]) == {"fine", "one", None} and fits["one"].rank == 1
+    with pytest.raises(fm.DataError, match="could not be fitted"):
+        fits["gaps"]
+    with pytest.raises(KeyError):
+        fits["absent"]
+
+
+def test_a_fault_in_one_response_spares_the_others():
+    data = mixed_data(0, 50)
+    data["b"][3] = np.inf
+    fits = fm.lm_many("cbind(y, b, c) ~ .", {name: data[name] for name in "yabc"})
+    assert [status == "ok" for status in fits.status.values()] == [True, False, True]
+    same_fit(fits["c"], fm.lm("c ~ a", data))
+
+
+def test_cbind_belongs_to_lm_many():
+    with pytest.raises(fm.FormulaError, match="lm_many"):
+        fm.lm("cbind(y, a) ~ b", mixed_data(0, 9))
+
+
+@given(st.integers(0, 10**6), st.sampled_from([None, 15, 40]), st.sampled_from(["y ~ a + b", "y ~ 0 + b + g"]))
+def test_rolling(seed, window, formula):
+    data = mixed_data(seed, 150, gaps=0.03)
+    table = fm.rolling(formula, pa.table(data).to_reader(), window=window, weights="w")
+    assert len(table) == 150 and np.isnan(table["b"][: (window or 3) - 1]).all()
+    for row in 39, 40, 97, 149:
+        single = fm.lm(formula, take(data, slice(row + 1 - (window or row + 1), row + 1)), weights="w").coef
+        close([table[name][row] for name in table], [single.get(name, np.nan) for name in table])
+
+
+def test_rolling_neither_drifts_nor_remembers_a_huge_value():
+    rng, n = np.random.default_rng(0), 1_000_000
+    t, x = 1.7e9 + np.arange(n), rng.normal(size=n)
+    y = x + rng.normal(size=n)
+    x[[5, 1000]], y[2000], x[3000:3100] = 1e30, -1e25, 0.1
+    table = fm.rolling("y ~ t + x", dict(y=y, t=t, x=x), window=50)
+    for row in 55, 1050, 2050, 3150, n - 1:
+        rows = slice(row - 49, row + 1)
+        close(
+            [table[name][row] for name in table],
+            exact_fit(np.column_stack([t[rows] ** 0, t[rows], x[rows]]), y[rows])[0],
+            1e-10,
+        )
+    assert np.isnan(table["x"][3049:3100]).all() and not np.isnan(table["t"][49:]).any()

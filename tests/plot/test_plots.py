@@ -1,0 +1,92 @@
+import html
+import re
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from matplotlib.text import Text
+
+import fastmlr as fm
+from fastmlr.reporting.sentences import sentences
+from tests.support import close, mixed_data
+
+NAME = "<b>a</b> $x_$"
+DATA = mixed_data(0, 120)
+AWKWARD = fm.lm(
+    f"`$y^$` ~ `{NAME}` + b + g",
+    {"$y^$": DATA["y"], NAME: DATA["a"], "b": DATA["b"], "g": np.char.add("$_$", DATA["g"])},
+)
+
+
+@pytest.mark.parametrize("name", fm.plot.__all__)
+def test_names_are_drawn_as_typed(name):
+    for given in (
+        [fm.stepwise(AWKWARD, direction="forward"), fm.best_subsets(AWKWARD)] if name == "selection" else [AWKWARD]
+    ):
+        figure = getattr(fm.plot, name)(given)
+        assert figure._repr_png_().startswith(b"\x89PNG")  # as mathematics, these names would not parse
+        is_named = any(NAME in text.get_text() for text in figure.findobj(Text))
+        assert is_named == (name in ("coefficients", "leverage", "scatter", "selection"))
+
+
+@pytest.mark.parametrize("level", [0.3, 0.8, 0.95])
+def test_leverage_plots(level):
+    fit = fm.lm("y ~ a + c + h + g", DATA, weights="w")
+    figure = fm.plot.leverage(fit, level=level)
+    for axes, p in zip(figure.axes, fit.drop1()["p"], strict=True):
+        mean, _, upper, lower = (np.asarray(line.get_ydata()) for line in axes.lines)
+        assert (lower.max() > mean[0] > upper.min()) == (p < 1 - level)
+    x, y = figure.axes[0].collections[0].get_offsets().T
+    mean = {name: np.average(DATA[name], weights=DATA["w"]) for name in "ay"}
+    close(x, fm.lm("a ~ c + h + g", DATA, weights="w").residuals() + mean["a"])
+    close(y, fit.drop("a").residuals() + mean["y"])
+
+
+def test_many_rows_are_a_density_that_keeps_its_extremes():
+    data = mixed_data(0, 60_000)
+    data["y"][12_345] = 99
+    fit = fm.lm("y ~ a + b * g", data)
+    residuals, qq, _, influence = fm.plot.diagnostics(fit).axes
+    points = residuals.collections[0].get_offsets()
+    assert residuals.images[0].get_array().sum() + len(points) == 60_000 > 20 * len(points)
+    close(points[:, 1].max(), fit.residuals().max())
+    normal, values = qq.collections[0].get_offsets().T
+    standardized = fm.influence(fit)["standardized"]
+    close([values[-1], np.interp(0, normal, values)], [standardized.max(), np.median(standardized)], 0, 1e-3)
+    assert "12345" in [text.get_text() for text in influence.texts]
+
+
+def test_report(tmp_path):
+    fm.report(AWKWARD, tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert NAME not in page and f"For each unit more of {NAME}" in html.unescape(page)
+    assert {source[:5] for source in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data:"}
+    for heading in "ANOVA", "Collinearity", "Influential rows":
+        assert heading in page
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: fm.lm("y ~ 1", DATA),
+        lambda: fm.lm("I(2 * a) ~ a + I(a + 1)", DATA),
+        lambda: fm.lm("y ~ a", pa.table(DATA).to_reader()),
+        lambda: fm.robust(fm.lm("y ~ a", DATA)),
+        lambda: fm.stepwise(fm.lm("y ~ a + c", DATA)),
+    ],
+    ids=["no terms", "perfect and aliased", "no rows", "robust", "selection"],
+)
+def test_reports_of_unusual_fits(make, tmp_path):
+    fm.report(make(), tmp_path / "page.html")
+    assert "R-squared" in (tmp_path / "page.html").read_text(encoding="utf-8")
+
+
+def test_sentences_say_where_the_plain_reading_is_wrong():
+    data = DATA | {"y": np.exp(DATA["y"] / 10)}
+    fit = fm.lm("log(y) ~ a + I(a^2) + b * g + h + log(w) + c", data)
+    said = {sentence.name: sentence for sentence in sentences(fit)}
+    assert not said["a"].reading and "I(a^2) stays fixed" in said["a"].caution
+    assert "only where g is p" in said["b"].caution and "depends on g" in said["b:g[q]"].caution
+    assert "is t rather than s" in said["h[t]"].reading and not said["h[t]"].caution
+    assert f"{abs(fit.coef['log(w)']) * np.log(2):.3g}" in said["log(w)"].reading
+    assert f"about {abs(np.expm1(fit.coef['c'])) * 100:.3g}%" in said["c"].reading
