@@ -52,6 +52,16 @@ def _fit_from_installs(session):
 
 
 @nox.session
+def oldest(session):
+    """The tests, on the oldest version of each dependency that pyproject.toml allows."""
+    project = nox.project.load_toml()["project"]
+    extras = (project["optional-dependencies"][name] for name in ("plot", "excel", "dask", "sklearn"))
+    pins = [each.replace(">=", "==") for group in (project["dependencies"], *extras) for each in group]
+    session.install("-e", ".[test]", *pins)
+    session.run("pytest", "-q", "-n", "2", "--dist=loadgroup", "-W", "default", *session.posargs)
+
+
+@nox.session
 def bench(session):
     """Pass `-- -k NAME` to choose races."""
     session.install("-e", ".[bench,peers]")

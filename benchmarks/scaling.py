@@ -70,6 +70,9 @@ def polars_ds(name, **options):
     return lambda: getattr(importorskip("polars_ds"), name)(*NAMES, target="y", add_bias=True, **options)
 
 
+POLARS_REPORT = polars_groups(polars_ds("lin_reg_report"), lambda fit: fit.list.first().struct.field("beta"))
+
+
 def responses():
     problem, rng = normal(200_000, 20), np.random.default_rng(SEED)
     return pa.table(problem.columns() | {f"y{k}": problem.y + rng.standard_normal(200_000) for k in range(100)})
@@ -114,10 +117,7 @@ RACES = [
         grouped,
         our_groups,
         {
-            "polars-ds report": (
-                polars_groups(polars_ds("lin_reg_report"), lambda fit: fit.list.first().struct.field("beta")),
-                15,
-            ),
+            "polars-ds report": (POLARS_REPORT, 15),
             "polars-ds coefficients": (polars_groups(polars_ds("lin_reg"), lambda fit: fit.list.first()), None),
         },
     ),

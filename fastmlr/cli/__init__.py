@@ -1,5 +1,6 @@
 """The command line."""
 
+import io
 import sys
 import warnings
 
@@ -9,6 +10,8 @@ from fastmlr.errors import FastmlrError
 
 def main() -> None:
     warnings.showwarning = lambda message, *_, **__: print(f"fastmlr: {message}", file=sys.stderr)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="fastmlr")
     except FastmlrError as error:

@@ -68,13 +68,17 @@ def as_column(name: str, values: Any) -> Column:
     if isinstance(values, pa.ChunkedArray):
         return values
     library = type(values).__module__.partition(".")[0]
-    if library == "pandas" and isinstance(getattr(values, "values", None), np.ndarray):
+    if library == "pandas" and isinstance(getattr(values, "dtype", None), np.dtype):
         return as_column(name, values.values)
-    if isinstance(values, str | bytes | dict) or getattr(values, "ndim", 1) != 1:
+    if np.isscalar(values) or values is None or isinstance(values, datetime.date):
+        values, library = [values], ""
+    if isinstance(values, dict | set) or getattr(values, "ndim", 1) != 1:
         raise DataError(f"Column {name!r} must be a one-dimensional sequence of values.")
+    if library == "pandas" and values.dtype.name.startswith("Sparse"):
+        return as_column(name, np.asarray(values))
     try:
-        if library == "pandas" and values.dtype.name == "category":
-            values = getattr(values, "array", values).as_ordered()
+        if library == "pandas" and values.dtype.name.startswith(("category", "period", "interval")):
+            values = getattr(values, "array", values).astype("category").as_ordered()
             if values.categories.dtype.name.startswith(("interval", "period")):
                 values = values.rename_categories(str)
         elif library != "pandas" and hasattr(values, "__arrow_c_stream__"):

@@ -241,9 +241,9 @@ def parse_terms(texts: Iterable[str], formula: Formula, names: tuple[str, ...] =
     by_label = dict(zip(formula.labels, formula.terms, strict=True))
     terms: list[Term] = []
     order: list[Node] = []
-    for text in [texts] if isinstance(texts, str) else texts:
+    for text in texts if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts]:
         if not isinstance(text, str):
-            raise FormulaError(f"A term is named by a string, not by {text!r}.")
+            raise FormulaError(f"Terms are named by strings, as in fit.terms, not by {text!r}.")
         if text in by_label:
             terms.append(by_label[text])
             continue
@@ -252,7 +252,9 @@ def parse_terms(texts: Iterable[str], formula: Formula, names: tuple[str, ...] =
             found = parser.sum()
             parser.expect_end()
         if not found or parser.intercept is not None or any(node.calls("offset") for node in parser.order):
-            raise FormulaError(f"{text!r} is not a term. To change the intercept or an offset, call lm again.")
+            raise FormulaError(
+                f"{text!r} is not a term. For no terms, give an empty list; only lm sets the intercept and offsets."
+            )
         terms += found
         order += parser.order
     return formula.with_terms(terms, order)

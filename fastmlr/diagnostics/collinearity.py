@@ -17,13 +17,19 @@ def _log_volume(columns: Floats) -> float:
 def vif(fit: Fit) -> Table:
     """`term df gvif`: Fox and Monette's generalised variance inflation factor, which for one column is the VIF.
 
-    Aliased columns are left out, and a term that has no others gets infinity.
+    It is infinite for terms that an exact dependency ties together. An interaction's empty cells are left out.
     """
     require_fit(fit, "vif")
     factor, first = fit._factor, int(fit._formula.intercept)
     root, inverse_root = factor.root()[first:], factor.inverse_root()[first:]
     kept = [[j for j in span if factor.estimable[j]] for span in factor.coding.spans.values()]
     logs = [_log_volume(root[:, own]) + _log_volume(inverse_root[:, own]) if own else np.inf for own in kept]
+    places = {j: k for k, span in enumerate(factor.coding.spans.values()) for j in span}
+    for j, partners in factor.partners().items():
+        terms = fit._formula.terms
+        if tied := [places[k] for k in partners if k in places and not terms[places[k]] <= terms[places[j]]]:
+            for k in (places[j], *tied):
+                logs[k] = np.inf
     return Table({"term": list(fit.terms), "df": np.array(list(map(len, kept)), np.int64), "gvif": np.exp(logs)})
 
 

@@ -138,6 +138,8 @@ def cross_validate(
         seed: Decides which rows go in which fold.
     """
     (require_fit if select is None else require_plain_fit)(fit, "cross_validate")
+    if not (select is None or callable(select)):
+        raise FastmlrError(f"select must be a function from a fit to a search, such as stepwise, not {select!r}.")
     require_count("folds", folds, least=2)
     require_count("seed", seed, least=0)
     if folds > fit.nobs:

@@ -72,7 +72,8 @@ class Fits(Mapping[Any, Fit]):
         return self._normal(key) in self._places
 
     def __getitem__(self, key: Any) -> Fit:
-        place = self._places[self._normal(key)]
+        if (place := self._places.get(self._normal(key))) is None:
+            raise KeyError(f"{key!r} is not among the keys, which are of {', '.join(self._key_columns)}")
         if place in self._failures:
             raise DataError(f"The model for {key!r} could not be fitted. {self._failures[place]}")
         return self._build(place)

@@ -32,7 +32,7 @@ from fastmlr.solve.rows import Rows
 from fastmlr.solve.sample import Sample, Settings, needs, take_sample, trusted
 from fastmlr.threads import ordered_map
 from fastmlr_kernels import groups as kernel
-from fastmlr_kernels.blocks import OUTCOME, USED
+from fastmlr_kernels.blocks import LOG_WEIGHTS, OUTCOME, USED
 from fastmlr_kernels.jit import Ints
 
 _SOLVED_AT_ONCE = 2048
@@ -77,7 +77,7 @@ def _solve(products: GroupProducts, groups: Ints, models: Ints, coding: Coding) 
         explained=np.where(explained + rss > floor, explained, np.nan),
         least_rss=np.maximum(floor, sys.float_info.min * nobs),
         floor=results[kernel.RESPONSE_FLOOR],
-        log_weights=products.sums[groups, 0],
+        log_weights=products.sums[groups, LOG_WEIGHTS],
     )
     return solved, models[results[kernel.WORST_ERROR] > TRUSTED_ERROR]
 
@@ -191,7 +191,7 @@ def _one_by_one(
             failures[model] = str(error)
             continue
         numbers = factor.coefficients, factor.variances, fit.nobs, fit.rank, fit.rss, fit._explained, fit._least_rss
-        arrays = (np.array([each]) for each in (*numbers, factor.floors[-1], sample.cross.sums[0]))
+        arrays = (np.array([each]) for each in (*numbers, factor.floors[-1], sample.cross.log_weights))
         solved.append(Solved(np.array([model]), factor.coding.names, *arrays))
     return keys, solved, failures, fits.__getitem__
 
@@ -216,7 +216,9 @@ def lm_many(
         weights, missing, method, threads, client: As for `lm`.
     """
     require_formula(formula, weights)
-    by_names = () if by is None else (by,) if isinstance(by, str) else tuple(dict.fromkeys(by))
+    by_names = (
+        () if by is None else (by,) if isinstance(by, str) or not isinstance(by, Iterable) else tuple(dict.fromkeys(by))
+    )
     if not all(isinstance(name, str) for name in by_names):
         raise FastmlrError("by must be the name of a column, or a list of names.")
     settings, source = settings_from(missing, method, threads), open_source(data, client)

@@ -20,7 +20,7 @@ from fastmlr.errors import DataError
 from fastmlr.solve.groups import GroupProducts, Groups, of_groups
 from fastmlr.solve.rows import Rows
 from fastmlr.solve.sample import Settings
-from fastmlr_kernels.blocks import MISSING, OUTCOME
+from fastmlr_kernels.blocks import MISSING, ORDER, OUTCOME, SQUARES
 
 _BUNDLE = 40  # responses accumulated together: their products with each other are wasted
 
@@ -98,12 +98,13 @@ def _without(products: GroupProducts, places: list[int], kept: int) -> GroupProd
         first, stop = offset + places[0], offset + places[-1] + 1
         return np.r_[:first, offset + places[kept], stop : array.shape[-1]]
 
-    columns = chosen(products.gram)
+    columns, sums = chosen(products.gram), products.sums.take(chosen(products.sums, SQUARES), axis=1)
+    sums[:, ORDER] = np.nan  # it was taken of the last response only
     return GroupProducts(
         gram=products.gram.take(columns, axis=2).take(columns, axis=3),
         shift=products.shift.take(chosen(products.shift), axis=1),
         noise=products.noise.take(columns, axis=1),
         levels=products.levels,
         tally=products.tally.take(chosen(products.tally, MISSING), axis=1),
-        sums=products.sums.take(chosen(products.sums, 1), axis=1),
+        sums=sums,
     )

@@ -67,6 +67,8 @@ def rolling(
         source = Chosen(source, dict(zip(names, kinds, strict=True)), batches)
     fit = fit_source(parsed, weights, source, settings)
     sample, coding, cross = fit._sample, fit._factor.coding, fit._sample.cross
+    if not coding.names:
+        raise FastmlrError("The formula has no coefficients.")
     if window is not None and window < len(coding.names):
         raise FastmlrError(f"A window of {window:,} rows cannot determine {len(coding.names):,} coefficients.")
 

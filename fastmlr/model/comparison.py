@@ -34,7 +34,10 @@ def _require_comparable(first: Fit, other: Fit, number: int) -> None:
             "and get the others from it with drop(), which keeps its rows."
         )
     (weight, mean, spread), (other_weight, other_mean, other_spread) = map(_response_moments, (first, other))
-    if not math.isclose(weight, other_weight, rel_tol=_AGREEMENT) or abs(a.sums[0] - b.sums[0]) > _AGREEMENT * a.n_used:
+    if (
+        not math.isclose(weight, other_weight, rel_tol=_AGREEMENT)
+        or abs(a.log_weights - b.log_weights) > _AGREEMENT * a.n_used
+    ):
         raise DataError(f"{problem} their weights differ.")
     if max(abs(mean - other_mean), abs(spread - other_spread)) > _AGREEMENT * spread + 1e-15 * abs(mean):
         names = first._formula.response.label, other._formula.response.label

@@ -118,7 +118,8 @@ class Estimates:
     @property
     def adj_r2(self) -> float:
         """R², adjusted for the degrees of freedom."""
-        return 1 - self.sigma**2 * (self.nobs - self._formula.intercept) / (self._explained + self.rss)
+        total = self._explained + self.rss
+        return 1 - self.rss / total * (self.nobs - self._formula.intercept) / (self.df_resid or math.nan)
 
     def _overall_test(self) -> tuple[Any, Any]:
         if self._robust is not None:
@@ -143,7 +144,7 @@ class Estimates:
     @property
     def loglik(self) -> float:
         """The maximised normal log-likelihood."""
-        rss, log_weights = max(self.rss, self._least_rss), self._sample.cross.sums[0]
+        rss, log_weights = max(self.rss, self._least_rss), self._sample.cross.log_weights
         return float(statistics.log_likelihood(rss, self.nobs, log_weights)) if self.df_resid > 0 else math.nan
 
     def _criterion(self, name: str) -> float:

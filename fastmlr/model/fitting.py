@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import functools
+import unicodedata
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from fastmlr.data.columns import as_column
+from fastmlr.data.columns import Label, as_column
+from fastmlr.data.files import TextFile
 from fastmlr.data.opening import open_source
 from fastmlr.data.sources import FrameSource, Source, matrix_source
 from fastmlr.design.formula import Formula, additive_formula, parse_formula
@@ -44,10 +47,26 @@ def _refuse_row_names(sample: Sample) -> None:
             )
 
 
+def _warn_of_look_alikes(sample: Sample) -> None:
+    """In a typed file, "Coast", "coast" and "Coast." are more often slips than three levels."""
+    for variable, levels in sample.levels.items():
+        seen: dict[str, Label] = {}
+        for level in levels:
+            plain = " ".join(unicodedata.normalize("NFKC", str(level)).casefold().rstrip(".").split())
+            if len(plain) > 2 and (first := seen.setdefault(plain, level)) != level:
+                warnings.warn(
+                    f"{variable.label!r} has both {first!r} and {level!r}, which count as different levels.",
+                    stacklevel=4,
+                )
+                break
+
+
 def fit_source(formula: Formula, weights: str | None, source: Source, settings: Settings) -> Fit:
     sample = take_sample(formula, weights, Rows((source,)), settings)
     if sample.design.categoricals:
         _refuse_row_names(sample)
+        if isinstance(source, TextFile):
+            _warn_of_look_alikes(sample)
     return Fit(sample, formula, sample.factor)
 
 

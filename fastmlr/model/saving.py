@@ -63,7 +63,7 @@ def to_document(fit: Estimates) -> dict[str, Any]:
         and {**robust.choice._asdict(), "df": robust.df, "isolated": robust.n_isolated, "root": robust.root},
         "rows": {"read": cross.n_rows} | {name: int(cross.tally[place]) for name, place in _COUNTS.items()},
         "missing": cross.missing_by_column(design),
-        "log_weights": float(cross.sums[0]),
+        "log_weights": cross.log_weights,
         "doubled": cross.doubled,
         "shift": cross.shift,
         "noise": cross.noise,
@@ -99,7 +99,7 @@ def _cross_product(document: dict[str, Any], design: Design) -> CrossProduct:
     gram[:, np.tri(width, dtype=bool)] = lower
     tally[list(_COUNTS.values())] = [rows[name] for name in _COUNTS]
     tally[blocks.MISSING :] = [document["missing"].get(source.column, 0) for source in design.inputs]
-    sums = np.append(_numbers(document["log_weights"]), np.zeros(len(design.inputs)))
+    sums = np.append(_numbers(document["log_weights"]), np.zeros(blocks.SQUARES - 1 + len(design.inputs)))
     shift, noise = _numbers(document["shift"], len(design.dense)), _numbers(document["noise"], width)
     return CrossProduct(gram, shift, noise, levels, int(rows["read"]), tally, sums, bool(document["doubled"]))
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastmlr.data.columns import TIME_UNITS, label_text
 from fastmlr.design.functions import columns_of
+from fastmlr.design.syntax import COMPARISONS
 from fastmlr.errors import RowsUnavailableError
 from fastmlr.model import prediction
 from fastmlr.model.estimates import Estimates
@@ -87,10 +88,9 @@ def overall(fit: Estimates) -> Iterator[str]:
 
 
 def _aliasing(fit: Estimates) -> Iterator[str]:
-    factor, names = fit._factor, fit._factor.coding.names
-    for j, dependency in zip(np.flatnonzero(~factor.estimable), factor.dependencies(shifted=False), strict=True):
-        shares = np.abs(dependency[:j]) * factor.norms[:j]
-        partners = [names[k] for k in np.flatnonzero(shares > 100 * np.sqrt(factor.floors[j]))]
+    names = fit._factor.coding.names
+    for j, columns in fit._factor.partners().items():
+        partners = [names[k] for k in columns]
         more = f" and {len(partners) - _MOST_NAMED:,} more" * (len(partners) > _MOST_NAMED)
         reason = f"depends on {', '.join(partners[:_MOST_NAMED])}{more}" if partners else "is zero in every row"
         yield f"Aliased: {names[j]} {reason}."
@@ -106,6 +106,14 @@ def notes(fit: Estimates) -> Iterator[str]:
     for name in columns_of(formula.response, *formula.predictors):
         if unit := TIME_UNITS.get(sample.design.kinds[name]):
             yield f"{name} counts in {unit}."
+    for v in formula.predictors:
+        is_truth = (
+            sample.design.kinds[v.value] == "boolean"
+            if v.op == "column"
+            else v.calls("I") and v.args[0].op in COMPARISONS
+        )
+        if is_truth and (formula.containing(frozenset([v])) or not formula.intercept):
+            yield f"{v.label} counts as 0 or 1. For two categories, as in R, write factor({v.text})."
     if formula.offsets:
         yield "R-squared and F measure the gain over the offset."
     if fit._robust is not None:

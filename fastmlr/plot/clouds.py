@@ -52,7 +52,7 @@ class Cloud(NamedTuple):
             across, up = (np.linspace(self.frame[2 * k], self.frame[2 * k + 1], 2 * _GRID[k] + 1)[1::2] for k in (0, 1))
             x, weights = across, self.counts.sum(axis=1)
             y = self.counts @ up / np.maximum(weights, 1)
-        if (count := int(min(weights.sum() // 30, 12 if self.counts is None else 40))) > 2:
+        if (count := int(min(weights.sum() // 50, 10 if self.counts is None else 40))) > 2:
             runs = ((weights.cumsum() - weights / 2) * count / weights.sum()).astype(int)
             totals = np.bincount(runs, weights)
             axes.plot(

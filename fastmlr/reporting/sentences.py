@@ -30,7 +30,7 @@ def _number(value: float) -> str:
 def _change(fit: Fit, row: dict[str, Any], times: float = 1.0) -> str:
     """What happens to the response, with its interval."""
     response, (estimate, lower, upper) = fit._formula.response, (row[k] * times for k in ("estimate", "lower", "upper"))
-    direction = "higher" if estimate >= 0 else "lower"
+    direction, (lower, upper) = ("higher", (lower, upper)) if estimate >= 0 else ("lower", (-upper, -lower))
     text = (
         f"{response.label} is {_number(abs(estimate))} {direction} (95% interval {_number(lower)} to {_number(upper)})"
     )

@@ -42,7 +42,7 @@ class Choices:
         for term in formula.terms:
             for interaction in formula.containing(term):
                 self._margins[interaction].append(term)
-        self.kept = self.with_margins(find_terms(keep, formula))
+        self.kept = self.with_margins(find_terms(() if keep is None else keep, formula))
         self.terms = [term for term in formula.terms if term not in self.kept]
         number = {term: k for k, term in enumerate(self.terms)}
 
@@ -139,7 +139,7 @@ class Choices:
         fit, n, intercept = self.fit, self.fit.nobs, self.fit._formula.intercept
         floored, rank = np.maximum(rss, fit._least_rss), np.add(sizes, intercept)
         shown, total = np.where(floored > fit._least_rss, floored, 0.0), fit._explained + fit.rss
-        deviance = np.where(rank < n, -2 * statistics.log_likelihood(floored, n, fit._sample.cross.sums[0]), np.nan)
+        deviance = np.where(rank < n, -2 * statistics.log_likelihood(floored, n, fit._sample.cross.log_weights), np.nan)
         return {
             "rss": shown,
             "r2": np.maximum(1 - shown / total, 0.0),

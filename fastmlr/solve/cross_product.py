@@ -14,7 +14,18 @@ from fastmlr.errors import DataError
 from fastmlr.solve.slices import Slice
 from fastmlr.threads import ordered_map
 from fastmlr_kernels import gram as gram_kernel
-from fastmlr_kernels.blocks import FINGERPRINT, MISSING, OUTCOME, REMOVED, USED, ZERO_WEIGHT, move_fingerprint
+from fastmlr_kernels.blocks import (
+    FINGERPRINT,
+    LOG_WEIGHTS,
+    MISSING,
+    ORDER,
+    OUTCOME,
+    REMOVED,
+    SQUARES,
+    USED,
+    ZERO_WEIGHT,
+    move_fingerprint,
+)
 from fastmlr_kernels.jit import Floats, Ints
 from fastmlr_kernels.merge import add_into
 
@@ -32,7 +43,7 @@ class CrossProduct:
     levels: Levels
     n_rows: int  # read, whether used or not
     tally: Ints
-    sums: Floats  # of log(w), then of each input's squares
+    sums: Floats  # ORDER is NaN where the rows' positions were not known
     doubled: bool  # whether every product was formed in doubled precision
 
     @property
@@ -48,6 +59,10 @@ class CrossProduct:
         return int(self.tally[REMOVED])
 
     @property
+    def log_weights(self) -> float:
+        return float(self.sums[LOG_WEIGHTS])
+
+    @property
     def fingerprint(self) -> int:
         """A hash of the positions of the rows left out."""
         return int(self.tally[FINGERPRINT])
@@ -58,6 +73,7 @@ class CrossProduct:
 
     def move_to(self, origin: int) -> None:
         move_fingerprint(self.tally, origin)
+        self.sums[ORDER] += np.nan if origin else 0
 
     def copy(self) -> CrossProduct:
         return replace(self, gram=self.gram.copy(), shift=self.shift.copy(), noise=self.noise.copy())
@@ -103,7 +119,7 @@ class CrossProduct:
             reasons += [f"the weight is zero in {self.n_zero_weight:,}"] * bool(self.n_zero_weight)
             reasons += [f"drop_rows removed {self.n_removed:,}"] * bool(self.n_removed)
             raise DataError(f"No complete row is left to fit: of {self.n_rows:,} rows, {'; '.join(reasons)}.")
-        for source, squares in zip(design.inputs, self.sums[1:], strict=True) if self.tally[OUTCOME] else ():
+        for source, squares in zip(design.inputs, self.sums[SQUARES:], strict=True) if self.tally[OUTCOME] else ():
             usable = squares == 0 or gram_kernel.SMALLEST_SQUARES < squares < gram_kernel.LARGEST_SQUARES
             if not usable and (source.weighted or source is design.inputs[0]):
                 raise DataError(
@@ -136,7 +152,7 @@ def of_segments(feed: Feed, segments: Ints, doubled: bool) -> tuple[Floats, Floa
     n_inputs, dense = len(feed.wiring.table), len(feed.wiring.design.dense)
     require_room(count, given.width)
     gram, shift = np.zeros((count, 2, given.width, given.width)), np.zeros((count, dense))
-    sums, tally = np.zeros((count, 1 + n_inputs)), np.zeros((count, MISSING + n_inputs), np.int64)
+    sums, tally = np.zeros((count, SQUARES + n_inputs)), np.zeros((count, MISSING + n_inputs), np.int64)
     gram_kernel.accumulate(*given.arguments, segments, doubled, gram, shift, sums, tally)
     noise = gram[:, 0].diagonal(0, 1, 2) * gram_kernel.DOUBLED_ERROR
     if not doubled:

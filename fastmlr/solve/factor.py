@@ -108,6 +108,14 @@ class Factor:
         """For each aliased column, the combination of X's columns that is zero."""
         return self.residualisers(shifted)[np.flatnonzero(~self.estimable), :-1]
 
+    def partners(self) -> dict[int, list[int]]:
+        """For each aliased column, the earlier ones that it depends on."""
+        found = zip(np.flatnonzero(~self.estimable).tolist(), self.dependencies(shifted=False), strict=True)
+        return {
+            j: np.flatnonzero(np.abs(row[:j]) * self.norms[:j] > 100 * np.sqrt(self.floors[j])).tolist()
+            for j, row in found
+        }
+
     def _can_update(self, changes: int) -> bool:
         """Updates need full rank, and cost more than a new factor once there are many."""
         size = len(self.pivots)

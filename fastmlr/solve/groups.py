@@ -16,7 +16,7 @@ from fastmlr.design.spec import Design
 from fastmlr.solve.cross_product import CrossProduct, joined_levels, of_segments, relocated, require_room
 from fastmlr.solve.slices import count_slices
 from fastmlr.threads import ordered_map
-from fastmlr_kernels.blocks import OUTCOME, move_fingerprint
+from fastmlr_kernels.blocks import ORDER, OUTCOME, move_fingerprint
 from fastmlr_kernels.gram import FAULT
 from fastmlr_kernels.groups import sort_rows
 from fastmlr_kernels.jit import Floats, Ints
@@ -127,6 +127,7 @@ class Groups:
         numbers, before = self.count(list(other.numbers), other.sizes)
         for part in filter(None, other.products):
             move_fingerprint(part.tally[: len(numbers)], before)
+            part.sums[:, ORDER] = np.nan
         self.add(numbers, other.products)
         self.n_rows += other.n_rows
 

@@ -15,7 +15,7 @@ from fastmlr.solve.factor import Factor
 from fastmlr.solve.sample import Sample
 from fastmlr.solve.slices import Slice, cut
 from fastmlr.threads import ordered_map
-from fastmlr_kernels.blocks import FINGERPRINT, MISSING, USED, move_fingerprint
+from fastmlr_kernels.blocks import FINGERPRINT, MISSING, ORDER, USED, move_fingerprint
 from fastmlr_kernels.cholesky import EPSILON
 from fastmlr_kernels.jit import Floats, Ints
 from fastmlr_kernels.rows import evaluate_rows
@@ -44,13 +44,13 @@ class Forms:
 
 
 def evaluate(rows: Slice, forms: Forms, unseen: float = math.inf) -> tuple[Floats, Floats, Ints]:
-    """(values, each dense column's sum of squares, tally).
+    """(values, the sums that evaluate_rows makes, tally).
 
     values[0] is sqrt(w), or 0 for a dropped row. The forms follow, of rows that are weighted by it.
     """
     feed, start, stop = rows
     given = feed.slice(start, stop, forms.levels, unseen)
-    values, squares = np.empty((forms.n_results, stop - start)), np.zeros(len(forms.shift))
+    values, squares = np.empty((forms.n_results, stop - start)), np.zeros(len(forms.shift) + 1)
     tally, span = np.zeros(MISSING + len(feed.wiring.table), np.int64), (feed.origin, start, stop)
     if not evaluate_rows(
         *given.arguments, span, forms.shift, forms.linear, forms.quadratic, forms.groups, values, squares, tally
@@ -96,13 +96,14 @@ class _Seen:
 
     n_rows: int
     tally: Ints
-    squares: Floats  # of the dense columns, then of the residuals
+    squares: Floats  # of the dense columns; then the sum by position; then of the residuals
     results: list[Any] = field(default_factory=list)
     origin: int = 0
 
     def move_to(self, origin: int) -> None:
         self.origin = origin
         move_fingerprint(self.tally, origin)
+        self.squares[-2] += np.nan if origin else 0
 
     def __add__(self, other: _Seen) -> _Seen:
         return _Seen(self.n_rows + other.n_rows, self.tally + other.tally, self.squares + other.squares)
@@ -137,14 +138,20 @@ def _checked(seen: Iterable[_Seen], factor: Factor, forms: Forms) -> Iterator[_S
 
 
 def _reproduces(factor: Factor, residual: Floats, squares: Floats) -> bool:
-    """Whether the sums of squares of the dense columns and of the residuals are the factor's."""
-    cross, dense = factor.cross, len(squares) - 1
+    """Whether the sums of squares of the dense columns and of the residuals, and the order, are the factor's."""
+    cross, dense = factor.cross, len(squares) - 2
     diagonal = np.abs(cross.gram[0].diagonal())
     allowed = 1e-12 * diagonal[:dense] + 1e3 * cross.noise[:dense]
     rounding = 32 * EPSILON * np.abs(residual) @ np.sqrt(diagonal) + math.sqrt(factor.floors[-1]) * (factor.rss == 0)
     allowed_norm = rounding + (1e-11 + 10 * factor.errors[-1] * (factor.rss > 0)) * math.sqrt(factor.rss)
     same_columns = (np.abs(squares[:dense] - diagonal[:dense]) <= allowed).all()
-    return bool(same_columns) and abs(math.sqrt(squares[-1]) - math.sqrt(factor.rss)) <= allowed_norm
+    order_scale = (
+        cross.n_rows
+        * math.sqrt(diagonal[0])
+        * (math.sqrt(diagonal[dense - 1]) + abs(cross.shift[-1]) * math.sqrt(diagonal[0]))
+    )
+    has_moved = abs(squares[-2] - cross.sums[ORDER]) > 1e-12 * order_scale
+    return bool(same_columns) and not has_moved and abs(math.sqrt(squares[-1]) - math.sqrt(factor.rss)) <= allowed_norm
 
 
 def map_own_rows(

@@ -40,7 +40,11 @@ class Rows(NamedTuple):
 
     def require_readable(self) -> None:
         if not self.can_be_read_again:
-            reason = "were a stream that can be read only once" if self.sources else "are not saved with a model"
+            reason = (
+                "were a stream that can be read only once"
+                if self.sources
+                else "are not saved with a model, nor kept for a fold"
+            )
             raise RowsUnavailableError(f"This needs the rows of the fit, which {reason}.")
 
     def batches(self, design: Design, threads: int | None = None, also: tuple[str, ...] = ()) -> Iterator[Batch]:

@@ -12,8 +12,8 @@ import numpy as np
 from .columns import BLOCK_ROWS, read_column
 from .jit import FLOAT, Floats, Ints, helper, ints
 from .memory import row_address
-from .simd import LANES, constant, lane_sum, padded_sweep, store, sweep
-from .tracing import DOUBLE, INT64, Value, Variable, log, multiply_add, routine, sqrt, where
+from .simd import LANES, constant, lane_numbers, lane_sum, padded_sweep, store, sweep
+from .tracing import DOUBLE, INT64, Array, Value, Variable, log, multiply_add, routine, sqrt, where
 
 BLOCK_STRIDE = BLOCK_ROWS + 8  # room for a vector of zeros; also keeps rows in different cache sets
 SPARE_ROWS = 4  # tiles read past the last input, and the last row is scratch
@@ -23,6 +23,9 @@ INPUT_FIELDS = PIECE, WEIGHTED, MAY_MISS = range(3)
 
 # The `tally`: counts that add up over slices, then from MISSING on the NaNs of each input.
 OUTCOME, FAULT_INPUT, FAULT_ROW, USED, ZERO_WEIGHT, REMOVED, FINGERPRINT, MISSING = range(8)
+
+# The `sums`: of log(w), `sum_by_position` of the last dense column, then from SQUARES on of each input's squares.
+LOG_WEIGHTS, ORDER, SQUARES = range(3)
 
 # FINGERPRINT sums this to the power of each dropped position, so that one factor moves it to another origin.
 FINGERPRINT_BASE = 0x2545F4914F6CDD1D
@@ -98,6 +101,17 @@ def sum_of_logs(roots: Value, count: Value) -> Value:
         exponents.value += (bits >> 52) - 1023
     product = math.prod(mantissas.value.lane(k) for k in range(LANES))
     return log(product) + lane_sum(exponents.value.convert("sitofp", DOUBLE)) * np.log(2.0)
+
+
+@routine(FLOAT)
+def sum_by_position(block: Array, j: Value, shift: Value, first: Value, count: Value) -> Value:
+    """The sum of position x weight x input j, unshifted. Unlike the other sums, it shows rows changing places."""
+    total = Variable(constant(0.0))
+    for step in padded_sweep(count):
+        root, positions = step.load(block.at(0, 0)), (lane_numbers() + step.index + first).convert("sitofp", DOUBLE)
+        value = multiply_add(root, shift, step.load(block.at(j, 0)))
+        total.value = multiply_add(root * positions, value, total.value)
+    return lane_sum(total.value)
 
 
 @helper

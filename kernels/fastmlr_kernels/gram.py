@@ -2,7 +2,20 @@
 
 import math
 
-from .blocks import BLOCK_STRIDE, OUTCOME, PIECE, READER_ARGUMENTS, SPARE_ROWS, Reader, load_block, sum_of_logs
+from .blocks import (
+    BLOCK_STRIDE,
+    LOG_WEIGHTS,
+    ORDER,
+    OUTCOME,
+    PIECE,
+    READER_ARGUMENTS,
+    SPARE_ROWS,
+    SQUARES,
+    Reader,
+    load_block,
+    sum_by_position,
+    sum_of_logs,
+)
 from .cells import STRIDES, add_cell_products, find_cells
 from .columns import ADDRESS, BLOCK_ROWS, EARLY_EIGHTHS, ITEM_SIZES, STOP, STORAGE, STRIDE
 from .jit import FLAG, Floats, Ints, floats, helper, ints, kernel
@@ -68,10 +81,10 @@ def _look_ahead(reader: Reader, row: int, stop: int, ahead: Ints) -> None:
 def _check(gram: Floats, shift: Floats, sums: Floats) -> int:
     """A segment's outcome. Zeroes any shift that cost digits."""
     outcome = DONE
-    for j in range(len(sums) - 1):
+    for j in range(len(sums) - SQUARES):
         if j < len(shift):
-            sums[1 + j] += shift[j] * shift[j] * gram[0, 0, 0]
-        if not (sums[1 + j] == 0 or SMALLEST_SQUARES < sums[1 + j] < LARGEST_SQUARES):
+            sums[SQUARES + j] += shift[j] * shift[j] * gram[0, 0, 0]
+        if not (sums[SQUARES + j] == 0 or SMALLEST_SQUARES < sums[SQUARES + j] < LARGEST_SQUARES):
             outcome = OUT_OF_RANGE
     for j in range(len(shift)):
         unshifted = gram[0, j, j] + shift[j] * (2 * gram[0, j, 0] + shift[j] * gram[0, 0, 0])
@@ -95,8 +108,8 @@ def accumulate(
 ) -> None:
     """For each segment of rows, Z'Z on and below the diagonal, where Z = sqrt(w) [1, dense - shift, indicators].
 
-    A row of `segments` is (origin, start, stop). Its gram (2, p, p), shift (dense,), sums (1 + inputs,) and
-    tally start at zero; sums gets that of log(w), then each input's sum of squares. The tally's OUTCOME is
+    A row of `segments` is (origin, start, stop). Its gram (2, p, p), shift (dense,), sums and tally start
+    at zero; blocks.py lays out the last two. The tally's OUTCOME is
     DONE, FAULT as for load_block, or OUT_OF_RANGE if some squares are.
     O(rows x (dense² + slots x (slots + dense))).
     """
@@ -122,13 +135,14 @@ def accumulate(
                 break
             if kept <= 0:
                 continue
+            sums[ORDER] += sum_by_position(block, size - 1, shift[size - 1], reader.origin + row - count, count)
             if weighted:
-                sums[0] += 2 * sum_of_logs(row_address(block, 0), count)
+                sums[LOG_WEIGHTS] += 2 * sum_of_logs(row_address(block, 0), count)
             for j in range(n_inputs):
-                sums[1 + j] += squares[j]
-                for i in range(count if sums[1 + j] == 0 else 0):
+                sums[SQUARES + j] += squares[j]
+                for i in range(count if sums[SQUARES + j] == 0 else 0):
                     if block[j, i] != 0:  # its square underflowed
-                        sums[1 + j] = 1e-300
+                        sums[SQUARES + j] = 1e-300
             for j in range(size if doubled else 0):
                 norms[j] = math.sqrt(squares[j])
             _look_ahead(reader, row, stop, ahead)

@@ -2,7 +2,7 @@
 
 from numba import types
 
-from .blocks import BLOCK_STRIDE, READER_ARGUMENTS, SPARE_ROWS, Reader, load_block
+from .blocks import BLOCK_STRIDE, READER_ARGUMENTS, SPARE_ROWS, Reader, load_block, sum_by_position
 from .cells import STRIDES, VALUE_ROW, find_cells
 from .columns import BLOCK_ROWS
 from .jit import INT, Floats, Ints, floats, helper, ints, kernel
@@ -89,7 +89,7 @@ def evaluate_rows(
     out[0] = sqrt(w), or 0 for a dropped row. The next rows are linear @ z, for linear (k, p). The rest
     are sums of squares of z @ forms, for forms (p, LANES x groups): group g adds to the sum numbered
     groups[g, 0], and uses only the first groups[g, 1] dense columns. sums gets each dense column's sum
-    of squares. Returns False after a fault. O(rows x (dense + slots) x (k + forms)).
+    of squares, then `sum_by_position`. Returns False after a fault. O(rows x (dense + slots) x (k + forms)).
     """
     (origin, start, stop), arena = rows, new_arena()
     n_inputs, size = len(inputs), len(shift)
@@ -102,6 +102,7 @@ def evaluate_rows(
         kept = load_block(reader, shift, row, count, tally)
         if kept < 0:
             break
+        sums[size] += sum_by_position(block, size - 1, shift[size - 1], origin + row, count)
         for j in range(size):
             sums[j] += squares[j]
         if kept:

@@ -93,6 +93,8 @@ def test_number_types(dtype):
         (np.int64(u).astype("M8[D]"), u),
         (np.int64(u).astype("M8[h]"), u * 3600),
         (pa.array(np.int64(u) * 1500, pa.timestamp("ms", "Asia/Tokyo")), u * 1.5),
+        (pd.Series(pd.to_datetime(u, unit="s", utc=True)), u),
+        (pd.Series(pd.arrays.SparseArray(u)), u),
         (pd.Series(pd.to_timedelta(u, "min")), u * 60),
     ],
 )
@@ -120,6 +122,7 @@ def test_the_storage_unit_of_time_changes_nothing():
         (pl.Series(list("bcaabcab"), dtype=pl.Enum(list("cba"))), "b a"),
         (pa.array(list("cbaabcab")).dictionary_encode(), "b c"),
         (pa.array([10, 9, 2, 2, 9, 10, 2, 9]).dictionary_encode(), "9 10"),
+        (pd.Series(pd.PeriodIndex(["2024Q1", "2023Q4"] * 4, freq="Q")), "2024Q1"),
         (pd.cut(u, [0, 2, 7, 10]), "(2, 7] (7, 10]"),
     ],
 )

@@ -119,7 +119,7 @@ REFUSED = {
     r"line 1 has the name 'size' more than once": text(header=["cost", "size", "size", "town", "day", "new"]),
     r"line 6, a quote is not closed": lines(lambda rows: [*rows[:5], '1,2,0,"Ås,,', *rows[5:]]),
     r"line 7, a quote is not closed": lines(lambda rows: [*rows[:6], '1,2,0,Ås,,"True', *rows[6:]]),
-    r"line 10, there are 2 fields, but the header has 6": lines(lambda rows: [*rows[:9], "1,2", *rows[9:]]),
+    r"line 10, the row has 2 of the header's 6 fields": lines(lambda rows: [*rows[:9], "1,2", *rows[9:]]),
     r"'day', '\d\d/\d\d/2024' could have the day or the month first": only(
         "day", lambda day: f"{day.day % 12 + 1:02}/{day:%m}/2024"
     ),
@@ -160,6 +160,12 @@ def test_na_in_a_text_column(file):
         fit = fm.lm("y ~ 0 + region", path)
     close(fit.coef, {"region[EU]": 2, "region[NA]": 4, "region[None]": 3})
     close(fm.lm("y ~ 0 + region", fm.read(path, na=[])).coef["region[NA]"], 2.5)
+
+
+def test_levels_that_look_alike(file):
+    assert fm.lm("y ~ g", file("y,g\n" + "1,\u00c5s\n2,A\u030as\n3,Oslo\n" * 3)).rank == 2
+    with pytest.warns(UserWarning, match="both 'Oslo' and 'oslo'"):
+        fm.lm("y ~ g", file("y,g\n" + "1,oslo\n3,Oslo\n" * 3))
 
 
 def test_factor_takes_stray_words_and_sorts_numbers(file):
@@ -224,7 +230,7 @@ def test_cars_as_published():
         max_size=4,
     ),
 )
-@pytest.mark.filterwarnings("ignore:NA in the text")
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_any_file_works_or_is_refused(tmp_path_factory, content, edits):
     content, path = bytearray(content.encode()), tmp_path_factory.getbasetemp() / "damaged.csv"
     for place, length, replacement in edits:

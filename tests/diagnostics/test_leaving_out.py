@@ -117,7 +117,7 @@ def test_marginal_and_vif():
     fit = fm.lm("y ~ a + b + z", data)
     close(fm.marginal(fit)["marginal"], [np.polyfit(data[name], data["y"], 1)[0] for name in "abz"])
     close(fm.marginal(fit)["partial"], list(fit.coef.values())[1:])
-    close(fm.vif(fit)["gvif"], [1 / (1 - np.corrcoef(data["a"], data["b"])[0, 1] ** 2)] * 2 + [np.inf])
+    close(fm.vif(fit)["gvif"], [np.inf, 1 / (1 - np.corrcoef(data["a"], data["b"])[0, 1] ** 2), np.inf])
 
 
 def test_a_robust_fit_never_mixes_two_kinds_of_test():

@@ -132,6 +132,14 @@ def test_changed_data_is_never_used(name, change):
     assert "Median" not in fit.summary()
 
 
+def test_reordered_rows_are_changed_data():
+    data = mixed_data(7, 300)
+    fit = fm.lm("y ~ a + g", data)
+    data.update(take(data, [1, 0, *range(2, 300)]))
+    with pytest.raises(fm.RowsUnavailableError, match="changed"):
+        fit.drop_rows([0])
+
+
 def test_a_one_shot_stream_gives_all_that_needs_no_rows():
     data = mixed_data(8, 200)
     fit = fm.lm("y ~ a + b + g", pa.table(data).to_reader(max_chunksize=7))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -106,7 +107,9 @@ def _labels(reading: Reading, cells: list[str], missing: tuple[str, ...]) -> lis
     absent = {"", *missing, *(numbers.MISSING if reading.kind == "codes" else ())}
     # Exactly NA can only be here because it was quoted, which makes it a level.
     is_kept = [cell == "NA" and reading.kind == "text" or cell.strip() not in absent for cell in cells]  # noqa: RUF021
-    labels = [cell.strip() if kept else None for cell, kept in zip(cells, is_kept, strict=True)]
+    labels = [
+        unicodedata.normalize("NFC", cell.strip()) if kept else None for cell, kept in zip(cells, is_kept, strict=True)
+    ]
     labels = [
         label[1:-1] if label and cell[0] == " " and label[0] == label[-1] == '"' else label
         for cell, label in zip(cells, labels, strict=True)

@@ -91,7 +91,7 @@ class DelimitedText:
         for line, last, row in layout.read_rows(text, separator):
             if len(row) != width:
                 unclosed = "a quote is not closed" if last > line or not row else None
-                self._fail(offset, line, unclosed or f"there are {len(row)} fields, but the header has {width}")
+                self._fail(offset, line, unclosed or f"the row has {len(row)} of the header's {width} fields")
         for line, _, row in layout.read_rows(re.sub(r'" +(?=\W|$)', '"', text), separator, strict=True):
             if not row:
                 self._fail(offset, line, "a quote is not closed")

@@ -7,6 +7,7 @@ import csv
 import io
 import itertools
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -95,7 +96,10 @@ def find_layout(stream: Any, separator: str | None) -> Layout:
         raise DataError("It is empty.")
     rows = [cells for _, _, cells in found]
     place = _find_header(rows[:_FIRST_ROWS])
-    names, body = [" ".join(cell.splitlines()).strip() for cell in rows[place]], rows[place + 1 :]
+    names, body = (
+        [unicodedata.normalize("NFC", " ".join(cell.splitlines()).strip()) for cell in rows[place]],
+        rows[place + 1 :],
+    )
     width = _usual_width(body) if body else len(names)
     while len(names) > width and not names[-1]:
         names.pop()
