@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from fastmlr.errors import FastmlrError
-from fastmlr.writing import replacing
+from fastmlr.paths import as_path, replacing
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -46,9 +46,9 @@ def require_writable(table_path: Path | None, *others: Path | None, inputs: Iter
     """Refuse, before any work, an output that cannot be written or that would replace an input."""
     if table_path is not None and table_path.suffix.lower() not in (".csv", ".parquet"):
         raise FastmlrError(f"The output must end in .csv or .parquet, not {table_path.name!r}.")
-    taken = {Path(path).expanduser().resolve() for path in inputs}
+    taken = {as_path(path).resolve() for path in inputs}
     for path in filter(None, (table_path, *others)):
-        if (target := path.expanduser().resolve()) in taken:
+        if (target := as_path(path).resolve()) in taken:
             raise FastmlrError(f"Writing {path} would replace another file of this command. Choose another name.")
         if target.is_dir() or not target.parent.is_dir():
             raise FastmlrError(f"Cannot write {path}: {'it is a folder' if target.is_dir() else 'no such folder'}.")

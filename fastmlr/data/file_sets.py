@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import glob
+import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +17,9 @@ from fastmlr.data.batches import Batch
 from fastmlr.data.columns import CATEGORICAL, TIME_UNITS, Column, Kind, from_numpy
 from fastmlr.data.files import QUICK_BYTES, File, ReadOptions, file_format, open_file
 from fastmlr.data.sources import NO_LABELS, Scan, Source, places_of
+from fastmlr.data.text import cells
+from fastmlr.data.text.cells import Reading
+from fastmlr.data.text.numbers import is_number
 from fastmlr.errors import DataError, listing
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -28,10 +32,16 @@ def _natural_order(path: Path) -> list[str | int]:
 
 
 def _data_files(folder: Path) -> list[Path]:
-    visible = (
-        path for path in folder.rglob("*") if not any(part[0] in "._" for part in path.relative_to(folder).parts)
+    """Not those in a writer's own folders, such as _temporary."""
+    paths = (
+        path for path in folder.rglob("*") if not any(part[0] in "._" for part in path.relative_to(folder).parts[:-1])
     )
-    return [path for path in visible if path.is_file() and file_format(path)]
+    return [path for path in paths if path.is_file() and file_format(path) and not _is_clutter(path)]
+
+
+def _is_clutter(path: Path) -> bool:
+    """Hidden files, Excel's locks, and markers such as _SUCCESS."""
+    return path.name.startswith((".", "~$")) or (path.name[0] == "_" and not file_format(path))
 
 
 def _hive_keys(path: Path) -> dict[str, str]:
@@ -48,7 +58,7 @@ def open_path(path: Path, options: ReadOptions) -> Source:
         paths = [
             file
             for match in matches
-            if match.name[0] != "_"
+            if not _is_clutter(match)
             for file in (_data_files(match) if match.is_dir() else [match])
         ]
     else:
@@ -68,16 +78,25 @@ def _sort_of(kind: Kind) -> str:
     return "categories" if kind in CATEGORICAL else "times" if kind in TIME_UNITS else "numbers"
 
 
+def _common_type(types: set[pa.DataType]) -> pa.DataType:
+    are_numbers = types and all(pa.types.is_integer(each) or pa.types.is_floating(each) for each in types)
+    return types.pop() if len(types) == 1 else pa.float64() if are_numbers else pa.string()
+
+
 class FileSet(Source):
     """Files laid end to end. Their columns are matched by name, and a folder `key=value` adds one."""
 
     def __init__(self, files: list[File], keys: list[dict[str, str]]) -> None:
         self._files: list[tuple[File, dict[str, str]]] = list(zip(files, keys, strict=True))
-        self._key_kinds: dict[str, Kind] = {}
+        self._key_readings: dict[str, Reading] = {}
         for name in (name for name in keys[0] if name not in files[0].names):
-            values = {each.get(name, _HIVE_NULL) for each in keys} - {_HIVE_NULL}
-            self._key_kinds[name] = "integer" if all(re.fullmatch(r"-?[0-9]{1,15}", v) for v in values) else "text"
-        self.names = tuple(dict.fromkeys([*(name for file in files for name in file.names), *self._key_kinds]))
+            values = cells.present((each.get(name, "") for each in keys), [_HIVE_NULL])
+            reading = cells.decide(name, values, tuple)
+            is_mixed = reading.kind == "float64" and not all(map(is_number, values))
+            self._key_readings[name] = (
+                Reading(name, "codes", is_label=True) if is_mixed else reading._replace(decimal=".")
+            )
+        self.names = tuple(dict.fromkeys([*(name for file in files for name in file.names), *self._key_readings]))
         self.index = tuple({name for file in files for name in file.index})
         counts = [file.n_rows for file in files if file.n_rows is not None]
         self.n_rows = sum(counts) if len(counts) == len(files) else None
@@ -87,16 +106,21 @@ class FileSet(Source):
 
     def scan(self, names: tuple[str, ...], labels: frozenset[str] = NO_LABELS, threads: int | None = None) -> Scan:
         places_of(names, self.names)
-        own = tuple(name for name in names if name not in self._key_kinds)
+        own = tuple(name for name in names if name not in self._key_readings)
         kinds_by_file = [
             file.scan(own, labels)[0] for file, _ in self._files
         ]  # every file is checked before any is read
-        kinds = dict(self._key_kinds)
+        kinds = {name: reading.kind for name, reading in self._key_readings.items()}
         for name, *found in zip(own, *kinds_by_file, strict=True):
             files = {
                 kind: str(file.path) for kind, (file, _) in zip(found, self._files, strict=True) if kind != "empty"
             }
             sorts = {_sort_of(kind): path for kind, path in files.items()}
+            if (
+                name not in labels
+                and len(units := {file.is_in_percent(name): file.path for file, _ in self._files}) > 1
+            ):
+                raise DataError(f"Column {name!r} is in percent in {units[True]}, but not in {units[False]}.")
             if len(sorts) > 1 and name not in labels:
                 where = " but ".join(f"{sort} in {path}" for sort, path in sorts.items())
                 raise DataError(f"Column {name!r} holds {where}.")
@@ -117,22 +141,26 @@ class FileSet(Source):
                 yield Batch({name: batch.column(name) for name in own} | constants, batch.n_rows)
 
     def _constant(self, name: str, text: str, n_rows: int) -> Column:
-        if text == _HIVE_NULL:
-            return pa.chunked_array([pa.nulls(n_rows)])
-        if self._key_kinds[name] == "integer":
-            return np.broadcast_to(np.int64(text), n_rows)
-        return pa.chunked_array([pa.DictionaryArray.from_arrays(from_numpy(np.zeros(n_rows, np.int8)), [text])])
+        try:
+            value = cells.convert(self._key_readings[name], pa.array([text]).dictionary_encode(), (_HIVE_NULL,))
+        except cells.BadCell as bad:
+            raise DataError(f"The folder {name}={text} {bad.problem}.") from None
+        return pa.chunked_array([value.take(from_numpy(np.zeros(n_rows, np.int8)))])
 
     def tables(self) -> Iterator[pa.Table]:
+        """A column whose type differs between files becomes float64, or failing that text."""
+        found: dict[str, set[pa.DataType]] = {name: set() for name in self.names}
+        for field in (
+            field for file, _ in self._files for table in itertools.islice(file.tables(), 1) for field in table.schema
+        ):
+            found[field.name].add(field.type)
+        schema = pa.schema({name: _common_type(types) for name, types in found.items()})
         for file, keys in self._files:
             for table in file.tables():
-                own = {name: table[name] if name in table.column_names else keys.get(name) for name in self.names}
-                yield pa.table(
-                    {
-                        name: pa.repeat(each, table.num_rows) if each is None or isinstance(each, str) else each
-                        for name, each in own.items()
-                    }
+                own = (
+                    table[n] if n in table.column_names else pa.repeat(keys.get(n), table.num_rows) for n in self.names
                 )
+                yield pa.table(list(own), names=self.names).cast(schema)
 
     def parts(self, rows_each: int) -> list[Source]:
         parts = list[Source]()

@@ -23,6 +23,7 @@ _FORMATS = {
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), "workbook"),
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), "text"),
 }
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zip": "", ".xz": ""}
 _BATCH_CELLS = 1 << 21
 
 
@@ -35,10 +36,8 @@ class ReadOptions(NamedTuple):
 
 
 def file_format(path: Path) -> str | None:
-    name = path.name.lower()
-    return _FORMATS.get(
-        Path(name).with_suffix("").suffix if name.endswith((".gz", ".bz2", ".zst")) else Path(name).suffix
-    )
+    inner = path.with_suffix("") if path.suffix.lower() in _COMPRESSIONS else path
+    return _FORMATS.get(inner.suffix.lower())
 
 
 @contextlib.contextmanager
@@ -66,6 +65,9 @@ class File(Source):
 
     def is_quick_to_read(self) -> bool:
         return self.n_bytes <= QUICK_BYTES
+
+    def is_in_percent(self, name: str) -> bool:
+        return False
 
 
 class _ArrowFile(File, ArrowSource):
@@ -126,16 +128,20 @@ class IpcFile(_ArrowFile):
 
 def _open_text(path: Path, options: ReadOptions) -> Any:
     if file_format(path) == "workbook":
-        return pa.BufferReader(_sheet(path, options.sheet, (status := path.stat()).st_mtime_ns, status.st_size))
-    stream = pa.input_stream(path)
+        return pa.BufferReader(
+            _sheet(path, options.sheet, options.decimal or ".", (status := path.stat()).st_mtime_ns, status.st_size)
+        )
+    if (compression := _COMPRESSIONS.get(path.suffix.lower())) == "":
+        raise DataError(f"a {path.suffix} file must be unpacked first.")
+    stream = pa.input_stream(path, compression)
     return pa.transcoding_input_stream(stream, options.encoding, "utf8") if options.encoding else stream
 
 
 @functools.lru_cache(maxsize=1)
-def _sheet(path: Path, sheet: str | int | None, *version: int) -> bytes:
+def _sheet(path: Path, sheet: str | int | None, decimal: str, *version: int) -> bytes:
     from fastmlr.data.text.workbook import sheet_as_csv
 
-    return sheet_as_csv(path, sheet)
+    return sheet_as_csv(path, sheet, decimal)
 
 
 class TextFile(File):
@@ -159,6 +165,9 @@ class TextFile(File):
             places_of(names, self.names)
             kinds = self._text.kinds(names, labels)
         return kinds, (table_batch(table, names) for table in tables())
+
+    def is_in_percent(self, name: str) -> bool:
+        return "%" in self._text.reading(name, is_label=False).example
 
     def tables(self) -> Iterator[pa.Table]:
         with reading(self._shown):

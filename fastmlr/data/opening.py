@@ -3,7 +3,6 @@
 import functools
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from fastmlr.data import remote
@@ -11,6 +10,7 @@ from fastmlr.data.file_sets import FileSet, open_path
 from fastmlr.data.files import File, checked_options
 from fastmlr.data.sources import DatasetSource, FrameSource, Source, StreamSource
 from fastmlr.errors import DataError, FastmlrError
+from fastmlr.paths import as_path
 
 _FRAMES = ("pyarrow", "Table"), ("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "RecordBatch")
 
@@ -39,7 +39,7 @@ def read(
         na: The cells that mean missing in any column, in place of NA. An empty cell always does.
         sheet: A workbook's sheet, by name or by position from 0.
     """
-    return open_path(Path(path).expanduser(), checked_options(sep, decimal, encoding, na, sheet))
+    return open_path(as_path(path), checked_options(sep, decimal, encoding, na, sheet))
 
 
 def open_source(data: Any, client: Any = None) -> Source:

@@ -86,7 +86,7 @@ class Evaluator:
         inner = variable.args[0] if variable.calls("factor") else variable
         if inner.op == "column":
             encoded = encode(self._column(inner.value))
-            return encoded.as_codes() if self._kinds[inner.value] == "codes" else encoded
+            return encoded if self._kinds[inner.value] in ("text", "ordered") else encoded.as_codes()
         encoded = encode(self.columns(inner)[0])
         if inner.op in COMPARISONS:
             return Encoded(encoded.codes, {bool(label): place for label, place in encoded.levels.items()})

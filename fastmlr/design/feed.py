@@ -101,7 +101,11 @@ class Feed:
         source, rows = design.inputs[tally[FAULT_INPUT]], self.evaluator(row, row + 1)
         place = f"in row {self.origin + row if positions is None else positions[row]} (counting from 0)"
         variables = [source.values] if isinstance(source.values, Node) else [node for node, _ in source.values]
-        values = {name: _value_of(column_node(name), design, rows) for name in columns_of(*variables)}
+        is_own_level = isinstance(source.values, Node) and source.column
+        values = {
+            name: _value_of(variables[0] if is_own_level else column_node(name), design, rows)
+            for name in columns_of(*variables)
+        }
         for name, value in values.items():
             if value is None:
                 return DataError(f"Column {name!r} is missing {place}. Use missing='drop' to leave out such rows.")

@@ -7,7 +7,6 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
@@ -22,10 +21,10 @@ from fastmlr.design.syntax import Node, Parser
 from fastmlr.errors import FastmlrError
 from fastmlr.model.estimates import Estimates
 from fastmlr.model.sandwich import Choice, Sandwich
+from fastmlr.paths import as_path, replacing
 from fastmlr.solve.cross_product import CrossProduct
 from fastmlr.solve.rows import Rows
 from fastmlr.solve.sample import Sample, Settings
-from fastmlr.writing import replacing
 from fastmlr_kernels import blocks
 
 FORMAT, VERSION = "fastmlr model", 1
@@ -157,7 +156,7 @@ def write(document: dict[str, Any], path: str | os.PathLike[str]) -> None:
 def read(path: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
     """The document in a file. Whatever is then found wrong with it is reported as damage."""
     try:
-        saved = json.loads(Path(path).expanduser().read_bytes())
+        saved = json.loads(as_path(path).read_bytes())
         if not isinstance(saved, dict) or saved.get("format") != FORMAT:
             raise ValueError("it does not name the format")
         if (version := saved["version"]) != VERSION and not version > VERSION:

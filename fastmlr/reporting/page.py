@@ -13,9 +13,9 @@ from fastmlr.diagnostics.influence import influence
 from fastmlr.errors import import_extra
 from fastmlr.model import summary
 from fastmlr.model.fit import Fit, require_fit
+from fastmlr.paths import replacing
 from fastmlr.reporting.sentences import sentences
 from fastmlr.selection.selection import Selection
-from fastmlr.writing import replacing
 
 
 def _image(figure: Any) -> str:

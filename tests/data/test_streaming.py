@@ -77,6 +77,21 @@ def test_hive_partitions(tmp_path):
     same_fit(fm.lm_many("y ~ a", tmp_path, by="k")[3], fm.lm("y ~ a", take(DATA, DATA["k"] == 3)), 1e-10)
 
 
+@pytest.mark.parametrize("key", [DATA["k"] / 2, DATA["k"].astype("M8[D]")], ids=["fractions", "dates"])
+def test_hive_keys_keep_their_meaning(key, tmp_path):
+    parquet.write_to_dataset(table := TABLE.append_column("key", pa.array(key)), tmp_path, partition_cols=["key"])
+    same_fit(fm.lm("y ~ key", tmp_path), fm.lm("y ~ key", table), 1e-10)
+
+
+def test_every_data_file_counts_and_they_must_share_units(tmp_path):
+    for name, text in {"a.csv": "y,x\n1,10%\n2,30%\n", "_b.csv": "y,x\n3,50%\n", "~$a.csv": "locked"}.items():
+        (tmp_path / name).write_text(text)
+    assert fm.lm("y ~ x", tmp_path).nobs == fm.lm("y ~ x", f"{tmp_path}/*.csv").nobs == 3
+    (tmp_path / "c.csv").write_text("y,x\n4,70\n")
+    with pytest.raises(fm.DataError, match=r"in percent.*not in .*c\.csv"):
+        fm.lm("y ~ x", tmp_path)
+
+
 @pytest.mark.parametrize("condition", [1e3, 1e7, 1e10])
 def test_a_one_shot_stream_beats_householder_qr(condition, monkeypatch):
     monkeypatch.setattr("fastmlr.data.sources.STREAM_BATCH_ROWS", 17)

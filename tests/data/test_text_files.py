@@ -114,7 +114,7 @@ REFUSED = {
     r"line 8, 'unknown' in column 'size' is not a number": lines(
         lambda rows: [*rows[:7], "1,unknown,0,Ås,,", *rows[7:]]
     ),
-    r"line 32, the last row holds the totals": text()
+    r"line 32, the row holds the totals": text()
     + f"{sum(row[0] for row in ROWS)},{sum(row[1] or 0 for row in ROWS)},1.35,Total,,\n",
     r"line 1 has the name 'size' more than once": text(header=["cost", "size", "size", "town", "day", "new"]),
     r"line 6, a quote is not closed": lines(lambda rows: [*rows[:5], '1,2,0,"Ås,,', *rows[5:]]),
@@ -241,3 +241,45 @@ def test_any_file_works_or_is_refused(tmp_path_factory, content, edits):
     except fm.FastmlrError:
         return
     assert np.isfinite(fit.residuals()).all()
+
+
+SMALL = "1.125,1\n2.250,3\n4.375,4\n7.125,9\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Motor claims, by region\ny,x\n" + SMALL,
+        "Report date:,2024-01-31\ny,x\n" + SMALL,
+        "Year,2023\n\ny,x\n" + SMALL,
+        "y,x\n" + SMALL.replace("\n", ",\n").replace("4,\n", "4,late\n"),
+        "y,x,,\n" + SMALL.replace("\n", ",,\n").replace("1,,\n", "1,see,note\n"),
+        "g,y,x\n"
+        + "".join(f"{g},{row}\n" for g, row in zip(["a", "b", "c", "Total loss"], SMALL.split(), strict=True)),
+    ],
+)
+def test_small_files(content, file):
+    close(fm.lm("y ~ x", file(content)).coef["x"], np.polyfit([1, 3, 4, 9], [1.125, 2.25, 4.375, 7.125], 1)[0])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("y,x\n" + SMALL.replace("\n", ",0\n"), "line 2, the row has 3"),
+        ("y,x,z\n" + SMALL.replace("\n", ',"1,2"\n'), "could have a decimal mark"),
+        ("g,y,x\na,10,1\nb,25,3\nc,1,7\nTotal,36,11\nSource: ours,,\n", "line 5, the row holds the totals"),
+        ("y,x\n1,1.5\n2,-\n3,-\n4,#DIV/0!\n5,2\n", "'-' in column 'x'"),
+        ("y,x\n1,15/03/55\n2,15/03/75\n", "either century"),
+    ],
+)
+def test_small_files_in_doubt(content, message, file):
+    with pytest.raises(fm.DataError, match=message):
+        fm.lm("y ~ x", file(content))
+
+
+def test_new_rows_in_one_column(file):
+    line, levels = fm.lm("y ~ x", {"y": [0, 1], "x": [0, 1]}), fm.lm("y ~ factor(x)", {"y": [0, 1], "x": [1.0, 2.0]})
+    close(line.predict(file("x\n1,5\n2,5\n")), [1.5, 2.5])
+    close(line.predict(file('x\n1.0\n""\n3.0\n')), [1, np.nan, 3])
+    close(line.predict(fm.read(file("x\n1.0\n-999.00\n"), na=-999)), [1, np.nan])
+    close(levels.predict(file("x\n2.0\n1\n")), [1, 0])

@@ -29,8 +29,9 @@ class Reading(NamedTuple):
 
     name: str
     kind: Kind
-    decimal: str | None = None  # None where the file does not show which it is
+    decimal: str | None = None  # None where the file does not show which it is, and ".," where it misleads
     day_first: bool = True
+    example: str = ""  # a number other than 0, whose unit the others must share
     is_label: bool = False  # it was asked for as categories, whatever it holds
 
 
@@ -46,7 +47,8 @@ def decide(name: str, cells: list[str], later: Callable[[], Iterable[list[str]]]
         return Reading(name, "empty")
     if numbers.are_plain(cells) or numbers.are_mostly_numbers(cells):
         marks = numbers.decimal_marks(cells)
-        return Reading(name, "float64", marks.pop() if len(marks) == 1 else None)
+        example = next((cell for cell in cells if re.search("[1-9]", cell) and numbers.is_number(cell)), "")
+        return Reading(name, "float64", marks.pop() if len(marks) == 1 else None, example=example)
     if all(cell.lower() in _TRUTHS for cell in cells):
         return Reading(name, "boolean")
     dated = set(filter(dates.is_moment, set(cells)))
@@ -100,6 +102,8 @@ def _value(reading: Reading, cell: str, units: dict[str, str]) -> Any:
     moment = dates.parse_moment(cell, reading.day_first)
     if moment is None or moment.has_date == (reading.kind == "duration"):
         raise BadCell(reading.name, cell, "is not a date or time like the rest of the column")
+    if moment.century_in_doubt:
+        raise BadCell(reading.name, cell, "could be in either century. Write its year in full")
     return moment.microseconds
 
 
@@ -128,7 +132,10 @@ def convert(reading: Reading, column: pa.DictionaryArray, missing: tuple[str, ..
     if reading.kind in ("text", "codes"):
         labels = _labels(reading, cells, missing)
         return column if labels == cells else pa.array(labels, pa.string()).take(column.indices).dictionary_encode()
-    absent, units = {*numbers.MISSING, *missing}, dict[str, str]()
+    absent, units = (
+        {*numbers.MISSING, *missing},
+        {"%" * ("%" in reading.example): reading.example} if reading.example else {},
+    )
     values = [None if (text := cell.strip()) in absent else _value(reading, text, units) for cell in cells]
     if reading.kind in ("float64", "empty"):
         is_present = np.array([value is not None for value in values], bool)

@@ -16,18 +16,23 @@ _DAYS = (
     r"(?P<first>\d\d?)(?P<gap>[-/.])(?P<other>\d\d?)(?P=gap)(?P<year>\d{4}|\d\d)",
     r"([a-z]{3,9},? )?(?P<day>\d\d?)(st|nd|rd|th|\.)?[- /]?(?P<name>[a-z]{3,9})\.?,?[- /]?(?P<year>\d{4}|\d\d)",
     r"([a-z]{3,9},? )?(?P<name>[a-z]{3,9})\.?[- ](?P<day>\d\d?)(st|nd|rd|th)?,?[- ](?P<year>\d{4})",
+    r"(?P<year>\d{4})-(?P<month>\d\d)",
+    r"(?P<name>[a-z]{3,9})[- ](?P<year>\d{4}|\d\d)",
 )
-_PATTERNS = [re.compile(rf"{day}((t|,? +){_TIME}{_ZONE})?", re.ASCII) for day in _DAYS] + [re.compile(_TIME, re.ASCII)]
+_PATTERNS = [re.compile(rf"{day}((t|:|,? +){_TIME}{_ZONE})?", re.ASCII) for day in _DAYS] + [
+    re.compile(_TIME, re.ASCII)
+]
 SECONDS_PER_DAY = 86_400
 
 
 class Moment(NamedTuple):
     microseconds: int  # since 1970, or since midnight
     has_date: bool
+    century_in_doubt: bool
 
 
 def parse_moment(cell: str, day_first: bool) -> Moment | None:
-    """The time that a cell holds. A year of two digits is from 1969 to 2068, as in C."""
+    """The time that a cell holds. A year of two digits is from 1969 to 2039, or else in doubt."""
     text = cell.strip().lower()
     found = next((match.groupdict() for pattern in _PATTERNS if (match := pattern.fullmatch(text))), None)
     if found is None:
@@ -43,14 +48,14 @@ def parse_moment(cell: str, day_first: bool) -> Moment | None:
         if "first" in found:
             day, month = (found["first"], found["other"])[:: 1 if day_first else -1]
         else:
-            day, month = found["day"], found.get("month") or _MONTH_NUMBERS.get(found["name"], 0)
+            day, month = found.get("day") or "1", found.get("month") or _MONTH_NUMBERS.get(found["name"], 0)
         try:
             seconds += calendar.timegm(datetime.date(year, int(month), int(day)).timetuple())
         except ValueError:
             return None
         if found["east"]:
             seconds -= int(found["east"] + "60") * (60 * int(found["zone_hours"]) + int(found["zone_minutes"] or 0))
-    return Moment(seconds * 10**6 + round(second * 1e6), "year" in found)
+    return Moment(seconds * 10**6 + round(second * 1e6), "year" in found, 40 <= int(found.get("year") or 0) < 69)
 
 
 def is_moment(cell: str) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,15 +12,15 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from fastmlr.data.columns import Kind, numbers
+from fastmlr.data.columns import Kind, from_numpy, numbers
 from fastmlr.data.text import cells, layout
 from fastmlr.data.text.cells import BadCell, Reading
-from fastmlr.data.text.numbers import are_mostly_numbers, are_plain, decimal_marks
+from fastmlr.data.text.numbers import are_mostly_numbers, are_plain, decimal_marks, parse_number
+from fastmlr.data.text.totals import find_totals
 from fastmlr.errors import DataError
 from fastmlr.threads import ordered_map
 
 _CELLS = pa.dictionary(pa.int32(), pa.string())
-_TOTAL = re.compile(rb"\b(totals?|sum|summe|gesamt)\b", re.IGNORECASE)
 
 
 class Block(NamedTuple):
@@ -38,6 +37,7 @@ class DelimitedText:
     def __init__(self, open_stream: Callable[[], Any], sep: str | None, decimal: str | None, na: Sequence[str] | None):
         self._open, self._given_decimal, self._warns = open_stream, decimal, na is None
         self._missing = ("NA",) if na is None else tuple(na)
+        self._missing_numbers = [n.value for token in self._missing if (n := parse_number(token, decimal or "."))]
         with open_stream() as stream:
             self.layout = layout.find_layout(stream, sep)
         with open_stream() as stream:
@@ -58,6 +58,11 @@ class DelimitedText:
         marks = set().union(*map(decimal_marks, columns))
         return marks.pop() if len(marks) == 1 else None
 
+    def _borrowed_decimal(self, first: list[str]) -> str | None:
+        """The file's mark, unless that would take the one that suits the separator for thousands."""
+        usual = "," if self.layout.separator == ";" else "."
+        return ".," if self._decimal not in (None, usual) and usual in "".join(first) else self._decimal
+
     def require_same_header(self) -> None:
         with self._open() as stream:
             if stream.read(self.layout.body_offset) != self._header:
@@ -76,7 +81,7 @@ class DelimitedText:
         if name not in self._readings:
             found = cells.decide(name, first, lambda: self._later_cells(name))
             if found.kind == "float64":
-                found = found._replace(decimal=self._given_decimal or found.decimal or self._decimal)
+                found = found._replace(decimal=self._given_decimal or found.decimal or self._borrowed_decimal(first))
             self._readings[name] = found
         return self._readings[name]
 
@@ -112,6 +117,8 @@ class DelimitedText:
         )
 
     def _without_blank_rows(self, data: bytes) -> bytes:
+        if len(self.layout.names) == 1:  # "" is how a missing value is written
+            return data
         blank = rb'(?:^|(?<=[\r\n]))(?:[ \t%s]|"")++(?=[\r\n]|\Z)' % re.escape(self.layout.separator.encode())
         return re.sub(blank, b"", data)
 
@@ -142,7 +149,9 @@ class DelimitedText:
             r.name: r.decimal or ("" if self.layout.separator == ";" else ".") for r in readings if r.kind == "float64"
         }
         decimal = "," if "," in marks.values() else "."
-        types = {r.name: pa.float64() if marks.get(r.name) == decimal else _CELLS for r in readings}
+        types = {
+            r.name: pa.float64() if marks.get(r.name) == decimal and "%" not in r.example else _CELLS for r in readings
+        }
         table, columns, bare_na = self._parse(offset, data, types or {self.layout.names[0]: _CELLS}, decimal), {}, []
         for reading in readings:
             column = table[reading.name].combine_chunks()
@@ -157,6 +166,9 @@ class DelimitedText:
                 place, rows = self.layout.names.index(bad.name), layout.read_rows(data.decode(), self.layout.separator)
                 line = next((line for line, _, row in rows if row[place].strip() == bad.cell), 1)
                 self._fail(offset, line, f"{bad.cell!r} in column {bad.name!r} {bad.problem}")
+        for name in marks if self._missing_numbers else ():
+            values = numbers(name, pa.chunked_array([columns[name]]), "float64")
+            columns[name] = from_numpy(values, ~np.isin(values, self._missing_numbers))
         table = pa.table(columns) if columns else table
         with np.errstate(all="ignore"):
             sums = {name: _present_sum(numbers(name, table[name], "float64")) for name in marks}
@@ -199,20 +211,15 @@ class DelimitedText:
             yield pa.table({name: table[name].cast(pa.string()).cast(kind) for name, kind in types.items()})
 
     def _refuse_totals(self, block: Block, sums: dict[str, float], n_rows: int) -> None:
-        lines = self._without_blank_rows(block.data[-layout.SAMPLE_BYTES :]).rstrip().splitlines()
-        is_labelled, matches = bool(lines and _TOTAL.search(lines[-1])), []
-        for name, total in sums.items():
-            values = numbers(name, block.table[name][-100:], "float64")
-            if math.isfinite(values[-1]) and total:
-                is_sum = math.isclose(2 * values[-1], total, rel_tol=1e-3 if is_labelled or len(sums) > 1 else 1e-9)
-                matches.append(is_sum and (len(values) < 4 or np.count_nonzero(values[:-1]) > 1 or is_labelled))
-        if (
-            (is_labelled and any(matches))
-            or (sum(matches) > 1 and n_rows > 4)
-            or (any(matches) and all(matches) and n_rows > 8)
-        ):
-            line = max(line for line, _, _ in layout.read_rows(block.data.decode(), self.layout.separator))
-            self._fail(block.offset, line, "the last row holds the totals of the columns. Remove it")
+        tail = {name: numbers(name, block.table[name][-100:], "float64") for name in sums}
+        lines = [
+            line
+            for line in self._without_blank_rows(block.data[-200 * len(self.layout.names) - 500 :]).splitlines()
+            if line
+        ]
+        if (back := find_totals(lines[-block.table.num_rows :], tail, sums, n_rows)) is not None:
+            rows = [line for line, _, _ in layout.read_rows(block.data.decode(), self.layout.separator)]
+            self._fail(block.offset, rows[-back:][0], "the row holds the totals of the columns. Remove it")
 
 
 def _present_sum(values: Any) -> float:

@@ -25,7 +25,7 @@ _FIRST_ROWS = 60
 class Layout(NamedTuple):
     separator: str
     names: tuple[str, ...]  # one for each field of a row
-    unnamed: tuple[str, ...]  # those that hold row numbers, or nothing
+    unnamed: tuple[str, ...]  # row numbers, notes in the margin, or nothing
     body_offset: int  # in bytes
     sample: list[list[str]]  # the first rows
 
@@ -71,13 +71,27 @@ def _filled(cells: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
-def _find_header(rows: list[list[str]]) -> int:
-    """The fullest row before the data begins. Titles and notes fill fewer cells."""
-    fullest, width = max(map(_filled, rows)), _usual_width(rows)
-    is_data = (len(row) >= width and 2 * _filled(row) > fullest and not _is_header_like(row) for row in rows)
-    first_data = next((k for k, found in enumerate(is_data) if found), len(rows))
-    best = max(range(first_data), key=lambda k: _filled(rows[k]) + (not rows[k][0].strip()), default=first_data)
-    return best if first_data == len(rows) or _filled(rows[best]) >= max(fullest - 1, fullest / 2) else first_data
+def _find_header(found: list[tuple[int, int, list[str]]]) -> int:
+    """The fullest row of words before the data begins. Titles and notes fill fewer cells, or look like prose."""
+    rows = [cells for _, _, cells in found]
+    usual = max(map(_filled, rows[len(rows) // 2 :]))
+    is_data = [2 * _filled(row) > usual and not _is_header_like(row) for row in rows] + [True]
+    first_data = next((k for k in range(len(rows)) if is_data[k] and is_data[k + 1]), len(rows))
+
+    def merit(k: int) -> tuple[int, bool]:
+        is_prose = rows[k][0].strip().endswith(":") or (k + 1 < first_data and found[k + 1][0] > found[k][1] + 1)
+        is_prose |= k + 1 < first_data and rows[k][-1].startswith(" ") and not rows[k + 1][-1].startswith(" ")
+        return min(_filled(rows[k]) + (not rows[k][0].strip()), usual), not is_prose
+
+    best = max(range(first_data), key=merit, default=first_data)
+    return best if first_data == len(rows) or _filled(rows[best]) >= max(usual - 1, usual / 2) else first_data
+
+
+def _are_row_names(cells: list[str], is_quoted: bool) -> bool:
+    """Whether these could be what R writes without a name: distinct words, or row numbers."""
+    if all(cell.isdecimal() for cell in cells):
+        return is_quoted or all(int(a) < int(b) for a, b in itertools.pairwise(cells))
+    return len(set(cells)) == len(cells) and not any(map(is_number, cells))
 
 
 def find_layout(stream: Any, separator: str | None) -> Layout:
@@ -89,37 +103,31 @@ def find_layout(stream: Any, separator: str | None) -> Layout:
     text = (head if is_whole else head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1]).decode("utf-8-sig")
     if "\0" in text:
         raise UnicodeError
-    separator = separator or _separator(text)
+    is_guessed, separator = separator is None, separator or _separator(text)
     found = list(read_rows(text, separator))
     found = found[:-1] if not is_whole and len(found) > 2 else found
     if not (found := [row for row in found if row[2]]):
         raise DataError("It is empty.")
     rows = [cells for _, _, cells in found]
-    place = _find_header(rows[:_FIRST_ROWS])
-    names, body = (
-        [unicodedata.normalize("NFC", " ".join(cell.splitlines()).strip()) for cell in rows[place]],
-        rows[place + 1 :],
-    )
+    place, lines = _find_header(found[:_FIRST_ROWS]), io.StringIO(text, newline="").readlines()
+    names = [unicodedata.normalize("NFC", " ".join(cell.splitlines()).strip()) for cell in rows[place]]
+    body = rows[place + 1 :]
     width = _usual_width(body) if body else len(names)
     while len(names) > width and not names[-1]:
         names.pop()
-    if width == len(names) + 1:  # a separator ends each row, or else R has left its row names unnamed
-        labels = [row[0] for row in body]
-        if not any(row[-1].strip() for row in body if len(row) == width):
+    if is_guessed and len(names) == 1 < width and separator == ",":  # one column, with commas in its numbers
+        separator, body = ";", [[",".join(row)] for row in body]
+    elif width == len(names) + 1:  # a separator ends each row, or else R has left its row names unnamed
+        if 2 * sum(bool(row[-1].strip()) for row in body) < len(body):
             names.append("")
-        elif len(set(labels)) == len(labels):
+        elif _are_row_names([row[0].strip() for row in body], lines[found[place + 1][0] - 1].startswith('"')):
             names.insert(0, "")
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         raise DataError(f"The header in line {found[place][0]} has the name {repeated[0]!r} more than once.")
     body = [row for row in body if len(row) == len(names)]
-    hidden = [
-        k
-        for k, name in enumerate(names)
-        if (k == 0 and name in ("", "Unnamed: 0")) or not (name or any(row[k].strip() for row in body))
-    ]
+    hidden = [k for k, name in enumerate(names) if not name or (k == 0 and name == "Unnamed: 0")]
     names = [name or f"(column {k + 1})" for k, name in enumerate(names)]
-    lines = io.StringIO(text, newline="").readlines()[: found[place][1]]
-    offset = len("".join(lines).encode()) + len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
+    offset = len("".join(lines[: found[place][1]]).encode()) + len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
     return Layout(separator, tuple(names), tuple(names[k] for k in hidden), offset, body)
 
 

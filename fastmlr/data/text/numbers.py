@@ -24,6 +24,7 @@ _DIGITS = {
     for mark, other in ((".", ","), (",", r"\."))
 }
 _PLAIN_LINES = re.compile(r"(?:(?:-?\d++(?:\.\d++)?+(?:[eE][-+]?\d++)?+|NA)?+\n)*+", re.ASCII)
+_NO_WORD = re.compile(r"\W+|#[A-Z/0]+[!?]")  # a dash or a spreadsheet's error is no sign of categories
 _POINT_ONLY = re.compile(r"\.(\d\d?|\d{4,})\b|\b0\.|\d{4}\.")
 
 
@@ -59,7 +60,7 @@ def are_plain(cells: Iterable[str]) -> bool:
 
 def are_mostly_numbers(cells: Iterable[str]) -> bool:
     """Whether a column is of numbers, perhaps with stray words, rather than of categories."""
-    present = [cell for cell in map(str.strip, cells) if cell not in MISSING]
+    present = [cell for cell in map(str.strip, cells) if cell not in MISSING and not _NO_WORD.fullmatch(cell)]
     numbers = set(filter(is_number, distinct := set(present)))
     return 2 * sum(cell in numbers for cell in present) > len(present) or has_many_numbers(len(numbers), len(distinct))
 

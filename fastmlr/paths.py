@@ -1,4 +1,4 @@
-"""Write a file whole, or not at all."""
+"""Paths that users give, and writing to one whole or not at all."""
 
 import contextlib
 import os
@@ -11,10 +11,16 @@ from typing import BinaryIO
 from fastmlr.errors import FastmlrError
 
 
+def as_path(given: str | os.PathLike[str]) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise FastmlrError(f"A path is needed, not a {type(given).__name__}.")
+    return Path(os.path.expanduser(given))  # noqa: PTH111 (Path's own raises on a name such as ~draft.csv)
+
+
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A new file that takes the path's place only once it is complete and on disk."""
-    given = Path(path).expanduser()
+    given = as_path(path)
     target = given.resolve()
     draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
