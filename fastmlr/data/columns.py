@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from fastmlr.errors import DataError
 from fastmlr_kernels.columns import STORAGE_TYPES
+from fastmlr_kernels.groups import take_words
 from fastmlr_kernels.jit import Floats
 
 Column: TypeAlias = "NDArray[Any] | pa.ChunkedArray"
@@ -148,7 +149,7 @@ def numbers(name: str, column: Column, expected: Kind) -> Floats:
             whole, rest = np.divmod(ticks, per_second * seconds_per_unit)
             values = whole + rest / (per_second * seconds_per_unit)
     else:
-        values, valid = _unpack(array.cast(pa.float64(), safe=False), np.float64)
+        values, valid = _unpack(array if kind == "float64" else array.cast(pa.float64(), safe=False), np.float64)
     return values if valid is None else np.where(valid, values, np.nan)
 
 
@@ -261,5 +262,8 @@ def for_taking(column: Column) -> Column:
 
 def take(column: Column, rows: NDArray[np.int64]) -> Column:
     if isinstance(column, np.ndarray):
-        return column.take(rows, mode="wrap") if column.flags.c_contiguous else column[rows]
+        if column.strides != (8,) or column.itemsize != 8:
+            return column[rows]
+        take_words(column.ctypes.data, rows, taken := np.empty(len(rows), np.int64))
+        return taken.view(column.dtype)
     return pa.chunked_array([column.chunk(0).take(from_numpy(rows))])

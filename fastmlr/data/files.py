@@ -145,6 +145,8 @@ def _sheet(path: Path, sheet: str | int | None, decimal: str, *version: int) -> 
 
 
 class TextFile(File):
+    is_text = True
+
     def __init__(self, path: Path, options: ReadOptions) -> None:
         from fastmlr.data.text.delimited import DelimitedText
 

@@ -56,6 +56,7 @@ class RemoteFiles(_Remote):
     def __init__(self, files: Source, client: Any) -> None:
         super().__init__(client)
         self._files, self.names, self.index, self.n_rows = files, files.names, files.index, files.n_rows
+        self.is_text = files.is_text
 
     def scan(self, names: tuple[str, ...], labels: frozenset[str] = NO_LABELS, threads: int | None = None) -> Scan:
         return self._files.scan(names, labels, threads)

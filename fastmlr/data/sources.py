@@ -52,6 +52,7 @@ class Source(ABC):
     n_rows: int | None = None  # where known without reading
     in_memory = False
     is_remote = False
+    is_text = False
     one_shot = False
     repeats_reliably = True
 

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from fastmlr.data.columns import Label, as_column
-from fastmlr.data.files import TextFile
 from fastmlr.data.opening import open_source
 from fastmlr.data.sources import FrameSource, Source, matrix_source
 from fastmlr.design.formula import Formula, additive_formula, parse_formula
@@ -65,7 +64,7 @@ def fit_source(formula: Formula, weights: str | None, source: Source, settings: 
     sample = take_sample(formula, weights, Rows((source,)), settings)
     if sample.design.categoricals:
         _refuse_row_names(sample)
-        if isinstance(source, TextFile):
+        if source.is_text:
             _warn_of_look_alikes(sample)
     return Fit(sample, formula, sample.factor)
 

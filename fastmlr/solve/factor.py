@@ -14,6 +14,7 @@ from fastmlr_kernels import cholesky, updates
 from fastmlr_kernels.jit import Floats
 
 TRUSTED_ERROR = 1e-10
+_WIDE = 400  # columns, beyond which LAPACK is worth trying
 _KEPT_SHARE = 1e-3  # a downdate that leaves less of a pivot than this has cancelled
 
 
@@ -33,6 +34,8 @@ class Factor:
     @classmethod
     def of(cls, cross: CrossProduct, coding: Coding) -> Factor:
         """Factor afresh. Where the model has no intercept, `cross` must be unshifted."""
+        if len(coding.columns) > _WIDE and (quick := _in_plain_precision(cross, coding)):
+            return quick
         size, notes = len(coding.columns), _blank_notes(coding)
         square = np.zeros((2, size, size))
         solved = cholesky.factorize(cross.gram, cross.shift, cross.noise, coding.columns, cross.n_used, square, notes)
@@ -89,9 +92,13 @@ class Factor:
 
     def residualisers(self, shifted: bool = True) -> Floats:
         """W: row j combines the columns of [X y] into column j's residual on the earlier ones."""
-        weights = np.tril(self.square[0], -1) + np.eye(len(self.pivots))
-        if not shifted:
-            weights[:, 0] = self.notes[cholesky.INTERCEPT_WEIGHT]
+        weights = self._residualisers
+        return weights if shifted else np.column_stack([self.notes[cholesky.INTERCEPT_WEIGHT], weights[:, 1:]])
+
+    @cached_property
+    def _residualisers(self) -> Floats:
+        weights = np.tril(self.square[0])
+        np.fill_diagonal(weights, 1.0)
         return weights
 
     def root(self) -> Floats:
@@ -165,3 +172,24 @@ def described(cross: CrossProduct, coding: Coding) -> Floats:
     notes = _blank_notes(coding)
     updates.describe(cross.gram, cross.shift, cross.noise, coding.columns, notes)
     return notes
+
+
+def _in_plain_precision(cross: CrossProduct, coding: Coding) -> Factor | None:
+    """The factor by LAPACK, which is ten times as fast, where it has full rank and can be trusted."""
+    from scipy.linalg import lapack
+
+    columns, notes = coding.columns, described(cross, coding)
+    gram = cross.gram[0]
+    if (np.diff(columns) < 0).any():
+        gram = gram + gram.T
+        gram[np.diag_indices_from(gram)] /= 2
+    upper, failed = lapack.dpotrf(gram.take(columns, axis=0).take(columns, axis=1).T, overwrite_a=True)
+    if failed:
+        return None
+    square, roots = np.zeros((2, *upper.shape)), upper.diagonal().copy()
+    upper /= roots[:, None]
+    np.add(upper, lapack.dtrtri(upper, unitdiag=True)[0].T, square[0])
+    square[0][np.diag_indices_from(upper)] = roots**2
+    notes[cholesky.NOISE] += cholesky.EPSILON * cross.gram[0].diagonal()[columns]
+    rank, error = updates.conclude(square, notes, cross.n_used)
+    return Factor(cross, coding, square, notes, (rank, error)) if rank >= 0 and error <= TRUSTED_ERROR else None

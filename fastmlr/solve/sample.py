@@ -25,7 +25,7 @@ from fastmlr.solve.rows import Rows
 from fastmlr.solve.slices import Slice, cut
 
 _CHEAP_PRODUCTS = 2e7  # below this many rows x columns², doubled precision costs under a millisecond
-_FEW_DENSE, _FEW_DENSE_IN_A_STREAM = 16, 48  # beside indicators, or reading, so few cost little more
+_FEW_DENSE, _FEW_DENSE_IN_TEXT = 16, 200  # beside indicators, or parsing, so few cost little more
 
 
 class Settings(NamedTuple):
@@ -158,5 +158,6 @@ def _is_worth_doubling(design: Design, rows: Rows, loaded: tuple[Batch, ...] | N
     dense = len(design.dense)
     if loaded is not None:
         return loaded[0].n_rows * dense**2 < _CHEAP_PRODUCTS or (bool(design.slots) and dense <= _FEW_DENSE)
-    is_cheap = dense <= _FEW_DENSE_IN_A_STREAM or all(source.is_quick_to_read() for source in rows.sources)
+    few = _FEW_DENSE_IN_TEXT if rows.sources[0].is_text else _FEW_DENSE if design.slots else 0
+    is_cheap = dense <= few or all(source.is_quick_to_read() for source in rows.sources)
     return is_cheap or not all(source.repeats_reliably for source in rows.sources)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .columns import BLOCK_ROWS, read_column
+from .columns import ADDRESS, BLOCK_ROWS, EARLY_EIGHTHS, ITEM_SIZES, STOP, STORAGE, STRIDE, read_column
 from .jit import FLOAT, Floats, Ints, helper, ints
 from .memory import row_address
 from .simd import LANES, constant, lane_numbers, lane_sum, padded_sweep, store, sweep
@@ -185,6 +185,23 @@ def load_block(reader: Reader, shift: Floats, row: int, count: int, tally: Ints)
         tally[FINGERPRINT] += fingerprint
     tally[USED] += kept
     return kept
+
+
+@helper
+def look_ahead(reader: Reader, row: int, stop: int, ahead: Ints) -> None:
+    """List, as (address, bytes per vector of rows), the memory of the block at `row` that is not yet on its way."""
+    pieces, middle = reader.pieces, row + BLOCK_ROWS // 2
+    for j in range(len(reader.inputs) if middle < stop else 0):
+        if reader.inputs[j, PIECE] >= 0:
+            piece = reader.cursors[j]
+            while pieces[piece, STOP] <= middle:
+                piece += 1
+            stride, size = pieces[piece, STRIDE], ITEM_SIZES[pieces[piece, STORAGE]]
+            if stride > size:  # the columns of a row-major matrix share lines, so each fetches a part
+                skip, pace = j * size % stride * BLOCK_ROWS, size * LANES
+            else:
+                skip, pace = size * BLOCK_ROWS * EARLY_EIGHTHS // 8, size * LANES * (8 - EARLY_EIGHTHS) // 8
+            ahead[j, 0], ahead[j, 1] = pieces[piece, ADDRESS] + row * stride + skip, pace
 
 
 def move_fingerprint(tally: Ints, origin: int | Ints) -> None:

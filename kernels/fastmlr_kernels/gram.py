@@ -13,11 +13,12 @@ from .blocks import (
     SQUARES,
     Reader,
     load_block,
+    look_ahead,
     sum_by_position,
     sum_of_logs,
 )
 from .cells import STRIDES, add_cell_products, find_cells
-from .columns import ADDRESS, BLOCK_ROWS, EARLY_EIGHTHS, ITEM_SIZES, STOP, STORAGE, STRIDE
+from .columns import BLOCK_ROWS
 from .jit import FLAG, Floats, Ints, floats, helper, ints, kernel
 from .memory import (
     clear,
@@ -58,23 +59,6 @@ def _choose_shift(block: Floats, count: int, doubled: bool, shift: Floats) -> No
         if abs(mean) > deviation * (1024 if doubled else 1):
             grid = leading_power_of_two(deviation)
             shift[j] = int(mean / grid + math.copysign(0.5, mean)) * grid if abs(mean) < grid * 2.0**52 else mean
-
-
-@helper
-def _look_ahead(reader: Reader, row: int, stop: int, ahead: Ints) -> None:
-    """List the memory that the block at `row` will read."""
-    pieces, middle = reader.pieces, row + BLOCK_ROWS // 2
-    for j in range(len(reader.inputs) if middle < stop else 0):
-        if reader.inputs[j, PIECE] >= 0:
-            piece = reader.cursors[j]
-            while pieces[piece, STOP] <= middle:
-                piece += 1
-            stride, size = pieces[piece, STRIDE], ITEM_SIZES[pieces[piece, STORAGE]]
-            if stride > size:  # the columns of a row-major matrix share lines, so each fetches a part
-                skip, pace = j * size % stride * BLOCK_ROWS, size * LANES
-            else:
-                skip, pace = size * BLOCK_ROWS * EARLY_EIGHTHS // 8, size * LANES * (8 - EARLY_EIGHTHS) // 8
-            ahead[j, 0], ahead[j, 1] = pieces[piece, ADDRESS] + row * stride + skip, pace
 
 
 @helper
@@ -145,7 +129,7 @@ def accumulate(
                         sums[SQUARES + j] = 1e-300
             for j in range(size if doubled else 0):
                 norms[j] = math.sqrt(squares[j])
-            _look_ahead(reader, row, stop, ahead)
+            look_ahead(reader, row, stop, ahead)
             add_dense_products(tiles, block, norms, size, count, doubled, ahead)
             if len(slots):
                 find_cells(block, n_inputs - (slots.shape[1] - STRIDES), slots, count, cells)

@@ -1,10 +1,12 @@
 """Sort rows by group, and fit the same model to many groups."""
 
 from .cholesky import COEFFICIENT, FLOOR, NORM, NOTE_FIELDS, STORAGE, VARIANCE, factor_columns
-from .jit import Floats, Ints, floats, ints, kernel
-from .memory import clear, new_arena, release, zero_cube, zero_matrix
+from .jit import INT, Floats, Ints, floats, ints, kernel
+from .memory import clear, new_arena, peek_word, release, zero_cube, zero_matrix
+from .simd import prefetch
 
 RESULT_FIELDS = RANK, RSS, EXPLAINED, WORST_ERROR, RESPONSE_NORM, RESPONSE_FLOOR = range(6)
+_LEAD = 48
 _N_NOTES = len(NOTE_FIELDS)
 
 
@@ -21,6 +23,15 @@ def sort_rows(codes: Ints, stops: Ints, order: Ints) -> None:
         if codes[i] >= 0:
             order[stops[codes[i]]] = i
             stops[codes[i]] += 1
+
+
+@kernel(INT, ints(1), ints(1))
+def take_words(source: int, rows: Ints, out: Ints) -> None:
+    """out = words[rows], for the 8-byte words at `source`. Unlike np.take, it asks for them ahead of time."""
+    for i in range(len(rows)):
+        if i + _LEAD < len(rows):
+            prefetch(source + 8 * rows[i + _LEAD])
+        out[i] = peek_word(source + 8 * rows[i])
 
 
 @kernel(floats(4), floats(2), floats(2), ints(1), ints(1), ints(1), floats(1), floats(3), floats(2))

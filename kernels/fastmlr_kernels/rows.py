@@ -2,21 +2,40 @@
 
 from numba import types
 
-from .blocks import BLOCK_STRIDE, READER_ARGUMENTS, SPARE_ROWS, Reader, load_block, sum_by_position
+from .blocks import BLOCK_STRIDE, READER_ARGUMENTS, SPARE_ROWS, Reader, load_block, look_ahead, sum_by_position
 from .cells import STRIDES, VALUE_ROW, find_cells
 from .columns import BLOCK_ROWS
-from .jit import INT, Floats, Ints, floats, helper, ints, kernel
-from .memory import new_arena, release, row_address, zero_ints, zero_matrix, zero_table, zero_vector
-from .simd import LANES, constant, lane_sums, load, padded_sweep, store
-from .tracing import Array, Value, Variable, loop, multiply_add, routine
+from .jit import INT, Floats, Ints, floats, ints, kernel
+from .memory import clear, new_arena, peek_float, release, row_address, zero_ints, zero_matrix, zero_table, zero_vector
+from .simd import LANES, VECTOR_BYTES, constant, lane_sums, load, prefetch, store, sweep
+from .tracing import Array, Value, Variable, loop, multiply_add, routine, when
 
 TILE_ROWS = max(LANES, 4)
+RUN = 8  # vectors of rows that a linear form keeps in registers
 
 
 @routine()
-def _add_multiple(target: Value, times: Value, source: Value, count: Value) -> None:
-    for step in padded_sweep(count):
-        step.store(target, multiply_add(times, step.load(source), step.load(target)))
+def _combine(
+    target: Value, weights: Value, reach: Value, block: Array, count: Value, ahead: Array, fetch: Value
+) -> None:
+    """target[:count] = weights[:reach] @ block[:reach, :count]. If `fetch`, also prefetch the next block."""
+    with loop((count + (RUN * LANES - 1)) // (RUN * LANES)) as run:
+        sums, offset = [Variable(constant(0.0)) for _ in range(RUN)], run * (RUN * VECTOR_BYTES)
+        with loop(reach) as j:
+            weight, row = peek_float(weights + 8 * j), block.at(j, 0) + offset
+            with when(fetch):
+                for k in range(0, RUN, 8 // LANES):
+                    prefetch(ahead[j, 0] + ahead[j, 1] * (run * RUN + k))
+            for k, total in enumerate(sums):
+                total.value = multiply_add(weight, load(row + k * VECTOR_BYTES), total.value)
+        for k, total in enumerate(sums):
+            store(target + offset + k * VECTOR_BYTES, total.value)
+
+
+@routine()
+def _copy(source: Value, target: Value, count: Value) -> None:
+    for step in sweep(count):
+        step.store(target, step.load(source))
 
 
 @routine()
@@ -27,44 +46,15 @@ def _add_squared_forms(
     slots, cells, n_slots = sparse
     sums = [Variable(constant(0.0)) for _ in range(TILE_ROWS)]
     with loop(reach) as j:
-        weights = load(forms.at(j, form))
+        weights, values = load(forms.at(j, form)), block.at(j, i)
         for r, total in enumerate(sums):
-            total.value = multiply_add(weights, block[j, i + r], total.value)
+            total.value = multiply_add(weights, peek_float(values + 8 * r), total.value)
     with loop(n_slots) as s:
         for r, total in enumerate(sums):
             weights = load(forms.at(cells[s, i + r], form))
             total.value = multiply_add(weights, block[slots[s, VALUE_ROW], i + r], total.value)
     squares = lane_sums([total.value * total.value for total in sums])
     store(target + 8 * i, load(target + 8 * i, lanes=TILE_ROWS) + squares)
-
-
-@helper
-def _evaluate(
-    block: Floats,
-    slots: Ints,
-    cells: Ints,
-    size: int,
-    linear: Floats,
-    forms: Floats,
-    groups: Ints,
-    count: int,
-    results: Floats,
-) -> None:
-    for k in range(len(results)):
-        for i in range(count):
-            results[k, i] = 0.0
-    for k in range(len(linear)):
-        for j in range(size):
-            if linear[k, j] != 0:
-                _add_multiple(row_address(results, k), linear[k, j], row_address(block, j), count)
-        for s in range(len(slots)):
-            value = slots[s, VALUE_ROW]
-            for i in range(count):
-                results[k, i] += linear[k, cells[s, i]] * block[value, i]
-    for g in range(len(groups)):
-        target = row_address(results, len(linear) + groups[g, 0])
-        for i in range(0, count, TILE_ROWS):
-            _add_squared_forms(target, forms, g * LANES, groups[g, 1], block, i, (slots, cells, len(slots)))
 
 
 @kernel(
@@ -95,7 +85,11 @@ def evaluate_rows(
     n_inputs, size = len(inputs), len(shift)
     block, squares = zero_matrix(arena, n_inputs + SPARE_ROWS, BLOCK_STRIDE), zero_vector(arena, n_inputs)
     reader = Reader(pieces, inputs, removed, origin, zero_ints(arena, n_inputs), block, squares)
-    cells, results = (zero_table(arena, len(slots), BLOCK_STRIDE), zero_matrix(arena, len(out) - 1, BLOCK_STRIDE))
+    cells, result = (zero_table(arena, len(slots), BLOCK_STRIDE), zero_matrix(arena, 1, BLOCK_STRIDE))
+    ahead, reaches = zero_table(arena, n_inputs, 2), zero_ints(arena, len(linear))
+    for k in range(len(linear)):
+        for j in range(size):
+            reaches[k] = j + 1 if linear[k, j] != 0 or k == 0 else reaches[k]
     kept = 0
     for row in range(start, stop, BLOCK_ROWS):
         count = BLOCK_ROWS if row + BLOCK_ROWS < stop else stop - row
@@ -105,13 +99,24 @@ def evaluate_rows(
         sums[size] += sum_by_position(block, size - 1, shift[size - 1], origin + row, count)
         for j in range(size):
             sums[j] += squares[j]
-        if kept:
-            find_cells(block, n_inputs - (slots.shape[1] - STRIDES), slots, count, cells)
-            _evaluate(block, slots, cells, size, linear, forms, groups, count, results)
-        at = row - start
-        for k in range(len(out)):
-            source, target = results[k - 1] if k else block[0], out[k, at : at + count]
-            for i in range(count):
-                target[i] = source[i]
+        look_ahead(reader, row + count, stop, ahead)
+        n_slots, at = len(slots) if kept else 0, 8 * (row - start)
+        find_cells(block, n_inputs - (slots.shape[1] - STRIDES), slots, count, cells)
+        _copy(row_address(block, 0), row_address(out, 0) + at, count)
+        for k in range(len(linear)):
+            _combine(row_address(result, 0), row_address(linear, k), reaches[k], block, count, ahead, k == 0)
+            for s in range(n_slots):
+                value = slots[s, VALUE_ROW]
+                for i in range(count):
+                    result[0, i] += linear[k, cells[s, i]] * block[value, i]
+            _copy(row_address(result, 0), row_address(out, 1 + k) + at, count)
+        for k in range(1 + len(linear), len(out)):
+            clear(result)
+            for g in range(len(groups)):
+                for i in range(0, count if groups[g, 0] == k - 1 - len(linear) else 0, TILE_ROWS):
+                    _add_squared_forms(
+                        row_address(result, 0), forms, g * LANES, groups[g, 1], block, i, (slots, cells, n_slots)
+                    )
+            _copy(row_address(result, 0), row_address(out, k) + at, count)
     release(arena)
     return kept >= 0

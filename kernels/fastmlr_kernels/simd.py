@@ -9,7 +9,7 @@ import numpy as np
 from llvmlite import ir
 
 from .jit import Floats, target
-from .tracing import DOUBLE, INT64, Value, call, emitting, larger, loop, pointer, suffix, when
+from .tracing import DOUBLE, INT64, Value, call, emitting, larger, loop, pointer, routine, suffix, when
 
 
 def vector_unit(triple: str, features: str) -> tuple[int, int]:
@@ -58,6 +58,7 @@ def store(address: Value, vector: Value, mask: Value | None = None) -> None:
         call(f"llvm.masked.store.{suffix(kind)}.p0", ir.VoidType(), *arguments)
 
 
+@routine()
 def prefetch(address: Value) -> None:
     """Start bringing a line into the caches. Any address is safe."""
     read, every_level, data = (ir.IntType(32)(setting) for setting in (0, 3, 1))

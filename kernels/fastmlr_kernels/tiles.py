@@ -14,6 +14,7 @@ TILE_ROWS = 4
 PLAIN_COLUMNS, DOUBLED_COLUMNS = (4, 2) if REGISTERS == 32 else (2, 1)
 TILE_FIELDS = 2 * TILE_ROWS * PLAIN_COLUMNS  # a stored tile: its high parts, then its low parts
 PANEL_ROWS = 12  # block rows that stay in the first-level cache while the others pass by
+STRIP_ROWS = 14 * PANEL_ROWS  # and those that stay in the second-level cache
 STREAMS = 2  # inputs that one tile can prefetch
 
 
@@ -60,6 +61,8 @@ def _tile(columns: int, new_sum: Callable[[Value], _PlainSum | _DoubledSum]) -> 
         left, right = block.at(i, 0), block.at(j, 0)
         paces = [ahead[first + k, 1] * fraction for k in range(STREAMS)]
         streams = [(ahead[first + k, 0] + (pace * part * steps >> 16), pace) for k, pace in enumerate(paces)]
+        for line in range(0, 8 * TILE_FIELDS, 64):
+            prefetch(total + line)
         with loop(steps) as step:
             for address, pace in streams:
                 prefetch(address + (step * pace >> 16))
@@ -113,20 +116,21 @@ def add_dense_products(
     share = len(tiles) // ((idle + STREAMS - 1) // STREAMS)
     share = share if share else 1
     first, part, fraction = 0, 0, (1 << 16) // share
-    for panel in range(0, size, PANEL_ROWS):
-        stop = panel + PANEL_ROWS if panel + PANEL_ROWS < size else size
-        for j in range(0, (stop + TILE_ROWS - 1) // TILE_ROWS * TILE_ROWS, columns):
-            for i in range(panel if panel > j else j - j % TILE_ROWS, stop, TILE_ROWS):
-                place, progress = (i, j, steps), (first, part, fraction)
-                if doubled:
-                    total = row_address(tiles, _tile_number(i, j, DOUBLED_COLUMNS))
-                    _doubled_tile(total, block, norms, place, ahead, progress)
-                else:
-                    total = row_address(tiles, _tile_number(i, j, PLAIN_COLUMNS))
-                    _plain_tile(total, block, norms, place, ahead, progress)
-                part += 1
-                if part == share:
-                    first, part = first + STREAMS if first + STREAMS < idle else idle, 0
+    for left in range(0, size, STRIP_ROWS):
+        for panel in range(left, size, PANEL_ROWS):
+            stop = panel + PANEL_ROWS if panel + PANEL_ROWS < size else (size + TILE_ROWS - 1) // TILE_ROWS * TILE_ROWS
+            for j in range(left, stop if stop < left + STRIP_ROWS else left + STRIP_ROWS, columns):
+                for i in range(panel if panel > j else j - j % TILE_ROWS, stop, TILE_ROWS):
+                    place, progress = (i, j, steps), (first, part, fraction)
+                    if doubled:
+                        total = row_address(tiles, _tile_number(i, j, DOUBLED_COLUMNS))
+                        _doubled_tile(total, block, norms, place, ahead, progress)
+                    else:
+                        total = row_address(tiles, _tile_number(i, j, PLAIN_COLUMNS))
+                        _plain_tile(total, block, norms, place, ahead, progress)
+                    part += 1
+                    if part == share:
+                        first, part = first + STREAMS if first + STREAMS < idle else idle, 0
 
 
 @helper

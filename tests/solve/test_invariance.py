@@ -68,6 +68,18 @@ def test_every_width_and_memory_order(p, method):
         close(fit.predict(layout), expected[0] + X @ expected[1:], atol=1e-12)
 
 
+@pytest.mark.parametrize("nearness", [1, 1e-7, 0])
+def test_hundreds_of_columns(nearness):
+    rng = np.random.default_rng(0)
+    X, g, y = rng.normal(size=(3000, 300)), rng.permutation(3000) % 150, rng.normal(size=3000)
+    plain = np.column_stack([y**0, g[:, None] == np.arange(1, 150), X[:, : None if nearness else -1]])
+    X[:, -1] = X[:, 0] + nearness * X[:, -1]
+    fit = fm.lm("y ~ factor(g) + . - g", {"y": y, "g": g} | {f"x{j}": X[:, j] for j in range(300)})
+    coefficients, (rss,) = np.linalg.lstsq(plain, y)[:2]
+    close(fit.tidy()["estimate"][:150], coefficients[:150], 0, 1e-8)
+    close([fit.rank, fit.rss], [plain.shape[1], rss])
+
+
 def ill_conditioned(seed, n, p, condition):
     rng = np.random.default_rng(seed)
     left, right = np.linalg.qr(rng.normal(size=(n, p)))[0], np.linalg.qr(rng.normal(size=(p, p)))[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
@@ -37,7 +38,7 @@ class Reading(NamedTuple):
 
 def present(cells: Iterable[str], missing: Iterable[str]) -> list[str]:
     absent = {*numbers.MISSING, *missing}
-    return [cell for cell in map(str.strip, cells) if cell not in absent]
+    return list(itertools.filterfalse(absent.__contains__, map(str.strip, cells)))
 
 
 def decide(name: str, cells: list[str], later: Callable[[], Iterable[list[str]]]) -> Reading:
@@ -45,8 +46,8 @@ def decide(name: str, cells: list[str], later: Callable[[], Iterable[list[str]]]
     cells = cells or next(filter(None, later()), [])
     if not cells:
         return Reading(name, "empty")
-    if numbers.are_plain(cells) or numbers.are_mostly_numbers(cells):
-        marks = numbers.decimal_marks(cells)
+    if (are_plain := numbers.are_plain(cells)) or numbers.are_mostly_numbers(cells):
+        marks = numbers.decimal_marks(cells, are_plain)
         example = next((cell for cell in cells if re.search("[1-9]", cell) and numbers.is_number(cell)), "")
         return Reading(name, "float64", marks.pop() if len(marks) == 1 else None, example=example)
     if all(cell.lower() in _TRUTHS for cell in cells):

@@ -59,7 +59,9 @@ def _separator(text: str) -> str:
             sum(len(row) == width for row in rows) * (width > 1)
         )
 
-    best = max(_SEPARATORS, key=regularity)
+    if len(found := [separator for separator in _SEPARATORS if separator in text]) < 2:
+        return (found or [","])[0]
+    best = max(found, key=regularity)
     return best if regularity(best)[1] else ","
 
 
@@ -68,15 +70,15 @@ def _is_header_like(cells: list[str]) -> bool:
 
 
 def _filled(cells: list[str]) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
+    return len(cells) - list(map(str.strip, cells)).count("")
 
 
 def _find_header(found: list[tuple[int, int, list[str]]]) -> int:
     """The fullest row of words before the data begins. Titles and notes fill fewer cells, or look like prose."""
     rows = [cells for _, _, cells in found]
     usual = max(map(_filled, rows[len(rows) // 2 :]))
-    is_data = [2 * _filled(row) > usual and not _is_header_like(row) for row in rows] + [True]
-    first_data = next((k for k in range(len(rows)) if is_data[k] and is_data[k + 1]), len(rows))
+    is_data = itertools.chain((2 * _filled(row) > usual and not _is_header_like(row) for row in rows), [True])
+    first_data = next((k for k, both in enumerate(itertools.pairwise(is_data)) if all(both)), len(rows))
 
     def merit(k: int) -> tuple[int, bool]:
         is_prose = rows[k][0].strip().endswith(":") or (k + 1 < first_data and found[k + 1][0] > found[k][1] + 1)

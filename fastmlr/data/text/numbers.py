@@ -69,10 +69,10 @@ def has_many_numbers(n_numbers: int, n_distinct: int) -> bool:
     return n_numbers >= max(5, 0.8 * n_distinct)
 
 
-def decimal_marks(cells: list[str]) -> set[str]:
+def decimal_marks(cells: list[str], known_plain: bool = False) -> set[str]:
     """The marks that some cell can only be read with."""
-    if are_plain(cells):
-        return {"."} if _POINT_ONLY.search("\n".join(cells)) else set()
+    if known_plain or are_plain(cells):
+        return {"."} if any(map(_POINT_ONLY.search, cells)) else set()
     marks = set()
     for cell in set(cells):
         possible = [mark for mark in ".," if parse_number(cell, mark) is not None]

@@ -20,8 +20,11 @@ def find_totals(lines: list[bytes], tail: dict[str, Floats], sums: dict[str, flo
     """
     for back, line in enumerate(reversed(lines[-_FOOT_ROWS:]), start=1):
         is_labelled, matches = bool(_LABEL.search(line)), []
-        for name, values in tail.items():
-            above, tolerance = sums[name] - np.nansum(values[-back:]), 1e-3 if is_labelled or len(sums) > 1 else 1e-9
+        for name, values in tail.items() if is_labelled or back == 1 else ():
+            above, tolerance = (
+                sums[name] - sum(filter(math.isfinite, values[-back:].tolist())),
+                1e-3 if is_labelled or len(sums) > 1 else 1e-9,
+            )
             if len(values) > back and math.isfinite(values[-back]) and above:
                 is_telling = is_labelled or np.count_nonzero(values[:-back]) > 1
                 matches.append(is_telling and math.isclose(values[-back], above, rel_tol=tolerance))
