@@ -4,7 +4,13 @@ import statistics
 
 import pytest
 
+from benchmarks import chart
+
 RESULTS, NOTES = pytest.StashKey[dict](), pytest.StashKey[list]()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--chart", help="write a chart of the main races to this file")
 
 
 @pytest.fixture
@@ -52,3 +58,5 @@ def pytest_terminal_summary(terminalreporter, config):
         )
     for line in config.stash.get(NOTES, []):
         terminalreporter.write_line(line)
+    if path := config.getoption("--chart"):
+        chart.draw({name: times for name, (_, times) in config.stash[RESULTS].items()}, path)

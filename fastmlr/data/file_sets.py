@@ -99,6 +99,8 @@ class FileSet(Source):
         self.names = tuple(dict.fromkeys([*(name for file in files for name in file.names), *self._key_readings]))
         self.index = tuple({name for file in files for name in file.index})
         self.is_text = files[0].is_text
+        sizes = [file.largest_part for file in files if file.largest_part is not None]
+        self.largest_part = max(sizes) if len(sizes) == len(files) else None
         counts = [file.n_rows for file in files if file.n_rows is not None]
         self.n_rows = sum(counts) if len(counts) == len(files) else None
 

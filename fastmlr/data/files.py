@@ -87,6 +87,7 @@ class ParquetFile(_ArrowFile):
         with reading(path), parquet.ParquetFile(path) as file:
             super().__init__(file.schema_arrow)
             self.n_rows, self._n_groups = file.metadata.num_rows, file.num_row_groups
+            self.largest_part = max((file.metadata.row_group(k).num_rows for k in range(self._n_groups)), default=0)
         self._groups: range | None = None
 
     def record_batches(self, names: tuple[str, ...], threads: int | None) -> Iterator[pa.RecordBatch]:

@@ -50,6 +50,7 @@ class Source(ABC):
     names: tuple[str, ...]
     index: tuple[str, ...] = ()  # columns that `.` leaves out
     n_rows: int | None = None  # where known without reading
+    largest_part: int | None = None  # the most rows that cannot be read apart, where known
     in_memory = False
     is_remote = False
     is_text = False

@@ -16,7 +16,7 @@ from fastmlr.solve import changes
 from fastmlr.solve.per_row import Used, evaluate, gather_own_rows, own_forms, reduce_own_rows
 from fastmlr.solve.slices import pick
 from fastmlr.table import Table
-from fastmlr_kernels.jit import Floats
+from fastmlr_kernels.jit import Floats, Ints
 
 COLUMNS = (
     "row",
@@ -60,20 +60,27 @@ class _Measures:
         np.divide((sigma_without / self.sigma) ** (2 * self.rank), rest, out[COVRATIO])
         return sigma_without
 
-    def fill(self, used: Used, out: Floats) -> None:
-        """A row whose closed form cancels is marked by a negative ROW: -1 - position."""
-        root, weighted, mean, leverage = *used.values[:3], used.values[-1]
-        out[ROW], out[LEVERAGE], rest = used.positions, leverage, 1 - leverage
-        np.divide(mean, root, out[FITTED])
-        rss_without = self.rss - weighted * weighted / rest
-        least_rss = _CANCELS * self.rss if self.df > 1 and self.rss else -np.inf
-        suspects = np.flatnonzero((rest < _CANCELS) | (rss_without < least_rss))
+    def cancellations(self, used: Used) -> tuple[Floats, Floats, Ints, Ints]:
+        """(1 - leverage, RSS without each row, the rows of leverage 1, and those whose closed form cancels)."""
+        root, weighted, rest = used.values[0], used.values[1], 1 - used.values[-1]
+        rss_without, least_rss = (
+            self.rss - weighted * weighted / rest,
+            _CANCELS * self.rss if self.df > 1 and self.rss else -np.inf,
+        )
+        if not (suspects := np.flatnonzero((rest < _CANCELS) | (rss_without < least_rss))).size:
+            return rest, rss_without, suspects, suspects
         shares = used.values[-1 - self.n_shares : -1, suspects] * root[suspects]
         is_alone = (shares > 1 - 1e-14).any(axis=0) | (self.df == 0)
-        out[LEVERAGE, suspects[is_alone]], rest[suspects[is_alone]] = 1, np.nan
-        rss_without[suspects[is_alone]] = np.nan
+        rest[suspects[is_alone]] = rss_without[suspects[is_alone]] = np.nan
+        return rest, rss_without, suspects[is_alone], suspects[~is_alone]
+
+    def fill(self, used: Used, out: Floats) -> None:
+        """A row whose closed form cancels is marked by a negative ROW: -1 - position."""
+        (root, weighted, mean), (rest, rss_without, alone, cancelled) = used.values[:3], self.cancellations(used)
+        out[ROW], out[LEVERAGE] = used.positions, used.values[-1]
+        out[LEVERAGE, alone], out[ROW, cancelled] = 1, -1 - out[ROW, cancelled]
+        np.divide(mean, root, out[FITTED])
         sigma_without = self.write(out, root, weighted, rest, rss_without)
-        out[ROW, suspects[~is_alone]] = -1 - out[ROW, suspects[~is_alone]]
         if self.n_betas:
             out[len(COLUMNS) :] = self.to_betas @ used.values[3 : 3 + self.rank] * (weighted / rest / sigma_without)
 
@@ -180,19 +187,17 @@ def press(fit: Fit) -> Press:
     require_fit(fit, "press")
     measures = _Measures(fit, False)
 
-    def summed(values: Floats) -> Floats:
+    def summed(used: Used) -> Floats:
         """The marked rows, and one that stands for the rest."""
-        is_marked, rest = values[ROW] < 0, np.zeros((len(values), 1))
-        rest[LOO], rest[-1] = 1, (values[LOO] ** 2 * values[-1])[~is_marked].sum()
-        return np.hstack([values[:, is_marked], rest])
+        rest, _, _, cancelled = measures.cancellations(used)
+        weighted_loo, out = used.values[1] / rest, np.zeros((len(COLUMNS) + 1, len(cancelled) + 1))
+        weighted_loo[cancelled] = 0
+        out[LOO, -1], out[-1, -1] = 1, np.einsum("i,i", weighted_loo, weighted_loo)
+        if len(cancelled):
+            out[ROW, :-1], out[-1, :-1] = -1 - used.positions[cancelled], used.values[0, cancelled] ** 2
+        return out
 
-    parts = reduce_own_rows(
-        fit._sample,
-        fit._factor,
-        measures.forms,
-        lambda used: summed(measures.with_weights(used)),
-        lambda a, b: summed(np.hstack([a, b])),
-    )
+    parts = reduce_own_rows(fit._sample, fit._factor, measures.forms, summed, lambda a, b: np.hstack([a, b]))
     _refit(fit, measures, out := _joined(parts))
     total = float(out[LOO] ** 2 @ out[-1])
     return Press(total, 1 - float(ratio(total, fit._explained + fit.rss)))

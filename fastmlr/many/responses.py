@@ -58,7 +58,7 @@ class Responses:
             return of_groups(wirings, batches, by, doubled, threads)
 
         everything = self.wiring(*self.nodes).design if len(wirings) > 1 else wirings[0].design
-        total, *others = rows.map_batches(everything, task, self._settings.threads, by.names if by else ())
+        total = next(others := rows.map_batches(everything, task, self._settings.threads, by.names if by else ()))
         for other in others:
             total.absorb(other)
         if not total.n_rows:

@@ -85,7 +85,6 @@ class _Predictor:
     """A fit's forms on a layout of just its own columns."""
 
     def __init__(self, fit: Estimates, with_errors: bool, unseen: str) -> None:
-        require_choice("unseen", unseen, ("raise", "null"))
         sample, factor, scope = fit._sample, fit._factor, fit._sample.design
         design = Design(fit._formula, None, scope.kinds, scope.state, with_response=False)
         levels = tuple(dict.fromkeys(sample.levels[variable], 0) for variable in design.categoricals)
@@ -133,8 +132,15 @@ class _Predictor:
         return outputs[0] if len(outputs) == 1 else np.concatenate([np.empty((count, 0)), *outputs], axis=1)
 
 
+def _predictor(fit: Estimates, with_errors: bool, unseen: str) -> _Predictor:
+    require_choice("unseen", unseen, ("raise", "null"))
+    if (with_errors, unseen) not in (made := fit.__dict__.setdefault("_predictors", {})):
+        made[with_errors, unseen] = _Predictor(fit, with_errors, unseen)
+    return made[with_errors, unseen]
+
+
 def predict(fit: Estimates, new: Any, unseen: str) -> Floats:
-    return _Predictor(fit, False, unseen)(
+    return _predictor(fit, False, unseen)(
         _new_source(fit, new), 1, lambda _, values, out: np.copyto(out[0], values[0])
     )[0]
 
@@ -160,10 +166,14 @@ def predict_interval(fit: Estimates, new: Any, kind: str, level: float, weights:
         if (negative := np.flatnonzero(own < 0)).size:
             raise DataError(f"The weight is negative in row {first + negative[0]} (counting from 0).")
         if len(given) == 1 or len(own) == out.shape[1]:
-            margin = multiplier * np.sqrt(values[1] + statistics.ratio(fit.sigma**2, own))
-            out[0], out[1], out[2], out[3] = values[0], np.sqrt(values[1]), values[0] - margin, values[0] + margin
+            out[0], margin = values
+            np.sqrt(margin, out[1])
+            margin += statistics.ratio(fit.sigma**2, own)
+            np.multiply(np.sqrt(margin, margin), multiplier, margin)
+            np.subtract(values[0], margin, out[2])
+            np.add(values[0], margin, out[3])
 
-    out = _Predictor(fit, True, unseen)(source, 4, fill, column)
+    out = _predictor(fit, True, unseen)(source, 4, fill, column)
     if len(given) not in (1, out.shape[1]):
         raise DataError(f"There are {len(given):,} weights for {out.shape[1]:,} new rows.")
     return Table(dict(zip(("fit", "se", "lower", "upper"), out, strict=True)))

@@ -31,9 +31,9 @@ def _change(fit: Fit, row: dict[str, Any], times: float = 1.0) -> str:
     """What happens to the response, with its interval."""
     response, (estimate, lower, upper) = fit._formula.response, (row[k] * times for k in ("estimate", "lower", "upper"))
     direction, (lower, upper) = ("higher", (lower, upper)) if estimate >= 0 else ("lower", (-upper, -lower))
-    text = (
-        f"{response.label} is {_number(abs(estimate))} {direction} (95% interval {_number(lower)} to {_number(upper)})"
-    )
+    digits = min(max(3, 2 + int(math.log10(1 + abs(estimate) / (upper - lower)))), 8) if upper > lower else 3
+    size, low, high = (format_number(value, digits) for value in (abs(estimate), lower, upper))
+    text = f"{response.label} is {size} {direction} (95% interval {low} to {high})"
     if response.calls(*_LOG_BASES) and abs(estimate) < 50:
         percent = 100 * abs(_LOG_BASES[response.value] ** estimate - 1)
         text += f", so {response.args[0].label} is about {_number(percent)}% {direction}"

@@ -73,7 +73,7 @@ class CrossProduct:
 
     def move_to(self, origin: int) -> None:
         move_fingerprint(self.tally, origin)
-        self.sums[ORDER] += np.nan if origin else 0
+        self.sums[ORDER] += origin * (self.gram[0, len(self.shift) - 1, 0] + self.shift[-1] * self.gram[0, 0, 0])
 
     def copy(self) -> CrossProduct:
         return replace(self, gram=self.gram.copy(), shift=self.shift.copy(), noise=self.noise.copy())

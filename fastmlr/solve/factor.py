@@ -15,6 +15,7 @@ from fastmlr_kernels.jit import Floats
 
 TRUSTED_ERROR = 1e-10
 _WIDE = 400  # columns, beyond which LAPACK is worth trying
+_STRETCH_ROWS = 16
 _KEPT_SHARE = 1e-3  # a downdate that leaves less of a pivot than this has cancelled
 
 
@@ -34,8 +35,8 @@ class Factor:
     @classmethod
     def of(cls, cross: CrossProduct, coding: Coding) -> Factor:
         """Factor afresh. Where the model has no intercept, `cross` must be unshifted."""
-        if len(coding.columns) > _WIDE and (quick := _in_plain_precision(cross, coding)):
-            return quick
+        if len(coding.columns) > _WIDE:
+            return _in_plain_precision(cross, coding) or _in_stretches(cross, coding)
         size, notes = len(coding.columns), _blank_notes(coding)
         square = np.zeros((2, size, size))
         solved = cholesky.factorize(cross.gram, cross.shift, cross.noise, coding.columns, cross.n_used, square, notes)
@@ -175,7 +176,7 @@ def described(cross: CrossProduct, coding: Coding) -> Floats:
 
 
 def _in_plain_precision(cross: CrossProduct, coding: Coding) -> Factor | None:
-    """The factor by LAPACK, which is ten times as fast, where it has full rank and can be trusted."""
+    """The factor by LAPACK, which is ten times as fast, where it can be trusted."""
     from scipy.linalg import lapack
 
     columns, notes = coding.columns, described(cross, coding)
@@ -183,13 +184,25 @@ def _in_plain_precision(cross: CrossProduct, coding: Coding) -> Factor | None:
     if (np.diff(columns) < 0).any():
         gram = gram + gram.T
         gram[np.diag_indices_from(gram)] /= 2
-    upper, failed = lapack.dpotrf(gram.take(columns, axis=0).take(columns, axis=1).T, overwrite_a=True)
+    chosen, empty = gram.take(columns, axis=0).take(columns, axis=1), np.flatnonzero(notes[cholesky.NORM] == 0)
+    chosen[empty, empty] = 1  # an empty cell is aliased whatever the rounding
+    upper, failed = lapack.dpotrf(chosen.T, overwrite_a=True)
     if failed:
         return None
     square, roots = np.zeros((2, *upper.shape)), upper.diagonal().copy()
     upper /= roots[:, None]
+    roots[empty] = 0
     np.add(upper, lapack.dtrtri(upper, unitdiag=True)[0].T, square[0])
     square[0][np.diag_indices_from(upper)] = roots**2
     notes[cholesky.NOISE] += cholesky.EPSILON * cross.gram[0].diagonal()[columns]
     rank, error = updates.conclude(square, notes, cross.n_used)
     return Factor(cross, coding, square, notes, (rank, error)) if rank >= 0 and error <= TRUSTED_ERROR else None
+
+
+def _in_stretches(cross: CrossProduct, coding: Coding) -> Factor:
+    size, notes = len(coding.columns), described(cross, coding)
+    square = np.zeros((2, size, size))
+    for start in range(0, size, _STRETCH_ROWS):
+        stop = min(start + _STRETCH_ROWS, size)
+        solved = updates.factor_stretch(cross.gram, coding.columns, square, notes, start, stop, cross.n_used)
+    return Factor(cross, coding, square, notes, solved)

@@ -127,7 +127,10 @@ class Groups:
         numbers, before = self.count(list(other.numbers), other.sizes)
         for part in filter(None, other.products):
             move_fingerprint(part.tally[: len(numbers)], before)
-            part.sums[:, ORDER] = np.nan
+            last, own = part.shift.shape[1] - 1, slice(len(numbers))
+            part.sums[own, ORDER] += before * (
+                part.gram[own, 0, last, 0] + part.shift[own, last] * part.gram[own, 0, 0, 0]
+            )
         self.add(numbers, other.products)
         self.n_rows += other.n_rows
 

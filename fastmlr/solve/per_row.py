@@ -33,10 +33,9 @@ class Forms:
         self._n_sums = len(quadratic)
         groups = [(k, q[first : first + LANES]) for k, q in enumerate(quadratic) for first in range(0, len(q), LANES)]
         self.quadratic = np.zeros((linear.shape[1], LANES * len(groups)))
-        self.groups = np.zeros((len(groups), 2), np.int64)
-        for g, (k, forms) in enumerate(groups):
+        self.groups = np.array([k for k, _ in groups], np.int64)
+        for g, (_, forms) in enumerate(groups):
             self.quadratic[:, g * LANES :][:, : len(forms)] = forms.T
-            self.groups[g] = k, np.flatnonzero(forms[:, : len(shift)].any(axis=0)).max(initial=-1) + 1
 
     @property
     def n_results(self) -> int:

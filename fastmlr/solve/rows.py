@@ -10,9 +10,10 @@ from fastmlr.data.batches import Batch
 from fastmlr.data.sources import Source
 from fastmlr.design.feed import NO_ROWS, Wiring
 from fastmlr.design.spec import Design
-from fastmlr.errors import RowsUnavailableError
+from fastmlr.errors import DataError, RowsUnavailableError
 from fastmlr.progress import Progress
 from fastmlr.solve.slices import Slice, cut
+from fastmlr.threads import ordered_map
 from fastmlr_kernels.jit import Ints
 
 
@@ -26,6 +27,8 @@ class Positioned(Protocol):
 
 
 Part = TypeVar("Part", bound=Positioned)
+Task = Callable[[Iterable[Batch], int | None], Part | None]
+_PART_ROWS, _LARGEST_PART = 1 << 19, 1 << 22  # a thread cannot be interrupted within a part
 
 
 class Rows(NamedTuple):
@@ -63,13 +66,21 @@ class Rows(NamedTuple):
     def map_batches(
         self,
         design: Design,
-        task: Callable[[Iterable[Batch], int | None], Part | None],
+        task: Task[Part],
         threads: int | None,
         also: tuple[str, ...] = (),
     ) -> Iterator[Part]:
         """task(batches, threads) for each part of the rows, in order. Remote parts stay where they are."""
-        if len(self.sources) == 1 and self.sources[0].is_remote and not len(self.removed):
-            parts = self.sources[0].map(*_wanted(design, also), task, threads)
+        source = self.sources[0] if len(self.sources) == 1 and not len(self.removed) else None
+        parts: Iterable[Part | None]
+        if source is not None and source.is_remote:
+            parts = source.map(*_wanted(design, also), task, threads)
+        elif (
+            source is not None
+            and 0 < (source.largest_part or 0) <= _LARGEST_PART
+            and len(own := source.parts(_PART_ROWS)) > 2
+        ):
+            parts = self._a_part_a_thread(own, design, task, threads, also)
         else:
             parts = [task(self.batches(design, threads, also), threads)]
         origin = 0
@@ -78,6 +89,20 @@ class Rows(NamedTuple):
                 part.move_to(origin)
                 origin += part.n_rows
                 yield part
+
+    def _a_part_a_thread(
+        self, parts: list[Source], design: Design, task: Task[Part], threads: int | None, also: tuple[str, ...]
+    ) -> Iterator[Part | None]:
+        """Each thread decodes what it then computes on, so neither waits for the other."""
+        done, wanted = 0, _wanted(design, also)
+        try:
+            with Progress("Reading", "rows", self.sources[0].n_rows) as progress:
+                for result in ordered_map(lambda part: task(part.scan(*wanted, 1)[1], 1), parts, threads):
+                    progress.update(done := done + (result.n_rows if result else 0))
+                    yield result
+        except DataError:
+            task(self.batches(design, threads, also), threads)  # to meet the fault again, knowing its row
+            raise
 
     def map_parts(
         self,

@@ -27,7 +27,9 @@ def count_slices(wiring: Wiring, n_rows: int, outputs: int) -> int:
     if cycles < _WORTH_A_THREAD:
         return 1
     wanted = max(cycles / _WORTH_A_SLICE, n_rows * (wiring.n_copied + 2 * outputs) / _COMPUTED_CELLS)
-    return 2 * math.ceil(min(wanted, n_rows / max(_FEWEST_ROWS, 0 if outputs else 48 * len(wiring.design.dense))) / 2)
+    # A wide slice needs many rows to pay for its merge, but not so many that Ctrl-C has to wait.
+    fewest = 4 * _FEWEST_ROWS if not outputs and 100 < len(wiring.design.dense) < 1000 else _FEWEST_ROWS
+    return 2 * math.ceil(min(wanted, n_rows / fewest) / 2)
 
 
 def cut(

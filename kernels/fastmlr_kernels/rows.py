@@ -7,8 +7,8 @@ from .cells import STRIDES, VALUE_ROW, find_cells
 from .columns import BLOCK_ROWS
 from .jit import INT, Floats, Ints, floats, ints, kernel
 from .memory import clear, new_arena, peek_float, release, row_address, zero_ints, zero_matrix, zero_table, zero_vector
-from .simd import LANES, VECTOR_BYTES, constant, lane_sums, load, prefetch, store, sweep
-from .tracing import Array, Value, Variable, loop, multiply_add, routine, when
+from .simd import LANES, VECTOR_BYTES, Step, constant, first_lanes, lane_sums, load, prefetch, store, sweep
+from .tracing import Array, Value, Variable, loop, multiply_add, routine, when, where
 
 TILE_ROWS = max(LANES, 4)
 RUN = 8  # vectors of rows that a linear form keeps in registers
@@ -16,20 +16,29 @@ RUN = 8  # vectors of rows that a linear form keeps in registers
 
 @routine()
 def _combine(
-    target: Value, weights: Value, reach: Value, block: Array, count: Value, ahead: Array, fetch: Value
+    target: Value, form: tuple[Value, Value, Value], block: Array, first: Value, count: Value, squared: Value
 ) -> None:
-    """target[:count] = weights[:reach] @ block[:reach, :count]. If `fetch`, also prefetch the next block."""
-    with loop((count + (RUN * LANES - 1)) // (RUN * LANES)) as run:
-        sums, offset = [Variable(constant(0.0)) for _ in range(RUN)], run * (RUN * VECTOR_BYTES)
-        with loop(reach) as j:
-            weight, row = peek_float(weights + 8 * j), block.at(j, 0) + offset
-            with when(fetch):
-                for k in range(0, RUN, 8 // LANES):
-                    prefetch(ahead[j, 0] + ahead[j, 1] * (run * RUN + k))
-            for k, total in enumerate(sums):
-                total.value = multiply_add(weight, load(row + k * VECTOR_BYTES), total.value)
+    """target[first:] = weights @ block[:, first:] for a run of rows below `count`; or if `squared`, += its square.
+
+    form = (the weights' address, the bytes between them, how many there are).
+    """
+    (weights, gap, reach), sums = form, [Variable(constant(0.0)) for _ in range(RUN)]
+    with loop(reach) as j:
+        weight, row = peek_float(weights + gap * j), block.at(j, first)
         for k, total in enumerate(sums):
-            store(target + offset + k * VECTOR_BYTES, total.value)
+            total.value = multiply_add(weight, load(row + k * VECTOR_BYTES), total.value)
+    for is_whole in True, False:
+        with when((first + RUN * LANES <= count).equals(is_whole)):
+            for k, total in enumerate(sums):
+                step = Step(first + k * LANES, None if is_whole else first_lanes(count - first - k * LANES))
+                square = multiply_add(total.value, total.value, step.load(target))
+                step.store(target, where(squared, square, total.value))
+
+
+@routine()
+def _prefetch_run(ahead: Array, j: Value, first: Value) -> None:
+    for k in range(0, RUN, 8 // LANES):
+        prefetch(ahead[j, 0] + ahead[j, 1] * (first // LANES + k))
 
 
 @routine()
@@ -42,7 +51,7 @@ def _copy(source: Value, target: Value, count: Value) -> None:
 def _add_squared_forms(
     target: Value, forms: Array, form: Value, reach: Value, block: Array, i: Value, sparse: tuple[Array, Array, Value]
 ) -> None:
-    """target[i : i + TILE_ROWS] += the squares of LANES forms of those rows."""
+    """target[i : i + TILE_ROWS] += the squares of LANES forms of those rows, which have indicators."""
     slots, cells, n_slots = sparse
     sums = [Variable(constant(0.0)) for _ in range(TILE_ROWS)]
     with loop(reach) as j:
@@ -58,7 +67,7 @@ def _add_squared_forms(
 
 
 @kernel(
-    *READER_ARGUMENTS, types.UniTuple(INT, 3), floats(1), floats(2), floats(2), ints(2), floats(2), floats(1), ints(1)
+    *READER_ARGUMENTS, types.UniTuple(INT, 3), floats(1), floats(2), floats(2), ints(1), floats(2), floats(1), ints(1)
 )
 def evaluate_rows(
     pieces: Ints,
@@ -78,18 +87,21 @@ def evaluate_rows(
 
     out[0] = sqrt(w), or 0 for a dropped row. The next rows are linear @ z, for linear (k, p). The rest
     are sums of squares of z @ forms, for forms (p, LANES x groups): group g adds to the sum numbered
-    groups[g, 0], and uses only the first groups[g, 1] dense columns. sums gets each dense column's sum
+    groups[g]. sums gets each dense column's sum
     of squares, then `sum_by_position`. Returns False after a fault. O(rows x (dense + slots) x (k + forms)).
     """
     (origin, start, stop), arena = rows, new_arena()
     n_inputs, size = len(inputs), len(shift)
     block, squares = zero_matrix(arena, n_inputs + SPARE_ROWS, BLOCK_STRIDE), zero_vector(arena, n_inputs)
     reader = Reader(pieces, inputs, removed, origin, zero_ints(arena, n_inputs), block, squares)
-    cells, result = (zero_table(arena, len(slots), BLOCK_STRIDE), zero_matrix(arena, 1, BLOCK_STRIDE))
-    ahead, reaches = zero_table(arena, n_inputs, 2), zero_ints(arena, len(linear))
-    for k in range(len(linear)):
+    cells, sums_of_squares = (
+        zero_table(arena, len(slots), BLOCK_STRIDE),
+        zero_matrix(arena, len(out) - 1 - len(linear), BLOCK_STRIDE),
+    )
+    ahead, reaches = zero_table(arena, n_inputs, 2), zero_ints(arena, len(linear) + forms.shape[1])
+    for k in range(len(reaches)):  # the dense columns after a form's last weight need not be read
         for j in range(size):
-            reaches[k] = j + 1 if linear[k, j] != 0 or k == 0 else reaches[k]
+            reaches[k] = j + 1 if (linear[k, j] if k < len(linear) else forms[j, k - len(linear)]) else reaches[k]
     kept = 0
     for row in range(start, stop, BLOCK_ROWS):
         count = BLOCK_ROWS if row + BLOCK_ROWS < stop else stop - row
@@ -103,20 +115,31 @@ def evaluate_rows(
         n_slots, at = len(slots) if kept else 0, 8 * (row - start)
         find_cells(block, n_inputs - (slots.shape[1] - STRIDES), slots, count, cells)
         _copy(row_address(block, 0), row_address(out, 0) + at, count)
+        clear(sums_of_squares)
+        for first in range(0, count, RUN * LANES):
+            fetched = 0
+            for k in range(len(linear) if len(slots) else len(reaches)):
+                while fetched * len(reaches) < (k + 1) * n_inputs or (len(slots) and fetched < n_inputs):
+                    _prefetch_run(ahead, fetched, first)
+                    fetched += 1
+                q = k - len(linear)
+                if q < 0:
+                    target, form = row_address(out, 1 + k) + at, (row_address(linear, k), 8, reaches[k])
+                else:
+                    target = row_address(sums_of_squares, groups[q // LANES])
+                    form = row_address(forms, 0) + 8 * q, forms.strides[0], reaches[k]
+                if q < 0 or reaches[k]:
+                    _combine(target, form, block, first, count, q >= 0)
         for k in range(len(linear)):
-            _combine(row_address(result, 0), row_address(linear, k), reaches[k], block, count, ahead, k == 0)
             for s in range(n_slots):
-                value = slots[s, VALUE_ROW]
+                own, values = out[1 + k, row - start :], block[slots[s, VALUE_ROW]]
                 for i in range(count):
-                    result[0, i] += linear[k, cells[s, i]] * block[value, i]
-            _copy(row_address(result, 0), row_address(out, 1 + k) + at, count)
-        for k in range(1 + len(linear), len(out)):
-            clear(result)
-            for g in range(len(groups)):
-                for i in range(0, count if groups[g, 0] == k - 1 - len(linear) else 0, TILE_ROWS):
-                    _add_squared_forms(
-                        row_address(result, 0), forms, g * LANES, groups[g, 1], block, i, (slots, cells, n_slots)
-                    )
-            _copy(row_address(result, 0), row_address(out, k) + at, count)
+                    own[i] += linear[k, cells[s, i]] * values[i]
+        for g in range(len(groups) if n_slots else 0):
+            for i in range(0, count, TILE_ROWS):
+                target = row_address(sums_of_squares, groups[g])
+                _add_squared_forms(target, forms, g * LANES, size, block, i, (slots, cells, n_slots))
+        for k in range(len(sums_of_squares)):
+            _copy(row_address(sums_of_squares, k), row_address(out, 1 + len(linear) + k) + at, count)
     release(arena)
     return kept >= 0

@@ -1,6 +1,6 @@
 """Add or drop a row or a column of a full-rank factor in O(p²). See cholesky.py for the layout."""
 
-from .cholesky import copy_row, decide_rank, describe_columns, factor_rows, solve
+from .cholesky import NORM, copy_row, decide_rank, describe_columns, factor_rows, solve
 from .doubled import add, add_row, divide, get, increase, multiply, negate, put
 from .jit import FLOAT, INT, Floats, Ints, floats, helper, ints, kernel
 
@@ -83,10 +83,21 @@ def describe(gram: Floats, shift: Floats, noise: Floats, columns: Ints, notes: F
     describe_columns(gram, shift, noise, columns, notes)
 
 
+@kernel(floats(3), ints(1), floats(3), floats(2), INT, INT, INT)
+def factor_stretch(
+    gram: Floats, columns: Ints, square: Floats, notes: Floats, start: int, stop: int, n_rows: int
+) -> tuple[int, float]:
+    """`factorize` for rows [start, stop) of a described factor, so that a wide one can be interrupted."""
+    for j in range(start, stop):
+        copy_row(gram, columns, square, len(columns), j)
+    factor_rows(square, notes, len(columns), start, stop)
+    return solve(square, notes, n_rows) if stop == len(columns) else (0, 0.0)
+
+
 @kernel(floats(3), floats(2), INT)
 def conclude(square: Floats, notes: Floats, n_rows: int) -> tuple[int, float]:
-    """`solve` an updated factor. The rank is -1 if any column, or the response, is now dependent. O(p²)."""
+    """`solve` an updated factor. The rank is -1 if a column that is not all zero is now dependent. O(p²)."""
     for j in range(square.shape[1]):
-        if not decide_rank(square, notes, square.shape[1], j):
+        if not decide_rank(square, notes, square.shape[1], j) and (notes[NORM, j] or square[0, j, j]):
             return -1, 0.0
     return solve(square, notes, n_rows)

@@ -70,6 +70,14 @@ def test_a_bad_file_is_named(suffix, tmp_path):
         fm.lm("y ~ a", tmp_path)
 
 
+def test_a_fault_names_its_row_among_all_the_files(tmp_path):
+    parquet.write_table(
+        pa.table({"y": [1.0, 2.0], "a": [1.0, np.inf]}), write_parts(tmp_path, "parquet") / "part-99.parquet"
+    )
+    with pytest.raises(fm.DataError, match="infinite in row 1201 "):
+        fm.lm("y ~ a", tmp_path)
+
+
 def test_hive_partitions(tmp_path):
     table = TABLE.set_column(3, "g", pa.array([None if g == "a" else f"{g} &/" for g in DATA["g"]]))
     parquet.write_to_dataset(table, tmp_path, partition_cols=["k", "g"])

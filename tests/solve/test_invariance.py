@@ -80,6 +80,14 @@ def test_hundreds_of_columns(nearness):
     close([fit.rank, fit.rss], [plain.shape[1], rss])
 
 
+def test_hundreds_of_cells_with_an_empty_one():
+    g, h = np.divmod(np.arange(2000) % 499, 20)
+    y = np.random.default_rng(0).normal(size=2000)
+    fit = fm.lm("y ~ factor(g) * factor(h)", dict(y=y, g=g, h=h))
+    assert fit.aliased == ("factor(g)[24]:factor(h)[19]",)
+    close(fit.predict(dict(g=[0, 24], h=[3, 19])), [y[3::499].mean(), np.nan])
+
+
 def ill_conditioned(seed, n, p, condition):
     rng = np.random.default_rng(seed)
     left, right = np.linalg.qr(rng.normal(size=(n, p)))[0], np.linalg.qr(rng.normal(size=(p, p)))[0]

@@ -85,15 +85,19 @@ def _single_pressures(inverse: Array, work: Array, count: Value) -> None:
 
 
 @routine(FLOAT)
-def _wide_pressure(inverse: Array, work: Array, first: Value, width: Value) -> Value:
-    """Add max(0, v_T'H_Tk v_k) to the PRESSURE of each column k before the term, and return their sum."""
+def _wide_pressure(inverse: Array, work: Array, first: Value, width: Value, n_single: Value) -> Value:
+    """SCRATCH[k] = v_T'H_Tk v_k for each column k before the term.
+
+    Adds their positive parts to the PRESSURE of the single columns, and returns the sum of those.
+    """
     total, v = Variable(constant(0.0)), work.at(DIRECTION, 0)
     for step in padded_sweep(first):
         within = Variable(constant(0.0))
         with loop(width) as i:
             row = step.load(inverse.at(MATRIX + first + i, 0))
             within.value = multiply_add(row, work[DIRECTION, first + i], within.value)
-        part = where(first_lanes(first - step.index), larger(within.value * step.load(v), 0.0), 0.0)
+        step.store(work.at(SCRATCH, 0), product := within.value * step.load(v))
+        part = where(first_lanes(n_single - step.index), larger(product, 0.0), 0.0)
         step.store(work.at(PRESSURE, 0), step.load(work.at(PRESSURE, 0)) + part)
         total.value += part
     return lane_sum(total.value)
@@ -148,9 +152,15 @@ def find_costs(inverse: Floats, work: Floats, widths: Ints, m: int) -> int:
     while first < m:
         width = widths[int(inverse[EXTRA, first])]
         _wide_cost(inverse, work, first, width)
-        pressure = _wide_pressure(inverse, work, first, width)
-        for k in range(first, first + width):
-            work[PRESSURE, k] = pressure / width
+        pressure, other = _wide_pressure(inverse, work, first, width, n_single), n_single
+        while other < first:  # a wide term's pressure is kept in its first column
+            other_width, between = widths[int(inverse[EXTRA, other])], 0.0
+            for k in range(other, other + other_width):
+                between += work[SCRATCH, k]
+            between = between if between > 0 else 0.0
+            work[PRESSURE, other] += between
+            pressure, other = pressure + between, other + other_width
+        work[PRESSURE, first] = pressure
         first += width
     _sort_joint_costs(work, n_single)
     cheapest, total = work[CHEAPEST], 0.0
@@ -160,9 +170,7 @@ def find_costs(inverse: Floats, work: Floats, widths: Ints, m: int) -> int:
         cheapest[q] = math.inf
     first = n_single
     while first < m:
-        width, cost, pressure = widths[int(inverse[EXTRA, first])], work[COST, first], 0.0
-        for k in range(first, first + width):
-            pressure += work[PRESSURE, k]
+        width, cost, pressure = widths[int(inverse[EXTRA, first])], work[COST, first], work[PRESSURE, first]
         joint = cost / (cost + pressure) * cost if cost > 0 else 0.0
         for k in range(first, first + width):
             work[JOINT, k] = joint

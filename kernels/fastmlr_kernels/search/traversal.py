@@ -117,10 +117,14 @@ def _rate_columns(cross: Array, work: Array, m: Value, has_costs: Value) -> None
 
 
 @inlined
-def _choose_column(stack: Stack, level: int, noise: float) -> int:
+def _choose_column(stack: Stack, level: int, widths: Ints, noise: float) -> int:
     """The column that matters most, by its cost to drop and its gain to fix; or if none does, the earliest."""
     m, work, owners = stack.state[level, N_FREE], stack.work, stack.inverse[level, EXTRA]
     _rate_columns(stack.cross[level], work, m, stack.state[level, KIND] <= FRAGILE)
+    for j in range(m - 1, -1, -1):  # wide terms go first: they loosen the bounds, and make nodes slow
+        if widths[int(owners[j])] == 1:
+            break
+        work[SCRATCH, j] *= widths[int(owners[j])] ** 2
     chosen = largest_at(row_address(work, SCRATCH), m)
     if work[SCRATCH, chosen] <= noise:
         for j in range(m):
@@ -189,7 +193,11 @@ def _visit(scope: Scope, stack: Stack, results: Results, bench: Bench, level: in
         return level - 1
 
     if forced >= 0 or chosen < 0:
-        chosen = forced if forced >= 0 else _choose_column(stack, level, results.perfect_rss + 1e-13 * values[LOW])
+        chosen = (
+            forced
+            if forced >= 0
+            else _choose_column(stack, level, scope.widths, results.perfect_rss + 1e-13 * values[LOW])
+        )
     while chosen and owners[chosen - 1] == owners[chosen]:
         chosen -= 1
     node[MOVE], node[SOURCE], node[COLUMN], node[WIDTH] = move, level, chosen, scope.widths[int(owners[chosen])]
