@@ -49,7 +49,5 @@ def cost(call):
 @pytest.mark.parametrize("name", CALLS)
 def test_from_one_million_rows_to_ten(name, sizes, note):
     (seconds, peak), (more_seconds, more_peak) = (cost(lambda size=size: CALLS[name](*size)) for size in sizes)
-    note(
-        f"{name}, from 1M rows to 10M: {more_seconds / seconds:.1f}x the time; {peak >> 20} MB, then {more_peak >> 20} MB"
-    )
+    note(f"{name}, 1M to 10M rows: {more_seconds / seconds:.1f}x the time; {peak >> 20} MB, then {more_peak >> 20} MB")
     assert more_seconds < 15 * seconds and more_peak < 11 * peak + 2**20

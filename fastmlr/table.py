@@ -87,8 +87,8 @@ class Table:
 
     def _cells(self, most: int) -> Iterator[tuple[str, bool, list[str]]]:
         """Each column's name, whether it holds numbers, and the text of the rows to show."""
-        # Lists of terms vary so much in length that they are shown last.
-        for name in sorted(self, key=lambda name: name == "terms"):
+        # Formulas and lists of terms vary so much in length that they are shown last.
+        for name in sorted(self, key=lambda name: name in ("terms", "model")):
             column, digits = self[name], _DIGITS.get(name, 6)
             cut = len(column) > most
             shown = np.concatenate([column[:ROWS_AT_EACH_END], column[-ROWS_AT_EACH_END:]]) if cut else column

@@ -27,7 +27,7 @@ def test_fit(case):
         close(getattr(fit, name), case[name], atol=1e-14)
     close(fit.vcov()[0], case["vcov_row"], atol=1e-13)
     close(fit.tidy()["p"][~np.isnan(fit.tidy()["estimate"])], case["p"], 1e-8)
-    close(fit.confint(level=0.8)["lower"], case["lower"])
+    close(fit.confint(level=0.8)["lower"], case["lower"], atol=1e-10)
     close(fit.residuals()[:6], case["residuals"], atol=1e-12)
     close(fit.fitted()[:6], case["fitted"], atol=1e-12)
 
