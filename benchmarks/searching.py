@@ -81,8 +81,9 @@ def prototype(criterion):
 
 
 def lm_subsets(criterion):
-    call = f'lmSelect(y ~ ., d, penalty = "{criterion.upper()}")' if criterion else "lmSubsets(y ~ ., d)"
-    return in_r(f"na.omit({call}$submodel$RSS)", package="lmSubsets")
+    if criterion:
+        return in_r(f'deviance(lmSelect(y ~ ., d, penalty = "{criterion.upper()}"))', package="lmSubsets")
+    return in_r("na.omit(lmSubsets(y ~ ., d)$submodel$RSS)", package="lmSubsets")
 
 
 def search(name, workload, criterion=None, target=1, with_r=False):
