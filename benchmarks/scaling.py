@@ -16,7 +16,7 @@ from benchmarks.tools import scratch
 
 
 @functools.cache
-def files(suffix, millions, count=1):
+def files(suffix, millions, count):
     """`count` files of that many million rows of 20 predictors, as pyarrow writes them by default."""
     (folder := scratch(f"{suffix}-{millions}-{count}")).mkdir()
     table, first = normal(1_000_000, 20).arrow(), folder / f"0.{suffix}"
@@ -102,13 +102,13 @@ def polars_ds_rolling(problem):
 RACES = [
     Race(
         "Parquet 10M x 20",
-        functools.partial(files, "parquet", 10),
+        functools.partial(files, "parquet", 10, 1),
         from_file(),
         {"pyarrow only reading": (only_reading(parquet.read_table), 1 / 1.3)},
     ),
     Race(
         "CSV 10M x 20",
-        functools.partial(files, "csv", 10),
+        functools.partial(files, "csv", 10, 1),
         from_file(),
         {"pyarrow only reading": (only_reading(csv.read_csv), 1 / 1.3)},
     ),

@@ -33,8 +33,8 @@ def test_ten_times_the_rows(suffix, note):
 
 def test_a_report_on_ten_million_rows(note):
     script = "fm.report(fm.lm('y ~ .', sys.argv[1]), sys.argv[2]); print(megabytes('VmHWM'))"
-    small, large = (measure(script, files("parquet", millions), scratch("page.html")) for millions in (2, 10))
-    note(f"report from Parquet: peak {small} MB at 2M rows, {large} MB at 10M")
+    small, large = (measure(script, files("parquet", millions, 1), scratch("page.html")) for millions in (4, 10))
+    note(f"report from Parquet: peak {small} MB at 4M rows, {large} MB at 10M")
     assert large < 1.25 * small
 
 

@@ -188,14 +188,16 @@ class ArrowSource(Source):
 
 
 class StreamSource(ArrowSource):
-    """Anything with `__arrow_c_stream__`. A RecordBatchReader can be read only once."""
+    """Anything with `__arrow_c_stream__`. A reader or an iterator can be read only once."""
 
     repeats_reliably = False
 
     def __init__(self, producer: Any) -> None:
-        self.one_shot = isinstance(producer, pa.RecordBatchReader)
+        self.one_shot = hasattr(producer, "read_next_batch") or hasattr(producer, "__next__")
         self._producer = None if self.one_shot else producer
-        self._unread = producer if self.one_shot else pa.RecordBatchReader.from_stream(producer)
+        self._unread = (
+            producer if isinstance(producer, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(producer)
+        )
         super().__init__(self._unread.schema)
 
     def record_batches(self, names: tuple[str, ...], threads: int | None) -> Iterator[pa.RecordBatch]:

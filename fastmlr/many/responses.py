@@ -22,7 +22,7 @@ from fastmlr.solve.rows import Rows
 from fastmlr.solve.sample import Settings
 from fastmlr_kernels.blocks import MISSING, ORDER, OUTCOME, SQUARES
 
-_BUNDLE = 40  # responses accumulated together: their products with each other are wasted
+_BUNDLE = 27  # responses accumulated together: their products with each other are wasted
 
 
 class Responses:
@@ -96,7 +96,7 @@ def _without(products: GroupProducts, places: list[int], kept: int) -> GroupProd
 
     def chosen(array: np.ndarray, offset: int = 0) -> np.ndarray:
         first, stop = offset + places[0], offset + places[-1] + 1
-        return np.r_[:first, offset + places[kept], stop : array.shape[-1]]
+        return np.array([*range(first), offset + places[kept], *range(stop, array.shape[-1])])
 
     columns, sums = chosen(products.gram), products.sums.take(chosen(products.sums, SQUARES), axis=1)
     sums[:, ORDER] = np.nan  # it was taken of the last response only

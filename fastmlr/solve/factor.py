@@ -14,7 +14,7 @@ from fastmlr_kernels import cholesky, updates
 from fastmlr_kernels.jit import Floats
 
 TRUSTED_ERROR = 1e-10
-_WIDE = 400  # columns, beyond which LAPACK is worth trying
+_WIDE = 700  # columns, beyond which LAPACK is worth trying
 _STRETCH_ROWS = 16
 _KEPT_SHARE = 1e-3  # a downdate that leaves less of a pivot than this has cancelled
 

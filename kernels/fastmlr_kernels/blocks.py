@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .columns import ADDRESS, BLOCK_ROWS, EARLY_EIGHTHS, ITEM_SIZES, STOP, STORAGE, STRIDE, read_column
+from .columns import ADDRESS, BLOCK_ROWS, EARLY_EIGHTHS, ITEM_SIZES, STOP, STORAGE, STRIDE, read_column, share_of_block
 from .jit import FLOAT, Floats, Ints, helper, ints
 from .memory import row_address
 from .simd import LANES, constant, lane_numbers, lane_sum, padded_sweep, store, sweep
@@ -197,10 +197,8 @@ def look_ahead(reader: Reader, row: int, stop: int, ahead: Ints) -> None:
             while pieces[piece, STOP] <= middle:
                 piece += 1
             stride, size = pieces[piece, STRIDE], ITEM_SIZES[pieces[piece, STORAGE]]
-            if stride > size:  # the columns of a row-major matrix share lines, so each fetches a part
-                skip, pace = j * size % stride * BLOCK_ROWS, size * LANES
-            else:
-                skip, pace = size * BLOCK_ROWS * EARLY_EIGHTHS // 8, size * LANES * (8 - EARLY_EIGHTHS) // 8
+            skip = share_of_block(j, size, stride) + size * BLOCK_ROWS * EARLY_EIGHTHS // 8
+            pace = size * LANES * (8 - EARLY_EIGHTHS) // 8
             ahead[j, 0], ahead[j, 1] = pieces[piece, ADDRESS] + row * stride + skip, pace
 
 

@@ -7,7 +7,7 @@ those that the column's row 0 would have, so that one row number serves every pi
 import numpy as np
 from llvmlite import ir
 
-from .jit import FLOAT, Floats, Ints, helper
+from .jit import FLOAT, Floats, Ints, helper, inlined
 from .memory import lowest_bit, peek_byte, peek_word, row_address
 from .simd import LANES, constant, lane_sum, prefetch, sweep
 from .tracing import DOUBLE, Value, Variable, emitting, loop, multiply_add, pointer, routine, when, where
@@ -23,7 +23,14 @@ ITEM_SIZES = tuple(dtype.itemsize for dtype in STORAGE_TYPES)
 
 @routine(FLOAT)
 def _convert(
-    source: Value, storage: Value, count: Value, shift: Value, roots: Value, weighted: Value, target: Value
+    source: Value,
+    ahead: Value,
+    storage: Value,
+    count: Value,
+    shift: Value,
+    roots: Value,
+    weighted: Value,
+    target: Value,
 ) -> Value:
     """target = (source - shift) * roots, or 0 where roots is 0. Returns the sum of squares."""
     squares, weighted = Variable(constant(0.0)), weighted.broadcast(LANES)
@@ -33,7 +40,7 @@ def _convert(
         cast = {"f": "fpext", "i": "sitofp", "u": "uitofp"}[dtype.kind]
         with when(storage.equals(code)):
             for step in sweep(count):
-                prefetch(source + BLOCK_ROWS * dtype.itemsize + step.index * dtype.itemsize * EARLY_EIGHTHS // 8)
+                prefetch(ahead + step.index * dtype.itemsize * EARLY_EIGHTHS // 8)
                 root = step.load(roots)
                 value = (step.load(source, element).convert(cast, DOUBLE) - shift) * where(weighted, root, 1.0)
                 value = where(root > 0.0, value, 0.0)
@@ -60,6 +67,12 @@ def gather(source: Value, stride: Value, size: Value, count: Value, target: Valu
                 copy((count & -at_once) + extra, ir.IntType(8 * known))
 
 
+@inlined
+def share_of_block(j: int, size: int, stride: int) -> int:
+    """The columns of a row-major matrix share their lines, so input j prefetches only from this offset on."""
+    return j * size % stride * BLOCK_ROWS if stride > size else 0
+
+
 @helper
 def read_column(
     pieces: Ints, piece: int, row: int, count: int, shift: float, weighted: bool, block: Floats, j: int
@@ -79,12 +92,13 @@ def read_column(
             run = pieces[piece, STOP] - first
         storage, stride = pieces[piece, STORAGE], pieces[piece, STRIDE]
         source = pieces[piece, ADDRESS] + first * stride
+        ahead = source + BLOCK_ROWS * stride + share_of_block(j, ITEM_SIZES[storage], stride)
         if stride != ITEM_SIZES[storage]:
             scratch = row_address(block, len(block) - 1)
             gather(source, stride, ITEM_SIZES[storage], run, scratch)
             source = scratch
         roots, target = row_address(block, 0) + 8 * done, row_address(block, j) + 8 * done
-        squares += _convert(source, storage, run, shift, roots, weighted, target)
+        squares += _convert(source, ahead, storage, run, shift, roots, weighted, target)
 
         i = 0 if pieces[piece, VALIDITY] else run
         while i < run:

@@ -69,7 +69,8 @@ def test_every_width_and_memory_order(p, method):
 
 
 @pytest.mark.parametrize("nearness", [1, 1e-7, 0])
-def test_hundreds_of_columns(nearness):
+def test_hundreds_of_columns(nearness, monkeypatch):
+    monkeypatch.setattr("fastmlr.solve.factor._WIDE", 400)
     rng = np.random.default_rng(0)
     X, g, y = rng.normal(size=(3000, 300)), rng.permutation(3000) % 150, rng.normal(size=3000)
     plain = np.column_stack([y**0, g[:, None] == np.arange(1, 150), X[:, : None if nearness else -1]])
@@ -80,7 +81,8 @@ def test_hundreds_of_columns(nearness):
     close([fit.rank, fit.rss], [plain.shape[1], rss])
 
 
-def test_hundreds_of_cells_with_an_empty_one():
+def test_hundreds_of_cells_with_an_empty_one(monkeypatch):
+    monkeypatch.setattr("fastmlr.solve.factor._WIDE", 400)
     g, h = np.divmod(np.arange(2000) % 499, 20)
     y = np.random.default_rng(0).normal(size=2000)
     fit = fm.lm("y ~ factor(g) * factor(h)", dict(y=y, g=g, h=h))
