@@ -1,5 +1,25 @@
+import _thread
+import signal
+import threading
+
+import pytest
 from hypothesis import Phase, settings
 
 # The examples are seeds, which shrinking would not make any simpler.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, phases=[Phase.generate])
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def interrupt():
+    """interrupt(seconds) presses Ctrl-C after a while, even in a background job, which starts with it ignored."""
+    before, timers = signal.signal(signal.SIGINT, signal.default_int_handler), []
+
+    def start(seconds):
+        timers.append(timer := threading.Timer(seconds, _thread.interrupt_main))
+        timer.start()
+
+    yield start
+    for timer in timers:
+        timer.cancel()
+    signal.signal(signal.SIGINT, before)

@@ -1,12 +1,10 @@
 """Threads, processes, caches and interrupts: no crash, hang or wrong number."""
 
-import _thread
 import itertools
 import os
 import shutil
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -38,20 +36,20 @@ def test_calls_from_many_threads():
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_a_call_can_be_interrupted_and_made_again(name):
+def test_a_call_can_be_interrupted_and_made_again(name, interrupt):
     expected = CALLS[name]()
     with pytest.raises(KeyboardInterrupt):
-        threading.Timer(0.013, _thread.interrupt_main).start()
-        while True:
+        interrupt(0.013)
+        for _ in range(1000):
             CALLS[name]()
     assert np.array_equal(CALLS[name](), expected)
 
 
-def test_an_endless_stream_can_be_interrupted():
+def test_a_long_stream_can_be_interrupted(interrupt):
     (batch,) = pa.table(DATA).to_batches()
     with pytest.raises(KeyboardInterrupt):
-        threading.Timer(0.1, _thread.interrupt_main).start()
-        fm.lm("y ~ a + g", pa.RecordBatchReader.from_batches(batch.schema, itertools.repeat(batch)))
+        interrupt(0.1)
+        fm.lm("y ~ a + g", pa.RecordBatchReader.from_batches(batch.schema, itertools.repeat(batch, 5000)))
 
 
 FIT = """

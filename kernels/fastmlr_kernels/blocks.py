@@ -19,7 +19,7 @@ BLOCK_STRIDE = BLOCK_ROWS + 8  # room for a vector of zeros; also keeps rows in 
 SPARE_ROWS = 4  # tiles read past the last input, and the last row is scratch
 
 # Columns of the `inputs` table. PIECE is -1 for absent weights. NaN in a MAY_MISS input drops its row.
-INPUT_FIELDS = PIECE, WEIGHTED, MAY_MISS = range(3)
+PIECE, WEIGHTED, MAY_MISS = range(3)
 
 # The `tally`: counts that add up over slices, then from MISSING on the NaNs of each input.
 OUTCOME, FAULT_INPUT, FAULT_ROW, USED, ZERO_WEIGHT, REMOVED, FINGERPRINT, MISSING = range(8)

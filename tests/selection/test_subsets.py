@@ -1,4 +1,3 @@
-import _thread
 import threading
 
 import numpy as np
@@ -125,15 +124,13 @@ def test_the_gap_is_honest(limit, seed):
     assert (early.table["rss"] <= exact.table["rss"] * (1 + early.gap)).all()
 
 
-def test_an_interrupt_stops_every_thread():
-    fit, before = fm.lm_fit(*noise(150)), threading.active_count()
+def test_an_interrupt_stops_every_thread(interrupt):
+    fit = fm.lm_fit(*noise(150))
     fm.best_subsets(fit, time_limit=0)
-    timer = threading.Timer(0.3, _thread.interrupt_main)
-    timer.start()
     with pytest.raises(KeyboardInterrupt):
-        fm.best_subsets(fit, threads=3)
-    timer.join()
-    assert threading.active_count() <= before
+        interrupt(0.3)
+        fm.best_subsets(fit, threads=3, time_limit=30)
+    assert not [thread for thread in threading.enumerate() if thread.name.endswith("(work)")]
 
 
 def test_a_long_search_shows_progress(monkeypatch, capsys):
