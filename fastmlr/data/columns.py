@@ -45,7 +45,7 @@ _KINDS_OF_TYPES: dict[int, Kind] = {
 }
 STORAGE_OF_TYPE = {pa.from_numpy_dtype(dtype).id: code for code, dtype in enumerate(STORAGE_TYPES)}
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-_SECONDS_PER_DAY = 86_400
+SECONDS_PER_DAY = 86_400
 _LARGE_DICTIONARY = 512  # above this it pays to leave out the levels that a slice does not use
 
 
@@ -142,9 +142,9 @@ def numbers(name: str, column: Column, expected: Kind) -> Floats:
     if kind in TIME_UNITS:
         ticks, valid = _unpack(array, f"i{array.type.byte_width}")
         per_second = _TICKS_PER_SECOND[getattr(array.type, "unit", "ms")]
-        seconds_per_unit = _SECONDS_PER_DAY if expected == "date" else 1
+        seconds_per_unit = SECONDS_PER_DAY if expected == "date" else 1
         if array.type == pa.date32():
-            values = ticks * float(_SECONDS_PER_DAY // seconds_per_unit)
+            values = ticks * float(SECONDS_PER_DAY // seconds_per_unit)
         else:  # whole units first, so that the storage unit changes no bit
             whole, rest = np.divmod(ticks, per_second * seconds_per_unit)
             values = whole + rest / (per_second * seconds_per_unit)

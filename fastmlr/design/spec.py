@@ -18,7 +18,7 @@ from fastmlr.data.columns import CATEGORICAL, READ_IN_PLACE, Kind
 from fastmlr.design.evaluate import State
 from fastmlr.design.formula import Formula, Term
 from fastmlr.design.functions import columns_of, label_columns, width
-from fastmlr.design.syntax import Node, column_node
+from fastmlr.design.syntax import COMPARISONS, Node, column_node
 from fastmlr.errors import DataError
 from fastmlr_kernels.cells import FIRST_COLUMN, STRIDES, VALUE_ROW
 from fastmlr_kernels.cholesky import EPSILON
@@ -98,6 +98,11 @@ class Design:
 
     def is_categorical(self, variable: Node) -> bool:
         return variable.calls("factor") or (variable.op == "column" and self.kinds[variable.value] in CATEGORICAL)
+
+    def is_true_or_false(self, variable: Node) -> bool:
+        if variable.op == "column":
+            return self.kinds[variable.value] == "boolean"
+        return variable.calls("I") and variable.args[0].op in COMPARISONS
 
     def products(self, term: Term) -> list[Product]:
         numeric = [variable for variable in self.formula.variables(term) if not self.is_categorical(variable)]

@@ -16,7 +16,7 @@ from fastmlr.selection.selection import Selection
 from fastmlr.solve.cross_product import CrossProduct
 from fastmlr.solve.factor import Factor
 from fastmlr.solve.groups import of_groups
-from fastmlr.solve.per_row import Used, map_own_rows, own_forms
+from fastmlr.solve.per_row import DATA_CHANGED, Used, map_own_rows, own_forms
 from fastmlr.solve.rows import Rows
 from fastmlr.solve.sample import Sample
 from fastmlr.table import Table, format_number
@@ -72,7 +72,7 @@ class _Folds:
         first, count = origin - low, stop - start - (high - low)
         runs = np.concatenate([self._of_run(k) for k in range(first // self._run, (first + count) // self._run + 1)])
         if len(dealt := runs[first % self._run :][:count]) < count:
-            raise RowsUnavailableError("The data has changed since the fit. Fit it again.")
+            raise RowsUnavailableError(DATA_CHANGED)
         codes[codes == 0] = dealt
         return codes, range(self._count)
 
@@ -101,7 +101,7 @@ def _fold_products(fit: Fit, count: int, seed: int) -> list[CrossProduct]:
         or any(fold.gram.shape != whole.gram.shape for fold in folds)
         or not (np.abs(sum(fold.gram[0] for fold in folds) - whole.gram[0]) <= np.outer(sizes, sizes)).all()
     ):
-        raise RowsUnavailableError("The data has changed since the fit. Fit it again.")
+        raise RowsUnavailableError(DATA_CHANGED)
     return folds
 
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from fastmlr.data.columns import TIME_UNITS, label_text
 from fastmlr.design.functions import columns_of
-from fastmlr.design.syntax import COMPARISONS
 from fastmlr.errors import RowsUnavailableError
 from fastmlr.model import prediction
 from fastmlr.model.estimates import Estimates
@@ -107,12 +106,7 @@ def notes(fit: Estimates) -> Iterator[str]:
         if unit := TIME_UNITS.get(sample.design.kinds[name]):
             yield f"{name} counts in {unit}."
     for v in formula.predictors:
-        is_truth = (
-            sample.design.kinds[v.value] == "boolean"
-            if v.op == "column"
-            else v.calls("I") and v.args[0].op in COMPARISONS
-        )
-        if is_truth and (formula.containing(frozenset([v])) or not formula.intercept):
+        if sample.design.is_true_or_false(v) and (formula.containing(frozenset([v])) or not formula.intercept):
             yield f"{v.label} counts as 0 or 1. For two categories, as in R, write factor({v.text})."
     if formula.offsets:
         yield "R-squared and F measure the gain over the offset."

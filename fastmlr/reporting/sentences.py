@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from fastmlr.data.columns import label_text
 from fastmlr.design.formula import Term
 from fastmlr.design.functions import columns_of
-from fastmlr.design.syntax import COMPARISONS, Node
+from fastmlr.design.syntax import Node
 from fastmlr.model.fit import Fit
 from fastmlr.table import format_number
 
@@ -42,7 +42,7 @@ def _change(fit: Fit, row: dict[str, Any], times: float = 1.0) -> str:
 
 def _of_number(fit: Fit, variable: Node, row: dict[str, Any]) -> tuple[str, str]:
     kind = fit._sample.design.kinds[variable.value] if variable.op == "column" else ""
-    if kind == "boolean" or (variable.calls("I") and variable.args[0].op in COMPARISONS):
+    if fit._sample.design.is_true_or_false(variable):
         return f"Where {variable.label} is true rather than false, {_change(fit, row)}", ""
     if variable.op == "column" or variable.calls("center"):
         return f"For each {_UNITS.get(kind, 'unit')} more of {variable.label}, {_change(fit, row)}", ""

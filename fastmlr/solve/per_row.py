@@ -22,7 +22,7 @@ from fastmlr_kernels.rows import evaluate_rows
 from fastmlr_kernels.simd import LANES
 
 Result = TypeVar("Result")
-_CHANGED = "The data has changed since the fit. Fit it again."
+DATA_CHANGED = "The data has changed since the fit. Fit it again."
 
 
 class Forms:
@@ -131,9 +131,9 @@ def _checked(seen: Iterable[_Seen], factor: Factor, forms: Forms) -> Iterator[_S
         raise RowsUnavailableError(f"The data is gone or has changed since the fit. {error}") from None
     expected = cross.n_rows, cross.n_used, cross.fingerprint
     if total is None or (total.n_rows, total.tally[USED], total.tally[FINGERPRINT]) != expected:
-        raise RowsUnavailableError(_CHANGED)
+        raise RowsUnavailableError(DATA_CHANGED)
     if not _reproduces(factor, forms.linear[0], total.squares):
-        raise RowsUnavailableError(_CHANGED)
+        raise RowsUnavailableError(DATA_CHANGED)
 
 
 def _reproduces(factor: Factor, residual: Floats, squares: Floats) -> bool:
@@ -199,10 +199,9 @@ def gather_own_rows(
     forms: Forms,
     count: int,
     fill: Callable[[Used, Floats], object],
-    keep_gaps: bool = False,
 ) -> Floats:
-    """(count, rows used), where fill(used, out) writes each slice's part. `keep_gaps` leaves a 0 for other rows."""
-    out = (np.zeros if keep_gaps else np.empty)((count, factor.cross.n_rows))
+    """(count, rows used), where fill(used, out) writes each slice's part."""
+    out = np.empty((count, factor.cross.n_rows))
 
     def place(used: Used) -> tuple[int, int]:
         first, size, length = (
@@ -211,20 +210,16 @@ def gather_own_rows(
             used.rows.stop - used.rows.start,
         )
         if first + length > out.shape[1]:
-            raise RowsUnavailableError(_CHANGED)
-        own = out[:, first : first + size]
-        fill(used, own)
-        if keep_gaps and size < length:
-            packed, own[:] = own.copy(), 0
-            out[:, first : first + length][:, used.offsets] = packed
+            raise RowsUnavailableError(DATA_CHANGED)
+        fill(used, out[:, first : first + size])
         return first, size
 
     end = 0
     for first, size in map_own_rows(sample, factor, forms, place):
-        if first > end and not keep_gaps:
+        if first > end:
             out[:, end : end + size] = out[:, first : first + size]
         end += size
-    return out if keep_gaps else out[:, :end]
+    return out[:, :end]
 
 
 def require_unchanged(sample: Sample) -> None:

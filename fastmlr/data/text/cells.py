@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastmlr.data.columns import Kind, from_numpy
+from fastmlr.data.columns import SECONDS_PER_DAY, Kind, from_numpy
 from fastmlr.data.text import dates, numbers
 from fastmlr.errors import DataError
 
@@ -72,7 +72,7 @@ def decide(name: str, cells: list[str], later: Callable[[], Iterable[list[str]]]
     moments = [moment for cell in dated if (moment := dates.parse_moment(cell, day_first))]
     if not any(moment.has_date for moment in moments):
         return Reading(name, "duration")
-    has_times = any(moment.microseconds % (dates.SECONDS_PER_DAY * 10**6) for moment in moments)
+    has_times = any(moment.microseconds % (SECONDS_PER_DAY * 10**6) for moment in moments)
     return Reading(name, "timestamp" if has_times else "date", day_first=day_first)
 
 

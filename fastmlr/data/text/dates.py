@@ -22,7 +22,6 @@ _DAYS = (
 _PATTERNS = [re.compile(rf"{day}((t|:|,? +){_TIME}{_ZONE})?", re.ASCII) for day in _DAYS] + [
     re.compile(_TIME, re.ASCII)
 ]
-SECONDS_PER_DAY = 86_400
 
 
 class Moment(NamedTuple):
