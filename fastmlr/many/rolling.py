@@ -16,9 +16,9 @@ from fastmlr.solve.sample import needs
 from fastmlr.solve.slices import Slice, cut
 from fastmlr.table import Table
 from fastmlr.threads import ordered_map
+from fastmlr_kernels.codegen.simd import LANES, aligned_zeros
 from fastmlr_kernels.jit import Floats
 from fastmlr_kernels.rolling import roll
-from fastmlr_kernels.simd import LANES, aligned_zeros
 
 _WORK_A_CALL = 1 << 24  # rows x columns³: a few hundredths of a second
 

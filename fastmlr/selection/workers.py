@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmlr.errors import FastmlrError
+from fastmlr_kernels.codegen.simd import aligned_zeros
 from fastmlr_kernels.jit import Ints
 from fastmlr_kernels.search import bounds, nodes
 from fastmlr_kernels.search.results import LEAST_CUT, Results, merge_results
 from fastmlr_kernels.search.scope import FREE, IN, OUT, Scope, new_bench
 from fastmlr_kernels.search.traversal import search
-from fastmlr_kernels.simd import aligned_zeros
 
 MAX_STACK_BYTES = 1 << 31
 SLICE = 40_000_000  # of the kernel's budget: about ten milliseconds

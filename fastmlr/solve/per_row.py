@@ -17,9 +17,9 @@ from fastmlr.solve.slices import Slice, cut
 from fastmlr.threads import ordered_map
 from fastmlr_kernels.blocks import FINGERPRINT, MISSING, ORDER, USED, move_fingerprint
 from fastmlr_kernels.cholesky import EPSILON
+from fastmlr_kernels.codegen.simd import LANES
 from fastmlr_kernels.jit import Floats, Ints
 from fastmlr_kernels.rows import evaluate_rows
-from fastmlr_kernels.simd import LANES
 
 Result = TypeVar("Result")
 DATA_CHANGED = "The data has changed since the fit. Fit it again."

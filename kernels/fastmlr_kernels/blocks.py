@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .codegen.memory import row_address
+from .codegen.simd import LANES, constant, lane_numbers, lane_sum, padded_steps, store, vector_steps
+from .codegen.tracing import DOUBLE, INT64, Array, Value, Variable, log, multiply_add, routine, sqrt, where
 from .columns import ADDRESS, BLOCK_ROWS, EARLY_EIGHTHS, ITEM_SIZES, STOP, STORAGE, STRIDE, read_column, share_of_block
 from .jit import FLOAT, Floats, Ints, helper, ints
-from .memory import row_address
-from .simd import LANES, constant, lane_numbers, lane_sum, padded_sweep, store, sweep
-from .tracing import DOUBLE, INT64, Array, Value, Variable, log, multiply_add, routine, sqrt, where
 
 BLOCK_STRIDE = BLOCK_ROWS + 8  # room for a vector of zeros; also keeps rows in different cache sets
 SPARE_ROWS = 4  # tiles read past the last input, and the last row is scratch
@@ -47,7 +47,7 @@ class Reader(NamedTuple):
 
 @routine()
 def _fill_ones(row: Value, count: Value) -> None:
-    for step in padded_sweep(count):
+    for step in padded_steps(count):
         step.store(row, constant(1.0))
 
 
@@ -60,7 +60,7 @@ def _zero_vector_at(address: Value) -> None:
 def _take_roots(row: Value, count: Value) -> Value:
     """Replace each positive, finite weight by its root. Returns how many others there are."""
     usable_count = Variable(constant(0.0))
-    for step in sweep(count):
+    for step in vector_steps(count):
         weight = step.load(row)
         usable = (weight > 0.0) & (weight < np.inf)
         step.store(row, where(usable, sqrt(weight), weight))
@@ -72,7 +72,7 @@ def _take_roots(row: Value, count: Value) -> Value:
 def _drop_missing(row: Value, roots: Value, count: Value) -> Value:
     """Zero the roots where the row is NaN. Returns the number of NaNs."""
     missing = Variable(constant(0.0))
-    for step in padded_sweep(count):
+    for step in padded_steps(count):
         value = step.load(row)
         step.store(roots, where(value.equals(value), step.load(roots), 0.0))
         missing.value += where(value.equals(value), constant(0.0), 1.0)
@@ -83,7 +83,7 @@ def _drop_missing(row: Value, roots: Value, count: Value) -> Value:
 def _blank_dropped(row: Value, roots: Value, count: Value) -> Value:
     """Zero the row where the roots are 0. Returns its sum of squares."""
     squares = Variable(constant(0.0))
-    for step in padded_sweep(count):
+    for step in padded_steps(count):
         value = where(step.load(roots) > 0.0, step.load(row), 0.0)
         step.store(row, value)
         squares.value = multiply_add(value, value, squares.value)
@@ -94,7 +94,7 @@ def _blank_dropped(row: Value, roots: Value, count: Value) -> Value:
 def sum_of_logs(roots: Value, count: Value) -> Value:
     """The sum of log(root) over positive roots, from exponents and a product of mantissas."""
     mantissas, exponents = Variable(constant(1.0)), Variable(constant(0))
-    for step in padded_sweep(count):
+    for step in padded_steps(count):
         root = step.load(roots)
         bits = where(root > 0.0, root, 1.0).convert("bitcast", INT64)
         mantissas.value *= ((bits & (2**52 - 1)) | (1023 << 52)).convert("bitcast", DOUBLE)
@@ -107,7 +107,7 @@ def sum_of_logs(roots: Value, count: Value) -> Value:
 def sum_by_position(block: Array, j: Value, shift: Value, first: Value, count: Value) -> Value:
     """The sum of position x weight x input j, unshifted. Unlike the other sums, it shows rows changing places."""
     total = Variable(constant(0.0))
-    for step in padded_sweep(count):
+    for step in padded_steps(count):
         root, positions = step.load(block.at(0, 0)), (lane_numbers() + step.index + first).convert("sitofp", DOUBLE)
         value = multiply_add(root, shift, step.load(block.at(j, 0)))
         total.value = multiply_add(root * positions, value, total.value)

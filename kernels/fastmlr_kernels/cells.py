@@ -4,12 +4,12 @@ A slot is a set of columns of which each row touches one: a categorical term, pe
 Row s of the `slots` table is (first column, block row of the value, then the stride of each code).
 """
 
+from .codegen.memory import row_address
+from .codegen.simd import padded_steps
+from .codegen.tracing import Array, Value, routine
 from .columns import gather
 from .doubled import add, exact_product, increase
 from .jit import Floats, Ints, helper
-from .memory import row_address
-from .simd import padded_sweep
-from .tracing import Array, Value, routine
 
 FIRST_COLUMN, VALUE_ROW, STRIDES = range(3)
 
@@ -30,7 +30,7 @@ def find_cells(block: Floats, first_code: int, slots: Ints, count: int, cells: I
 @routine()
 def _add_scaled_row(by_cell: Array, cell: Value, value: Value, row: Value, size: Value) -> None:
     parts = by_cell.at(2 * cell, 0), by_cell.at(2 * cell + 1, 0)
-    for step in padded_sweep(size):
+    for step in padded_steps(size):
         total = add(tuple(map(step.load, parts)), exact_product(value, step.load(row)))
         for address, part in zip(parts, total, strict=True):
             step.store(address, part)

@@ -5,10 +5,10 @@ Asking each chunk from Python takes longer than fitting its rows.
 
 from llvmlite import ir
 
+from .codegen.memory import new_arena, peek_word, release, row_address, zero_table
+from .codegen.tracing import INT64, Value, emitting, pointer, routine
 from .columns import ADDRESS, FIRST_BIT, ITEM_SIZES, STOP, STORAGE, STRIDE, VALIDITY
 from .jit import INT, Ints, ints, kernel
-from .memory import new_arena, peek_word, release, row_address, zero_table
-from .tracing import INT64, Value, emitting, pointer, routine
 
 # Fields of struct ArrowArray and struct ArrowArrayStream, in 8-byte words.
 _LENGTH, _NULL_COUNT, _OFFSET, _BUFFERS, _RELEASE, _ARRAY_WORDS = 0, 1, 2, 5, 8, 10

@@ -7,10 +7,10 @@ those that the column's row 0 would have, so that one row number serves every pi
 import numpy as np
 from llvmlite import ir
 
+from .codegen.memory import lowest_bit, peek_byte, peek_word, row_address
+from .codegen.simd import LANES, constant, lane_sum, prefetch, vector_steps
+from .codegen.tracing import DOUBLE, Value, Variable, emitting, loop, multiply_add, pointer, routine, when, where
 from .jit import FLOAT, Floats, Ints, helper, inlined
-from .memory import lowest_bit, peek_byte, peek_word, row_address
-from .simd import LANES, constant, lane_sum, prefetch, sweep
-from .tracing import DOUBLE, Value, Variable, emitting, loop, multiply_add, pointer, routine, when, where
 
 BLOCK_ROWS = 256
 # Reading a block prefetches this much of the next, and the arithmetic the rest, so memory never idles.
@@ -39,7 +39,7 @@ def _convert(
         element = real if dtype.kind == "f" else ir.IntType(8 * dtype.itemsize)
         cast = {"f": "fpext", "i": "sitofp", "u": "uitofp"}[dtype.kind]
         with when(storage.equals(code)):
-            for step in sweep(count):
+            for step in vector_steps(count):
                 prefetch(ahead + step.index * dtype.itemsize * EARLY_EIGHTHS // 8)
                 root = step.load(roots)
                 value = (step.load(source, element).convert(cast, DOUBLE) - shift) * where(weighted, root, 1.0)

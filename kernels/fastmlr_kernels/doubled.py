@@ -5,9 +5,9 @@ A doubled matrix is an array of shape (2, rows, columns): the high parts, then t
 
 from numba import types
 
+from .codegen.simd import vector_steps
+from .codegen.tracing import Array, Value, fma, routine
 from .jit import FLOAT
-from .simd import sweep
-from .tracing import Array, Value, fma, routine
 
 Pair = tuple[Value, Value]
 PAIR = types.UniTuple(FLOAT, 2)
@@ -73,7 +73,7 @@ def add_row(target: Array, i: Value, times: Pair, source: Array, k: Value, start
     """target[i, start:stop] += times * source[k, start:stop]."""
     into = [target.at(part, i, 0) + start * 8 for part in (0, 1)]
     out_of = [source.at(part, k, 0) + start * 8 for part in (0, 1)]
-    for step in sweep(stop - start):
+    for step in vector_steps(stop - start):
         term = multiply(times, tuple(map(step.load, out_of)))
         for address, part in zip(into, add(tuple(map(step.load, into)), term), strict=True):
             step.store(address, part)

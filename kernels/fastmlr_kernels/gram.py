@@ -18,9 +18,7 @@ from .blocks import (
     sum_of_logs,
 )
 from .cells import STRIDES, add_cell_products, find_cells
-from .columns import BLOCK_ROWS
-from .jit import FLAG, Floats, Ints, floats, helper, ints, kernel
-from .memory import (
+from .codegen.memory import (
     clear,
     leading_power_of_two,
     new_arena,
@@ -31,7 +29,9 @@ from .memory import (
     zero_table,
     zero_vector,
 )
-from .simd import LANES
+from .codegen.simd import LANES
+from .columns import BLOCK_ROWS
+from .jit import FLAG, Floats, Ints, floats, helper, ints, kernel
 from .tiles import STREAMS, TILE_FIELDS, add_dense_products, count_tiles, unpack_tiles
 
 PROBE_ROWS = 32

@@ -1,9 +1,9 @@
 """Sort rows by group, and fit the same model to many groups."""
 
 from .cholesky import COEFFICIENT, FLOOR, NORM, NOTE_FIELDS, STORAGE, VARIANCE, factor_columns
+from .codegen.memory import clear, new_arena, peek_word, release, zero_cube, zero_matrix
+from .codegen.simd import prefetch
 from .jit import INT, Floats, Ints, floats, ints, kernel
-from .memory import clear, new_arena, peek_word, release, zero_cube, zero_matrix
-from .simd import prefetch
 
 RESULT_FIELDS = RANK, RSS, EXPLAINED, WORST_ERROR, RESPONSE_NORM, RESPONSE_FLOOR = range(6)
 _LEAD = 48

@@ -3,10 +3,10 @@
 import numpy as np
 
 from .blocks import BLOCK_STRIDE, SPARE_ROWS
+from .codegen.memory import new_arena, release, zero_matrix, zero_table, zero_vector
+from .codegen.simd import LANES
 from .columns import BLOCK_ROWS
 from .jit import Floats, Ints, floats, ints, kernel
-from .memory import new_arena, release, zero_matrix, zero_table, zero_vector
-from .simd import LANES
 from .tiles import STREAMS, TILE_FIELDS, add_dense_products, count_tiles, unpack_tiles
 
 

@@ -7,11 +7,11 @@ has had more taken out than it holds, so no error outlives the rows that caused 
 import math
 
 from .cholesky import EPSILON
+from .codegen.memory import clear, new_arena, release, zero_cube, zero_matrix
+from .codegen.simd import LANES, constant, load, store
+from .codegen.tracing import Array, Value, Variable, absolute, loop, routine, sqrt, where
 from .doubled import Pair, add, add_row, divide, get, multiply, negate
 from .jit import INT, Floats, floats, helper, kernel
-from .memory import clear, new_arena, release, zero_cube, zero_matrix
-from .simd import LANES, constant, load, store
-from .tracing import Array, Value, Variable, absolute, loop, routine, sqrt, where
 
 _TURNOVER = 4.0  # of a column's sum of squares, before it is rebuilt
 

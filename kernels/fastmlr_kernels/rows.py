@@ -4,11 +4,32 @@ from numba import types
 
 from .blocks import BLOCK_STRIDE, READER_ARGUMENTS, SPARE_ROWS, Reader, load_block, look_ahead, sum_by_position
 from .cells import STRIDES, VALUE_ROW, find_cells
+from .codegen.memory import (
+    clear,
+    new_arena,
+    peek_float,
+    release,
+    row_address,
+    zero_ints,
+    zero_matrix,
+    zero_table,
+    zero_vector,
+)
+from .codegen.simd import (
+    LANES,
+    VECTOR_BYTES,
+    Step,
+    constant,
+    first_lanes,
+    lane_sums,
+    load,
+    prefetch,
+    store,
+    vector_steps,
+)
+from .codegen.tracing import Array, Value, Variable, loop, multiply_add, routine, when, where
 from .columns import BLOCK_ROWS
 from .jit import INT, Floats, Ints, floats, ints, kernel
-from .memory import clear, new_arena, peek_float, release, row_address, zero_ints, zero_matrix, zero_table, zero_vector
-from .simd import LANES, VECTOR_BYTES, Step, constant, first_lanes, lane_sums, load, prefetch, store, sweep
-from .tracing import Array, Value, Variable, loop, multiply_add, routine, when, where
 
 TILE_ROWS = max(LANES, 4)
 RUN = 8  # vectors of rows that a linear form keeps in registers
@@ -43,7 +64,7 @@ def _prefetch_run(ahead: Array, j: Value, first: Value) -> None:
 
 @routine()
 def _copy(source: Value, target: Value, count: Value) -> None:
-    for step in sweep(count):
+    for step in vector_steps(count):
         step.store(target, step.load(source))
 
 

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from .blocks import BLOCK_STRIDE
+from .codegen.memory import row_address
+from .codegen.simd import LANES, REGISTERS, VECTOR_BYTES, constant, lane_sums, load, prefetch, store
+from .codegen.tracing import INT64, Array, Value, Variable, fma, loop, multiply_add, routine, where
 from .doubled import add
 from .jit import INT, Floats, Ints, helper
-from .memory import row_address
-from .simd import LANES, REGISTERS, VECTOR_BYTES, constant, lane_sums, load, prefetch, store
-from .tracing import INT64, Array, Value, Variable, fma, loop, multiply_add, routine, where
 
 TILE_ROWS = 4
 PLAIN_COLUMNS, DOUBLED_COLUMNS = (4, 2) if REGISTERS == 32 else (2, 1)

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from fastmlr_kernels.simd import vector_unit
+from fastmlr_kernels.codegen.simd import vector_unit
 from tests.support import ROOT
 
 SCRIPT = """

@@ -9,9 +9,8 @@ import math
 
 from llvmlite import ir
 
-from ..jit import FLOAT, INT, Floats, Ints, helper, inlined
-from ..memory import leading_zeros, peek_float, row_address
-from ..simd import (
+from ..codegen.memory import leading_zeros, peek_float, row_address
+from ..codegen.simd import (
     LANES,
     constant,
     first_lanes,
@@ -21,10 +20,11 @@ from ..simd import (
     lane_sums,
     load,
     lower_blocks,
-    padded_sweep,
+    padded_steps,
     store,
 )
-from ..tracing import INT64, Array, Value, Variable, larger, loop, multiply_add, routine, where
+from ..codegen.tracing import INT64, Array, Value, Variable, larger, loop, multiply_add, routine, where
+from ..jit import FLOAT, INT, Floats, Ints, helper, inlined
 from .nodes import DIAGONAL, EXTRA, MATRIX, SCRATCH, SPARE, VECTOR
 
 # Rows of `work`, by column. Every column of a term has the term's COST and JOINT cost.
@@ -35,7 +35,7 @@ _INDEX_MASK = 2**14 - 1
 
 @routine()
 def _single_costs(inverse: Array, work: Array, count: Value) -> None:
-    for step in padded_sweep(count):
+    for step in padded_steps(count):
         b = step.load(inverse.at(VECTOR, 0))
         direction = where(first_lanes(count - step.index), b / step.load(inverse.at(DIAGONAL, 0)), 0.0)
         step.store(work.at(DIRECTION, 0), direction)
@@ -91,7 +91,7 @@ def _wide_pressure(inverse: Array, work: Array, first: Value, width: Value, n_si
     Adds their positive parts to the PRESSURE of the single columns, and returns the sum of those.
     """
     total, v = Variable(constant(0.0)), work.at(DIRECTION, 0)
-    for step in padded_sweep(first):
+    for step in padded_steps(first):
         within = Variable(constant(0.0))
         with loop(width) as i:
             row = step.load(inverse.at(MATRIX + first + i, 0))
@@ -111,14 +111,14 @@ def _sort_joint_costs(work: Array, count: Value) -> None:
     """
     keys, ranks, half, at_once = work.at(KEY, 0), work.at(RANK, 0), ir.IntType(32), 4
     leading = Value(INT64(-1)) << (64 - leading_zeros(count))
-    for step in padded_sweep(count + at_once):
+    for step in padded_steps(count + at_once):
         cost = step.load(work.at(COST, 0))
         joint = larger(cost / (cost + step.load(work.at(PRESSURE, 0))) * cost, 0.0)
         key = (joint.convert("bitcast", INT64) >> 32) & leading
         step.store(work.at(JOINT, 0), key << 32)
         key = where(first_lanes(count - step.index), key | (lane_numbers() + step.index), 2**31 - 1)
         store(keys + 4 * step.index, key.convert("trunc", half))
-    for step in padded_sweep((count + 1) >> 1):
+    for step in padded_steps((count + 1) >> 1):
         own = load(keys + 8 * step.index, element=half, lanes=2 * LANES)
         below = [Variable(own & 0) for _ in range(2)]
         with loop((count + (at_once - 1)) // at_once) as group:
@@ -133,9 +133,9 @@ def _sort_joint_costs(work: Array, count: Value) -> None:
 @routine()
 def _admit(cheapest: Value, scratch: Value, m: Value, width: Value, joint: Value) -> None:
     """One knapsack step: cheapest[q] = min(cheapest[q], cheapest[q - width] + joint)."""
-    for step in padded_sweep(m + 1 - width):
+    for step in padded_steps(m + 1 - width):
         step.store(scratch, step.load(cheapest) + joint)
-    for step in padded_sweep(m + 1 - width):
+    for step in padded_steps(m + 1 - width):
         before, with_term = step.load(cheapest + 8 * width), step.load(scratch)
         step.store(cheapest + 8 * width, where(with_term < before, with_term, before))
 
@@ -183,7 +183,7 @@ def find_costs(inverse: Floats, work: Floats, widths: Ints, m: int) -> int:
 def count_affordable(work: Array, m: Value, budget: Value) -> Value:
     """The number of columns in terms that cost no more than the budget to drop alone."""
     count = Variable(constant(0))
-    for step in padded_sweep(m):
+    for step in padded_steps(m):
         affordable = (step.load(work.at(COST, 0)) <= budget) & first_lanes(m - step.index)
         count.value += where(affordable, constant(1), 0)
     return lane_sum(count.value)
@@ -193,7 +193,7 @@ def count_affordable(work: Array, m: Value, budget: Value) -> Value:
 def largest_at(row: Value, m: Value) -> Value:
     """The place of the largest of m numbers that are not negative, to about eleven digits."""
     best = Variable(constant(0))
-    for step in padded_sweep(m):
+    for step in padded_steps(m):
         key = (step.load(row, INT64) & (2**63 - 1 - _INDEX_MASK)) | (lane_numbers() + step.index)
         best.value = larger(where(first_lanes(m - step.index), key, 0), best.value)
     return lane_max(best.value) & _INDEX_MASK

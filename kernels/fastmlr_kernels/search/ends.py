@@ -2,10 +2,10 @@
 
 import math
 
+from ..codegen.memory import peek_float
+from ..codegen.simd import LANES, constant, first_lanes, lane_max, lane_numbers, lower_blocks, padded_steps
+from ..codegen.tracing import Array, Value, Variable, larger, multiply_add, routine, where
 from ..jit import FLAG, Floats, helper, inlined
-from ..memory import peek_float
-from ..simd import LANES, constant, first_lanes, lane_max, lane_numbers, lower_blocks, padded_sweep
-from ..tracing import Array, Value, Variable, larger, multiply_add, routine, where
 from .bounds import COST
 from .nodes import DIAGONAL, EXTRA, HIGH, LOW, MATRIX, N_FREE, SIZE, TRUST, VECTOR, Stack, read_status
 from .results import TIE, Results, offer
@@ -28,7 +28,7 @@ def offer_all_but(scope: Scope, stack: Stack, results: Results, bench: Bench, le
 @routine(FLAG)
 def _any_single_gains(cross: Array, count: Value, needed: Value) -> Value:
     best = Variable(constant(-1.0))
-    for step in padded_sweep(count):
+    for step in padded_steps(count):
         a = step.load(cross.at(VECTOR, 0))
         lead = a * a - needed * step.load(cross.at(DIAGONAL, 0))
         best.value = larger(where(first_lanes(count - step.index), lead, -1.0), best.value)
@@ -41,7 +41,7 @@ def _any_pair_gains(cross: Array, work: Array, count: Value, needed: Value, slac
     stride, leads = cross.at(1, 0) - cross.at(0, 0), work.at(0, 0)
     vector, diagonal = cross.at(VECTOR, 0), cross.at(DIAGONAL, 0)
     best = [Variable(constant(-1.0)) for _ in range(2)]
-    for step in padded_sweep(count):
+    for step in padded_steps(count):
         lead = step.load(vector) * step.load(vector) - (needed - slack) * step.load(diagonal)
         step.store(leads, where(first_lanes(count - step.index), lead, math.nan))
     for first, blocks in lower_blocks(count):

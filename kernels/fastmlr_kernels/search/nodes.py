@@ -14,10 +14,21 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..cholesky import EPSILON, FLOOR, NORM, STORAGE
+from ..codegen.memory import peek_float, row_address
+from ..codegen.simd import (
+    LANES,
+    Step,
+    constant,
+    first_lanes,
+    lane_max,
+    lane_numbers,
+    load,
+    lower_blocks,
+    padded_steps,
+    vector_steps,
+)
+from ..codegen.tracing import Array, Value, Variable, absolute, larger, loop, multiply_add, routine, when, where
 from ..jit import FLOAT, Floats2, Floats3, Ints, Ints1, Ints2, helper, inlined
-from ..memory import peek_float, row_address
-from ..simd import LANES, Step, constant, first_lanes, lane_max, lane_numbers, load, lower_blocks, padded_sweep, sweep
-from ..tracing import Array, Value, Variable, absolute, larger, loop, multiply_add, routine, when, where
 from .scope import FREE, IN, OUT, Bench, Scope, factor_picks, has_idle_term, pick_included
 
 # Rows of a level of `inverse` or `cross`. EXTRA is each column's term in `inverse`; in `cross` it is e,
@@ -65,7 +76,7 @@ def _after_cut(row: Value, index: Value, cut: Cut) -> Value:
 @routine()
 def _cut_vector(source: Value, target: Value, cut: Cut, times: Value, multiples: Value) -> None:
     """target = source after the cut, plus times * |multiples|."""
-    for step in padded_sweep(cut[2]):
+    for step in padded_steps(cut[2]):
         step.store(target, multiply_add(absolute(step.load(multiples)), times, _after_cut(source, step.index, cut)))
 
 
@@ -80,7 +91,7 @@ def _eliminate(side: Array, levels: tuple[Value, Value], cut: Cut, update: Value
     old, new, multiples = side.at(source, 0, 0), side.at(target, 0, 0), work.at(0, 0)
     scale, along = where(update, 1.0 / side[source, DIAGONAL, j], 0.0), side[source, VECTOR, j]
 
-    for step in padded_sweep(m):
+    for step in padded_steps(m):
         before = first_lanes(where(update, j, 0) - step.index)
         step.store(multiples, where(before, step.load(old + stride * (j + MATRIX)), 0.0))
     with when(update), loop(m - j) as i:
@@ -104,17 +115,17 @@ def _eliminate(side: Array, levels: tuple[Value, Value], cut: Cut, update: Value
         update_triangle(closed_up)
     with when(by_swap):
         last = work.at(SPARE, 0)
-        for step in padded_sweep(m):
+        for step in padded_steps(m):
             times = -scale * peek_float(multiples + 8 * j)
             step.store(last, multiply_add(step.load(multiples), times, step.load(old + stride * (m + MATRIX))))
         with when(update | (source < target)):
             update_triangle(lambda first, r, step: step.load(old + stride * (first + MATRIX) + stride * r))
-        for step in padded_sweep(j):
+        for step in padded_steps(j):
             step.store(new + stride * (j + MATRIX), step.load(last))
         with loop(m - j - 1) as i:
             side[target, MATRIX + j + i + 1, j] = work[SPARE, j + i + 1]
 
-    for step in padded_sweep(m):
+    for step in padded_steps(m):
         column = step.load(multiples)
         for number, times in (VECTOR, along), (DIAGONAL, column):
             after = _after_cut(old + stride * number, step.index, cut)
@@ -173,7 +184,7 @@ def move_cross(stack: Stack, level: int, by_swap: bool) -> bool:
 def worst_growth(cross: Array, m: Value) -> Value:
     """The largest e[i]² / A[i, i], which is infinite where A[i, i] is not positive."""
     worst = Variable(constant(1.0))
-    for step in padded_sweep(m):
+    for step in padded_steps(m):
         error, diagonal = step.load(cross.at(EXTRA, 0)), step.load(cross.at(DIAGONAL, 0))
         growth = where(diagonal > 0.0, error * error / diagonal, math.inf)
         worst.value = larger(where(first_lanes(m - step.index), growth, 1.0), worst.value)
@@ -196,7 +207,7 @@ def _add_outer(matrix: Array, row: Value, weight: Value, first: Value, stop: Val
     """matrix[first:stop, first:stop] += weight * outer(row[first:stop], row[first:stop]), up to the diagonal."""
     with loop(stop - first) as i:
         times, target = weight * peek_float(row + 8 * (first + i)), matrix.at(MATRIX + first + i, 0) + 8 * first
-        for step in sweep(i + 1):
+        for step in vector_steps(i + 1):
             step.store(target, multiply_add(times, step.load(row + 8 * first), step.load(target)))
 
 

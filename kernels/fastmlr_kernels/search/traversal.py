@@ -2,10 +2,10 @@
 
 import math
 
+from ..codegen.memory import peek_shared, row_address
+from ..codegen.simd import padded_steps
+from ..codegen.tracing import Array, Value, routine, where
 from ..jit import INT, Ints, helper, inlined, ints, kernel, record
-from ..memory import peek_shared, row_address
-from ..simd import padded_sweep
-from ..tracing import Array, Value, routine, where
 from . import nodes
 from .bounds import CHEAPEST, COST, JOINT, count_affordable, find_costs, largest_at
 from .ends import offer_all_but, offer_fixed_plus
@@ -110,7 +110,7 @@ def _forced_move(scope: Scope, stack: Stack, bench: Bench, level: int) -> tuple[
 
 @routine()
 def _rate_columns(cross: Array, work: Array, m: Value, has_costs: Value) -> None:
-    for step in padded_sweep(m):
+    for step in padded_steps(m):
         a, diagonal = step.load(cross.at(VECTOR, 0)), step.load(cross.at(DIAGONAL, 0))
         gain, cost = where(diagonal > 0.0, a / diagonal * a, 0.0), step.load(work.at(COST, 0))
         step.store(work.at(SCRATCH, 0), where(has_costs, cost, 0.0) + gain * GAIN_WEIGHT)

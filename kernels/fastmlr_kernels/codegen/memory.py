@@ -5,7 +5,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from .jit import FLOAT, INT, floats, ints
+from ..jit import FLOAT, INT, floats, ints
 from .tracing import INT64, Array, Value, call, emitting, pointer, routine, when
 
 CACHE_LINE = 64

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from .jit import Floats, target
+from ..jit import Floats, target
 from .tracing import DOUBLE, INT64, Value, call, emitting, larger, loop, pointer, routine, suffix, when
 
 
@@ -100,7 +100,7 @@ def aligned_zeros(*shape: int) -> Floats:
 
 @dataclass(frozen=True)
 class Step:
-    """One vector's worth of a sweep over parallel arrays."""
+    """One vector's worth of a loop over parallel arrays."""
 
     index: Value
     mask: Value | None
@@ -113,7 +113,7 @@ class Step:
         store(address + self.index * 8, vector, self.mask)
 
 
-def sweep(count: Value) -> Iterator[Step]:
+def vector_steps(count: Value) -> Iterator[Step]:
     """Emit the loop's body twice: for the whole vectors of `count` elements, and masked for the rest."""
     with loop(count >> (LANES.bit_length() - 1)) as vector:
         yield Step(vector * LANES, None)
@@ -122,8 +122,8 @@ def sweep(count: Value) -> Iterator[Step]:
         yield Step(count - rest, first_lanes(rest))
 
 
-def padded_sweep(count: Value) -> Iterator[Step]:
-    """A sweep over arrays that are padded to a whole number of vectors."""
+def padded_steps(count: Value) -> Iterator[Step]:
+    """The steps over arrays that are padded to a whole number of vectors."""
     with loop((count + (LANES - 1)) >> (LANES.bit_length() - 1)) as vector:
         yield Step(vector * LANES, None)
 
@@ -135,9 +135,9 @@ def lower_blocks(size: Value) -> Iterator[tuple[Value, Iterator[tuple[Step, bool
     """
 
     def blocks(band: Step) -> Iterator[tuple[Step, bool]]:
-        for step in padded_sweep(band.index):
+        for step in padded_steps(band.index):
             yield step, False
         yield band, True
 
-    for band in padded_sweep(size):
+    for band in padded_steps(size):
         yield band.index, blocks(band)

@@ -1,0 +1,1 @@
+"""Emit vector code from Python, for the inner loops that plain Numba leaves slow."""
