@@ -52,6 +52,14 @@ class Input(NamedTuple):
     weighted: bool = False
 
 
+class RowRules(NamedTuple):
+    """Which rows count, and for how much."""
+
+    weights: Node | None = None
+    frequencies: Node | None = None
+    where: Node | None = None
+
+
 class Design:
     """The columns to accumulate for a formula, on data of the given kinds.
 
@@ -68,6 +76,7 @@ class Design:
         more_responses: tuple[Node, ...] = (),
     ) -> None:
         self.formula, self.weights, self.kinds, self.state = formula, weights, kinds, state
+        self.rules = RowRules(None if weights is None else column_node(weights))
         for role, node in ("response", formula.response), ("weights", weights and column_node(weights)):
             if node and self.is_categorical(node):
                 raise DataError(f"Column {node.label!r} holds categories, so it cannot be the {role}.")

@@ -91,3 +91,9 @@ def widen(sample: Sample, formula: Formula) -> Sample:
             "Fit the larger model with lm, and drop terms from that."
         )
     return wider
+
+
+def refit(sample: Sample, formula: Formula) -> Sample:
+    """A sample for this formula alone, on every row that is complete for it. Centres and knots stay."""
+    require_unchanged(sample)
+    return take_sample(formula, sample.design.weights, sample.rows, sample.settings, sample.design)

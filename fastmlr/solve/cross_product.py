@@ -27,7 +27,7 @@ from fastmlr_kernels.blocks import (
     move_fingerprint,
 )
 from fastmlr_kernels.jit import Floats, Ints
-from fastmlr_kernels.merge import add_into
+from fastmlr_kernels.merge import add_into, subtract_columns
 
 MAX_BYTES = 1 << 32
 _FIRST = np.zeros(1, np.int64)
@@ -49,6 +49,41 @@ class CrossProduct:
     @property
     def n_used(self) -> int:
         return int(self.tally[USED])
+
+    @property
+    def n_observations(self) -> int:
+        return self.n_used
+
+    @property
+    def n_dropped(self) -> int:
+        return self.n_rows - self.n_used - self.n_removed
+
+    @property
+    def n_absent(self) -> int:
+        return 0
+
+    @property
+    def width(self) -> int:
+        return len(self.noise)
+
+    @property
+    def total_weight(self) -> float:
+        return float(self.gram[0, 0, 0])
+
+    def means(self) -> Floats:
+        means = self.gram[0, :, 0] / self.total_weight
+        means[: len(self.shift)] += self.shift
+        return means
+
+    def variances(self) -> Floats:
+        return np.maximum(
+            self.gram[0].diagonal() / self.total_weight - (self.gram[0, :, 0] / self.total_weight) ** 2, 0
+        )
+
+    def with_columns_subtracted(self, pairs: Ints) -> CrossProduct:
+        changed = self.copy()
+        subtract_columns(changed.gram, changed.noise, pairs)
+        return changed
 
     @property
     def n_zero_weight(self) -> int:

@@ -75,6 +75,18 @@ class Sample:
             found[variable] = order_levels(self.design, variable, used)
         return found
 
+    @cached_property
+    def level_counts(self) -> dict[Node, dict[Label, int]] | None:
+        if self.design.weights is not None:
+            return None
+        weight = self.cross.gram[0].diagonal()
+        return {
+            variable: {
+                label: int(weight[self.finder((frozenset(), frozenset([(variable, label)])))]) for label in levels
+            }
+            for variable, levels in self.levels.items()
+        }
+
     def coding(self, formula: Formula) -> Coding:
         if formula is self.design.formula and not self.design.categoricals:
             return _numeric_coding(self.design)
