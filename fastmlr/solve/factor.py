@@ -19,17 +19,17 @@ _STRETCH_ROWS = 16
 _KEPT_SHARE = 1e-3  # a downdate that leaves less of a pivot than this has cancelled
 
 
-def _blank_notes(coding: Coding) -> Floats:
-    notes = np.zeros((len(cholesky.NOTE_FIELDS), len(coding.columns)))
-    notes[cholesky.STORAGE] = coding.rounding
-    return notes
+def _blank_facts(coding: Coding) -> Floats:
+    facts = np.zeros((cholesky.N_FACTS, len(coding.columns)))
+    facts[cholesky.STORAGE] = coding.rounding
+    return facts
 
 
 class Factor:
     """[X y]'[X y] = U'DU with inv(U), in the layout of fastmlr_kernels.cholesky. Never modified."""
 
-    def __init__(self, cross: CrossProduct, coding: Coding, square: Floats, notes: Floats, solved: tuple[int, float]):
-        self.cross, self.coding, self.square, self.notes = cross, coding, square, notes
+    def __init__(self, cross: CrossProduct, coding: Coding, square: Floats, facts: Floats, solved: tuple[int, float]):
+        self.cross, self.coding, self.square, self.facts = cross, coding, square, facts
         self.rank, self.error = solved
 
     @classmethod
@@ -37,10 +37,10 @@ class Factor:
         """Factor afresh. Where the model has no intercept, `cross` must be unshifted."""
         if len(coding.columns) > _WIDE:
             return _in_plain_precision(cross, coding) or _in_stretches(cross, coding)
-        size, notes = len(coding.columns), _blank_notes(coding)
+        size, facts = len(coding.columns), _blank_facts(coding)
         square = np.zeros((2, size, size))
-        solved = cholesky.factorize(cross.gram, cross.shift, cross.noise, coding.columns, cross.n_used, square, notes)
-        return cls(cross, coding, square, notes, solved)
+        solved = cholesky.factorize(cross.gram, cross.shift, cross.noise, coding.columns, cross.n_used, square, facts)
+        return cls(cross, coding, square, facts, solved)
 
     @property
     def rss(self) -> float:
@@ -52,31 +52,31 @@ class Factor:
 
     @property
     def coefficients(self) -> Floats:
-        return self.notes[cholesky.COEFFICIENT, :-1]
+        return self.facts[cholesky.COEFFICIENT, :-1]
 
     @property
     def variances(self) -> Floats:
         """The diagonal of inv(X'X)."""
-        return self.notes[cholesky.VARIANCE, :-1]
+        return self.facts[cholesky.VARIANCE, :-1]
 
     @property
     def floors(self) -> Floats:
         """For each column of [X y], the RSS on the earlier ones that rounding alone could leave."""
-        return self.notes[cholesky.FLOOR]
+        return self.facts[cholesky.FLOOR]
 
     @property
     def errors(self) -> Floats:
         """The relative error of each pivot."""
-        return self.notes[cholesky.ERROR]
+        return self.facts[cholesky.ERROR]
 
     @property
     def norms(self) -> Floats:
-        return self.notes[cholesky.NORM]
+        return self.facts[cholesky.NORM]
 
     @property
     def response_floor(self) -> float:
         """The sum of squares of the response's own rounding, which is the same for every submodel."""
-        return float((self.notes[cholesky.STORAGE, -1] * self.norms[-1]) ** 2)
+        return float(min((self.facts[cholesky.STORAGE, -1] * self.norms[-1]) ** 2, self.facts[cholesky.VISIBLE, -1]))
 
     @property
     def pivots(self) -> Floats:
@@ -94,7 +94,7 @@ class Factor:
     def residualisers(self, shifted: bool = True) -> Floats:
         """W: row j combines the columns of [X y] into column j's residual on the earlier ones."""
         weights = self._residualisers
-        return weights if shifted else np.column_stack([self.notes[cholesky.INTERCEPT_WEIGHT], weights[:, 1:]])
+        return weights if shifted else np.column_stack([self.facts[cholesky.INTERCEPT_WEIGHT], weights[:, 1:]])
 
     @cached_property
     def _residualisers(self) -> Floats:
@@ -124,14 +124,22 @@ class Factor:
             for j, row in found
         }
 
+    @cached_property
+    def is_identified(self) -> NDArray[np.bool_]:
+        """For each coefficient, whether its value is the same whichever columns are aliased."""
+        identified = self.estimable.copy()
+        for partners in self.partners().values():
+            identified[partners] = False
+        return identified
+
     def _can_update(self, changes: int) -> bool:
         """Updates need full rank, and cost more than a new factor once there are many."""
         size = len(self.pivots)
         return self.rank == size - 1 and self.rss > 0 and changes <= max(4, size // 4)
 
-    def _concluded(self, cross: CrossProduct, coding: Coding, square: Floats, notes: Floats) -> Factor:
-        rank, error = updates.conclude(square, notes, cross.n_used)
-        return Factor(cross, coding, square, notes, (rank, error)) if rank >= 0 else Factor.of(cross, coding)
+    def _concluded(self, cross: CrossProduct, coding: Coding, square: Floats, facts: Floats) -> Factor:
+        rank, error = updates.conclude(square, facts, cross.n_used)
+        return Factor(cross, coding, square, facts, (rank, error)) if rank >= 0 else Factor.of(cross, coding)
 
     def with_columns(self, coding: Coding) -> Factor:
         """The factor of other columns of the same cross-product."""
@@ -140,12 +148,12 @@ class Factor:
         dropped, added = np.flatnonzero(~stays), np.flatnonzero(~was_there)
         if not (self._can_update(len(dropped) + len(added)) and np.array_equal(old[stays], new[was_there])):
             return Factor.of(cross, coding)
-        square, notes = self.square.copy(), described(cross, coding)
+        square, facts = self.square.copy(), described(cross, coding)
         updates.drop_columns(square, np.zeros((2, 2, len(old))), dropped)
         moved = np.zeros((2, len(new), len(new)))
         moved[:, np.outer(was_there, was_there)] = square[:, np.outer(stays, stays)]
-        updates.add_columns(moved, np.zeros((2, 2, len(new))), notes, cross.gram, new, added)
-        return self._concluded(cross, coding, moved, notes)
+        updates.add_columns(moved, np.zeros((2, 2, len(new))), facts, cross.gram, new, added)
+        return self._concluded(cross, coding, moved, facts)
 
     def with_rows(self, cross: CrossProduct, coding: Coding, rows: Iterable[CrossProduct], sign: int) -> Factor:
         """The factor of `cross`, which is this one's with the single `rows` added or dropped."""
@@ -170,21 +178,21 @@ class Factor:
 
 
 def described(cross: CrossProduct, coding: Coding) -> Floats:
-    notes = _blank_notes(coding)
-    updates.describe(cross.gram, cross.shift, cross.noise, coding.columns, notes)
-    return notes
+    facts = _blank_facts(coding)
+    updates.describe(cross.gram, cross.shift, cross.noise, coding.columns, facts)
+    return facts
 
 
 def _in_plain_precision(cross: CrossProduct, coding: Coding) -> Factor | None:
     """The factor by LAPACK, which is ten times as fast, where it can be trusted."""
     from scipy.linalg import lapack
 
-    columns, notes = coding.columns, described(cross, coding)
+    columns, facts = coding.columns, described(cross, coding)
     gram = cross.gram[0]
     if (np.diff(columns) < 0).any():
         gram = gram + gram.T
         gram[np.diag_indices_from(gram)] /= 2
-    chosen, empty = gram.take(columns, axis=0).take(columns, axis=1), np.flatnonzero(notes[cholesky.NORM] == 0)
+    chosen, empty = gram.take(columns, axis=0).take(columns, axis=1), np.flatnonzero(facts[cholesky.NORM] == 0)
     chosen[empty, empty] = 1  # an empty cell is aliased whatever the rounding
     upper, failed = lapack.dpotrf(chosen.T, overwrite_a=True)
     if failed:
@@ -194,15 +202,15 @@ def _in_plain_precision(cross: CrossProduct, coding: Coding) -> Factor | None:
     roots[empty] = 0
     np.add(upper, lapack.dtrtri(upper, unitdiag=True)[0].T, square[0])
     square[0][np.diag_indices_from(upper)] = roots**2
-    notes[cholesky.NOISE] += cholesky.EPSILON * cross.gram[0].diagonal()[columns]
-    rank, error = updates.conclude(square, notes, cross.n_used)
-    return Factor(cross, coding, square, notes, (rank, error)) if rank >= 0 and error <= TRUSTED_ERROR else None
+    facts[cholesky.NOISE] += cholesky.EPSILON * cross.gram[0].diagonal()[columns]
+    rank, error = updates.conclude(square, facts, cross.n_used)
+    return Factor(cross, coding, square, facts, (rank, error)) if rank >= 0 and error <= TRUSTED_ERROR else None
 
 
 def _in_stretches(cross: CrossProduct, coding: Coding) -> Factor:
-    size, notes = len(coding.columns), described(cross, coding)
+    size, facts = len(coding.columns), described(cross, coding)
     square = np.zeros((2, size, size))
     for start in range(0, size, _STRETCH_ROWS):
         stop = min(start + _STRETCH_ROWS, size)
-        solved = updates.factor_stretch(cross.gram, coding.columns, square, notes, start, stop, cross.n_used)
-    return Factor(cross, coding, square, notes, solved)
+        solved = updates.factor_stretch(cross.gram, coding.columns, square, facts, start, stop, cross.n_used)
+    return Factor(cross, coding, square, facts, solved)

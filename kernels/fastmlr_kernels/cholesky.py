@@ -13,9 +13,22 @@ from .jit import INT, Floats, Ints, floats, helper, ints, kernel
 
 PANEL_ROWS = 8  # rows that share each reading of an earlier row
 EPSILON = 2.0**-52
+VISIBLE_SHARE = 1e-12  # of the response's variation: residuals of a millionth of its spread are not rounding
 
-# Rows of `notes`, which has a column for each column of the factor.
-NOTE_FIELDS = SHIFT, STORAGE, NOISE, NORM, FLOOR, ERROR, COEFFICIENT, VARIANCE, INTERCEPT_WEIGHT = range(9)
+# Rows of `facts`, which has a column for each column of the factor. The first five describe the column:
+#   SHIFT     what was subtracted from it
+#   STORAGE   the relative error of its values
+#   NOISE     the error of its sum of squares, from arithmetic
+#   NORM      its root sum of squares, unshifted
+#   VISIBLE   as a response, the RSS above which its fit is not perfect, whatever the rounding
+# The others are found by factoring:
+#   FLOOR     the RSS on the earlier columns that rounding alone could leave
+#   ERROR     the relative error of its pivot, or of the decision to alias it
+#   COEFFICIENT, VARIANCE    its coefficient, unshifted, and the variance of that over sigma²
+#   INTERCEPT_WEIGHT         its entry in column 0 of the unshifted W
+SHIFT, STORAGE, NOISE, NORM, VISIBLE, FLOOR, ERROR, COEFFICIENT, VARIANCE, INTERCEPT_WEIGHT = range(10)
+N_FACTS = INTERCEPT_WEIGHT + 1
+NOTE_FIELDS = range(N_FACTS)  # SHIM
 
 
 @helper
@@ -29,112 +42,150 @@ def _eliminate(square: Floats, size: int, j: int, k: int) -> None:
 
 
 @helper
-def decide_rank(square: Floats, notes: Floats, size: int, j: int) -> bool:
-    """Whether column j is independent: its residual exceeds the rounding of all the columns involved.
+def decide_rank(square: Floats, facts: Floats, size: int, j: int) -> bool:
+    """Whether column j is independent: its residual exceeds the rounding of all the columns involved. O(j).
 
-    Sets notes[FLOOR, j] to that rounding, and notes[ERROR, j] to the relative error of the decision or
-    of D[j]. For the response, coarse storage of the predictors does not count: it could hide real residuals.
+    Sets its FLOOR and ERROR. For the response, coarse storage of the predictors does not count, and the floor
+    is never above what is VISIBLE: either could hide real residuals.
     """
-    last = j == size - 1
-    stored, arithmetic = notes[STORAGE, j] * notes[NORM, j], notes[NOISE, j]
+    is_response = j == size - 1
+    stored = facts[STORAGE, j] * facts[NORM, j]
+    arithmetic = facts[NOISE, j]
     for k in range(j):
-        storage = EPSILON if last and notes[STORAGE, k] > EPSILON else notes[STORAGE, k]
-        stored += abs(square[0, j, k]) * notes[NORM, k] * storage
-        arithmetic += square[0, j, k] * notes[NOISE, k] * square[0, j, k]
-    floor = notes[FLOOR, j] = stored * stored + 4 * arithmetic
-    independent = square[0, j, j] > floor
-    against = square[0, j, j] if independent else 1e10 * stored * stored
-    notes[ERROR, j] = arithmetic / against if arithmetic else 0.0
-    return independent
+        storage = facts[STORAGE, k]
+        if is_response and storage > EPSILON:
+            storage = EPSILON
+        stored += abs(square[0, j, k]) * facts[NORM, k] * storage
+        arithmetic += square[0, j, k] * facts[NOISE, k] * square[0, j, k]
+
+    floor = stored * stored + 4 * arithmetic
+    if is_response and 0 < facts[VISIBLE, j] < floor:  # SHIM: 0 is where the search has not copied it
+        floor = facts[VISIBLE, j]
+    facts[FLOOR, j] = floor
+
+    is_independent = square[0, j, j] > floor
+    if arithmetic == 0:
+        facts[ERROR, j] = 0.0
+    elif is_independent:
+        facts[ERROR, j] = arithmetic / square[0, j, j]
+    else:
+        facts[ERROR, j] = arithmetic / (1e10 * stored * stored)
+    return is_independent
 
 
 @helper
-def factor_rows(square: Floats, notes: Floats, size: int, start: int, stop: int) -> None:
+def factor_rows(square: Floats, facts: Floats, size: int, start: int, stop: int) -> None:
     """Finish rows [start, stop), which hold the cross-product on and above the diagonal. O(p²) a row."""
     for panel in range(start, stop, PANEL_ROWS):
         end = panel + PANEL_ROWS if panel + PANEL_ROWS < stop else stop
         for k in range(end):
+            first_unfinished = panel
             if k >= panel:
-                if decide_rank(square, notes, size, k):
+                first_unfinished = k + 1
+                if decide_rank(square, facts, size, k):
                     scale = divide((1.0, 0.0), get(square, k, k))
                 else:
                     scale = (0.0, 0.0)
                     put(square, k, k, scale)
                 for i in range(k + 1, size):
                     put(square, k, i, multiply(scale, get(square, k, i)))
-            for j in range(panel if panel > k else k + 1, end):
+            for j in range(first_unfinished, end):
                 _eliminate(square, size, j, k)
 
 
 @helper
 def copy_row(gram: Floats, columns: Ints, square: Floats, size: int, j: int) -> None:
-    """square[j, j:size] = gram[columns[j], columns[j:size]]."""
+    """square[j, j:size] = gram[columns[j], columns[j:size]], where `gram` is a lower triangle."""
+    own = columns[j]
     for i in range(j, size):
-        a, b = columns[j], columns[i]
-        put(square, j, i, get(gram, a, b) if a > b else get(gram, b, a))
+        other = columns[i]
+        if own > other:
+            put(square, j, i, get(gram, own, other))
+        else:
+            put(square, j, i, get(gram, other, own))
 
 
 @helper
-def describe_columns(gram: Floats, shift: Floats, noise: Floats, columns: Ints, notes: Floats) -> None:
-    """Note each chosen column's shift, noise and uncentred norm."""
+def describe_columns(gram: Floats, shift: Floats, noise: Floats, columns: Ints, facts: Floats) -> None:
+    """Fill in each chosen column's SHIFT, NOISE, NORM and VISIBLE. O(p)."""
     for j in range(len(columns)):
         k = columns[j]
-        centre = notes[SHIFT, j] = shift[k] if k < len(shift) else 0.0
-        squares = gram[0, k, k] + centre * (2 * gram[0, k, 0] + centre * gram[0, 0, 0])
-        notes[NOISE, j], notes[NORM, j] = noise[k], math.sqrt(abs(squares))
+        centre = shift[k] if k < len(shift) else 0.0
+        squares = abs(gram[0, k, k] + centre * (2 * gram[0, k, 0] + centre * gram[0, 0, 0]))
+        mean = divide(get(gram, k, 0), get(gram, 0, 0))
+        variation = add(get(gram, k, k), negate(multiply(mean, get(gram, k, 0))))[0]
+        facts[SHIFT, j] = centre
+        facts[NOISE, j] = noise[k]
+        facts[NORM, j] = math.sqrt(squares)
+        facts[VISIBLE, j] = VISIBLE_SHARE * abs(variation) + EPSILON * EPSILON * squares + 4 * noise[k]
 
 
 @helper
-def solve(square: Floats, notes: Floats, n_rows: int) -> tuple[int, float]:
-    """Note each column's unshifted coefficient, and its variance over sigma². O(p²).
+def copy_description(source: Floats, j: int, target: Floats, k: int) -> None:
+    """Give column k of one array of facts the description of column j of another."""
+    for row in range(VISIBLE + 1):
+        target[row, k] = source[row, j]
 
-    A shift moves only the intercept, which is column 0 wherever there are shifts; INTERCEPT_WEIGHT is
-    column 0 of the unshifted W. Returns the rank of X, and an estimate of the largest relative error in
-    the RSS, the standard errors and the coefficients. A coefficient that is smaller than its standard
-    error is measured against that.
+
+@helper
+def solve(square: Floats, facts: Floats, n_rows: int) -> tuple[int, float]:
+    """Fill in each column's COEFFICIENT, VARIANCE and INTERCEPT_WEIGHT. O(p²).
+
+    A shift moves only the intercept, which is column 0 wherever there are shifts. Returns the rank of X, and an
+    estimate of the largest relative error in the RSS, the standard errors and the coefficients. A coefficient that
+    is smaller than its standard error is measured against that.
     """
     last = square.shape[1] - 1
-    rank, total, worst = 0, 0.0, 0.0
+    rank = 0
+    error = 0.0
+    worst_pivot_error = 0.0
     for j in range(last + 1):
-        weight = add(get(square, j, 0), (-notes[SHIFT, j], 0.0)) if j else (1.0, 0.0)
+        weight = (1.0, 0.0)
+        if j > 0:
+            weight = add(get(square, j, 0), (-facts[SHIFT, j], 0.0))
         for k in range(1, j):
-            if notes[SHIFT, k] != 0:
-                weight = add(weight, multiply(get(square, j, k), (-notes[SHIFT, k], 0.0)))
-        notes[INTERCEPT_WEIGHT, j] = weight[0]
-        total += notes[ERROR, j]
+            if facts[SHIFT, k] != 0:
+                weight = add(weight, multiply(get(square, j, k), (-facts[SHIFT, k], 0.0)))
+        facts[INTERCEPT_WEIGHT, j] = weight[0]
+        error += facts[ERROR, j]
         if j < last and square[0, j, j] > 0:
             rank += 1
-            worst = notes[ERROR, j] if notes[ERROR, j] > worst else worst
-            inverse = notes[VARIANCE, j] = 1 / square[0, j, j]
+            if facts[ERROR, j] > worst_pivot_error:
+                worst_pivot_error = facts[ERROR, j]
+            inverse = 1 / square[0, j, j]
+            facts[VARIANCE, j] = inverse
             for k in range(j):
-                entry = square[0, j, k] if k else weight[0]
-                notes[VARIANCE, k] += entry * inverse * entry
+                entry = weight[0] if k == 0 else square[0, j, k]
+                facts[VARIANCE, k] += entry * inverse * entry
 
-    rss, error = square[0, last, last], total
+    rss = square[0, last, last]
     for j in range(last):
-        notes[COEFFICIENT, j] = 0.0 - (square[0, last, j] if j else notes[INTERCEPT_WEIGHT, last])
+        negated = facts[INTERCEPT_WEIGHT, last] if j == 0 else square[0, last, j]
+        facts[COEFFICIENT, j] = 0.0 - negated  # never -0.0
         if square[0, j, j] == 0:
-            notes[COEFFICIENT, j] = notes[VARIANCE, j] = math.nan
+            facts[COEFFICIENT, j] = math.nan
+            facts[VARIANCE, j] = math.nan
         elif rss > 0:
-            explained = notes[COEFFICIENT, j] / notes[VARIANCE, j] * notes[COEFFICIENT, j]
-            own = math.sqrt(worst * notes[ERROR, last] / (explained / rss + 1 / n_rows))
-            error = own if own > error else error
+            explained = facts[COEFFICIENT, j] / facts[VARIANCE, j] * facts[COEFFICIENT, j]
+            own_error = math.sqrt(worst_pivot_error * facts[ERROR, last] / (explained / rss + 1 / n_rows))
+            if own_error > error:
+                error = own_error
     return rank, error
 
 
 def _factorize(
-    gram: Floats, shift: Floats, noise: Floats, columns: Ints, n_rows: int, square: Floats, notes: Floats
+    gram: Floats, shift: Floats, noise: Floats, columns: Ints, n_rows: int, square: Floats, facts: Floats
 ) -> tuple[int, float]:
     """Factor gram[ix_(columns, columns)], whose last column is the response, and solve.
 
-    square (2, p, p) and notes (fields, p) start at zero, but for notes[STORAGE]. Returns what `solve`
+    square (2, p, p) and facts (N_FACTS, p) start at zero, but for facts[STORAGE]. Returns what `solve`
     does. p³ / 3 doubled multiply-adds.
     """
-    describe_columns(gram, shift, noise, columns, notes)
+    describe_columns(gram, shift, noise, columns, facts)
     for j in range(len(columns)):
         copy_row(gram, columns, square, len(columns), j)
-    factor_rows(square, notes, len(columns), 0, len(columns))
-    return solve(square, notes, n_rows)
+    factor_rows(square, facts, len(columns), 0, len(columns))
+    return solve(square, facts, n_rows)
 
 
 factorize = kernel(floats(3), floats(1), floats(1), ints(1), INT, floats(3), floats(2))(_factorize)
