@@ -127,10 +127,7 @@ class Factor:
     @cached_property
     def is_identified(self) -> NDArray[np.bool_]:
         """For each coefficient, whether its value is the same whichever columns are aliased."""
-        identified = self.estimable.copy()
-        for partners in self.partners().values():
-            identified[partners] = False
-        return identified
+        return self.facts[cholesky.IDENTIFIED, :-1] > 0
 
     def _can_update(self, changes: int) -> bool:
         """Updates need full rank, and cost more than a new factor once there are many."""

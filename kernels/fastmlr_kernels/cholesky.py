@@ -9,11 +9,12 @@ aliased column has D[j] = 0 and a zero row of U, and keeps its row of W.
 import math
 
 from .doubled import add, add_row, divide, get, increase, multiply, negate, put
-from .jit import INT, Floats, Ints, floats, helper, ints, kernel
+from .jit import INT, Floats, Ints, floats, helper, inlined, ints, kernel
 
 PANEL_ROWS = 8  # rows that share each reading of an earlier row
 EPSILON = 2.0**-52
 VISIBLE_SHARE = 1e-12  # of the response's variation: residuals of a millionth of its spread are not rounding
+PARTNER_MARGIN = 100.0  # a column is part of a dependency if its share is this many times the rounding
 
 # Rows of `facts`, which has a column for each column of the factor. The first five describe the column:
 #   SHIFT     what was subtracted from it
@@ -26,13 +27,14 @@ VISIBLE_SHARE = 1e-12  # of the response's variation: residuals of a millionth o
 #   ERROR     the relative error of its pivot, or of the decision to alias it
 #   COEFFICIENT, VARIANCE    its coefficient, unshifted, and the variance of that over sigma²
 #   INTERCEPT_WEIGHT         its entry in column 0 of the unshifted W
-SHIFT, STORAGE, NOISE, NORM, VISIBLE, FLOOR, ERROR, COEFFICIENT, VARIANCE, INTERCEPT_WEIGHT = range(10)
-N_FACTS = INTERCEPT_WEIGHT + 1
+#   IDENTIFIED               1 if it is neither aliased nor a partner: one that an aliased column depends on
+SHIFT, STORAGE, NOISE, NORM, VISIBLE, FLOOR, ERROR, COEFFICIENT, VARIANCE, INTERCEPT_WEIGHT, IDENTIFIED = range(11)
+N_FACTS = IDENTIFIED + 1
 NOTE_FIELDS = range(N_FACTS)  # SHIM
 
 
 @helper
-def _eliminate(square: Floats, size: int, j: int, k: int) -> None:
+def eliminate_row(square: Floats, size: int, j: int, k: int) -> None:
     """Take the finished row k out of the later row j."""
     if square[0, k, j] != 0:
         times = negate(get(square, k, j))
@@ -41,26 +43,39 @@ def _eliminate(square: Floats, size: int, j: int, k: int) -> None:
         add_row(square, j, multiply(times, get(square, k, k)), square, k, j, size)
 
 
+@inlined
+def stored_rounding(facts: Floats, k: int, for_response: bool) -> float:
+    """The norm of the rounding in column k, as a predictor of another column.
+
+    For the response, coarse storage of a predictor does not count: it could hide real residuals.
+    """
+    if for_response and facts[STORAGE, k] > EPSILON:
+        return EPSILON * facts[NORM, k]
+    return facts[STORAGE, k] * facts[NORM, k]
+
+
+@inlined
+def rounding_floor(facts: Floats, j: int, stored: float, arithmetic: float, is_response: bool) -> float:
+    """The RSS of column j that rounding alone could leave, given its coefficients b on some columns k.
+
+    stored = its own rounding + sum |b_k| stored_rounding(k), and arithmetic = its NOISE + sum b_k² NOISE[k].
+    """
+    floor = stored * stored + 4 * arithmetic
+    if is_response and 0 < facts[VISIBLE, j] < floor:  # SHIM: 0 is where the search has not copied it
+        return facts[VISIBLE, j]
+    return floor
+
+
 @helper
 def decide_rank(square: Floats, facts: Floats, size: int, j: int) -> bool:
-    """Whether column j is independent: its residual exceeds the rounding of all the columns involved. O(j).
-
-    Sets its FLOOR and ERROR. For the response, coarse storage of the predictors does not count, and the floor
-    is never above what is VISIBLE: either could hide real residuals.
-    """
+    """Whether column j is independent: its RSS on the earlier ones is above its FLOOR, which this sets. O(j)."""
     is_response = j == size - 1
     stored = facts[STORAGE, j] * facts[NORM, j]
     arithmetic = facts[NOISE, j]
     for k in range(j):
-        storage = facts[STORAGE, k]
-        if is_response and storage > EPSILON:
-            storage = EPSILON
-        stored += abs(square[0, j, k]) * facts[NORM, k] * storage
+        stored += abs(square[0, j, k]) * stored_rounding(facts, k, is_response)
         arithmetic += square[0, j, k] * facts[NOISE, k] * square[0, j, k]
-
-    floor = stored * stored + 4 * arithmetic
-    if is_response and 0 < facts[VISIBLE, j] < floor:  # SHIM: 0 is where the search has not copied it
-        floor = facts[VISIBLE, j]
+    floor = rounding_floor(facts, j, stored, arithmetic, is_response)
     facts[FLOOR, j] = floor
 
     is_independent = square[0, j, j] > floor
@@ -90,7 +105,7 @@ def factor_rows(square: Floats, facts: Floats, size: int, start: int, stop: int)
                 for i in range(k + 1, size):
                     put(square, k, i, multiply(scale, get(square, k, i)))
             for j in range(first_unfinished, end):
-                _eliminate(square, size, j, k)
+                eliminate_row(square, size, j, k)
 
 
 @helper
@@ -129,7 +144,7 @@ def copy_description(source: Floats, j: int, target: Floats, k: int) -> None:
 
 @helper
 def solve(square: Floats, facts: Floats, n_rows: int) -> tuple[int, float]:
-    """Fill in each column's COEFFICIENT, VARIANCE and INTERCEPT_WEIGHT. O(p²).
+    """Fill in each column's COEFFICIENT, VARIANCE, INTERCEPT_WEIGHT and IDENTIFIED. O(p²).
 
     A shift moves only the intercept, which is column 0 wherever there are shifts. Returns the rank of X, and an
     estimate of the largest relative error in the RSS, the standard errors and the coefficients. A coefficient that
@@ -148,7 +163,13 @@ def solve(square: Floats, facts: Floats, n_rows: int) -> tuple[int, float]:
                 weight = add(weight, multiply(get(square, j, k), (-facts[SHIFT, k], 0.0)))
         facts[INTERCEPT_WEIGHT, j] = weight[0]
         error += facts[ERROR, j]
-        if j < last and square[0, j, j] > 0:
+        facts[IDENTIFIED, j] = square[0, j, j] > 0
+        if j < last and square[0, j, j] == 0:
+            for k in range(j):
+                entry = weight[0] if k == 0 else square[0, j, k]
+                if abs(entry) * facts[NORM, k] > PARTNER_MARGIN * math.sqrt(facts[FLOOR, j]):
+                    facts[IDENTIFIED, k] = 0.0
+        elif j < last:
             rank += 1
             if facts[ERROR, j] > worst_pivot_error:
                 worst_pivot_error = facts[ERROR, j]
