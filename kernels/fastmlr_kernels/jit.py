@@ -1,26 +1,30 @@
-"""The one compile policy: lazy, one signature per kernel, no GIL, cached on all the sources."""
+"""The one compile policy: lazy, one signature for each kernel, no GIL, and cached. Also the types of signatures."""
 
-import contextlib
 import functools
-import hashlib
-import sys
 import typing
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, Any, TypeVar, cast
 
 import numba
 import numpy as np
 from numba import types
-from numba.core import caching, compiler_lock, config, registry
 from numpy.typing import NDArray
+
+from fastmlr.errors import FastmlrError
+
+from .cache import CodeFile, source_hash
+from .internals import COMPILER_LOCK, compile_helper, compile_kernel
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-INT, FLOAT, FLAG = types.int64, types.float64, types.boolean
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+INT = types.int64
+FLOAT = types.float64
+FLAG = types.boolean
+
+# Numba reads the setting as each function is decorated, so its value at import is the one that counts.
+_WAS_DISABLED = bool(numba.config.DISABLE_JIT)
 
 
 def floats(ndim: int) -> Any:
@@ -31,63 +35,28 @@ def ints(ndim: int) -> Any:
     return types.Array(INT, ndim, "C")
 
 
-@functools.cache
-def target() -> tuple[str, str, str]:
-    """The (triple, CPU name, features) that Numba compiles for."""
-    return registry.cpu_target.target_context.codegen().magic_tuple()
+def _require_compiler() -> None:
+    if _WAS_DISABLED or numba.config.DISABLE_JIT:
+        raise FastmlrError(
+            "NUMBA_DISABLE_JIT is set, but fastmlr's kernels exist only as compiled code. Unset it, or set it to 0."
+        )
 
 
-@functools.cache
-def _build_key() -> str:
-    digest = hashlib.sha256(repr((target(), config.BOUNDSCHECK, numba.__version__)).encode())
-    for source in sorted(Path(__file__).parent.rglob("*.py")):
-        digest.update(source.read_bytes())
-    return digest.hexdigest()[:16]
-
-
-class _KeyedFiles(caching.CompileResultCacheImpl):  # type: ignore[misc]
-    """Numba's own key misses a changed callee in another file, and the bounds-check setting."""
-
-    def get_filename_base(self, fullname: str, abiflags: str) -> str:
-        return f"{super().get_filename_base(fullname, abiflags)}-{_build_key()}"
-
-
-class _KeyedCache(caching.FunctionCache):  # type: ignore[misc]
-    _impl_class = _KeyedFiles
-
-
-@functools.cache
-def _announce() -> None:
-    print("fastmlr: compiling kernels for this CPU; later runs reuse them.", file=sys.stderr)
-
-
-def _compile(function: Callable[..., Any], signature: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    @functools.wraps(function)
-    def announce_then_compile(*arguments: Any) -> Any:
-        _announce()
-        return compile_(*arguments)
-
-    dispatcher = numba.njit(**_OPTIONS, **options)(function)
-    with contextlib.suppress(RuntimeError):  # no writable folder: compile in every process
-        dispatcher._cache = _KeyedCache(function)
-    compile_, dispatcher._compiler.compile = dispatcher._compiler.compile, announce_then_compile
-    dispatcher.compile(signature)
-    dispatcher.disable_compile()
-    return dispatcher
-
-
-def kernel(*signature: Any, **options: Any) -> Callable[[Function], Function]:
+def kernel(*signature: Any) -> Callable[[Function], Function]:
     """A function that Python calls. It is compiled, or loaded from the cache, on first use."""
 
     def decorate(function: Function) -> Function:
+        sources = source_hash(function.__code__.co_filename)  # now, because the files may be edited before first use
         compiled = None
 
         @functools.wraps(function)
         def call(*arguments: Any) -> Any:
             nonlocal compiled
             if compiled is None:
-                with compiler_lock.global_compiler_lock:
-                    compiled = compiled or _compile(function, signature, options)
+                _require_compiler()
+                with COMPILER_LOCK:
+                    if compiled is None:  # another thread may have got here first
+                        compiled = compile_kernel(function, signature, CodeFile(function, sources))
             return compiled(*arguments)
 
         return cast(Function, call)
@@ -95,17 +64,18 @@ def kernel(*signature: Any, **options: Any) -> Callable[[Function], Function]:
     return decorate
 
 
-def helper(function: Function, **options: Any) -> Function:
+def helper(function: Function) -> Function:
     """A function that only kernels call."""
-    dispatcher = numba.njit(**_OPTIONS, **options, no_cpython_wrapper=True)(function)
-    find = dispatcher.get_call_template  # it would compile a copy for each literal argument
-    dispatcher.get_call_template = lambda kinds, named: find(tuple(map(types.unliteral, kinds)), named)
-    return cast(Function, dispatcher)
+    if _WAS_DISABLED:
+        return function
+    return cast(Function, compile_helper(function, is_inlined=False))
 
 
 def inlined(function: Function) -> Function:
     """A helper on a hot path, where passing its arrays would cost more than its work."""
-    return helper(function, forceinline=True)
+    if _WAS_DISABLED:
+        return function
+    return cast(Function, compile_helper(function, is_inlined=True))
 
 
 def record(kind: type) -> Any:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from ..jit import Floats, target
+from ..internals import target
+from ..jit import Floats
 from .tracing import DOUBLE, INT64, Value, call, emitting, larger, loop, pointer, routine, suffix, when
 
 

@@ -1,0 +1,116 @@
+"""Keep each kernel's machine code in a file. Whatever is wrong with that file costs a compile and nothing more.
+
+Numba's own cache misses a changed callee in another file and the bounds-check setting, and runs whatever bytes it
+finds. Here a file begins with a hash of its code together with all that the code was made from.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+import numpy as np
+
+from .internals import cache_folder, target
+
+_RELATIVE_IMPORT = re.compile(rb"\nfrom (\.+)([\w.]*) import ")
+_HASH_BYTES = hashlib.sha256().digest_size
+
+
+@functools.cache
+def _source(path: Path) -> bytes:
+    return path.read_bytes()
+
+
+@functools.cache
+def _imported_files(path: Path) -> list[Path]:
+    """The files that a module imports from. Importing from a package counts as importing all of it."""
+    files: list[Path] = []
+    for dots, name in _RELATIVE_IMPORT.findall(_source(path)):
+        imported = path.parents[len(dots) - 1].joinpath(*name.decode().split("."))
+        if imported.is_dir():
+            files += imported.rglob("*.py")
+        else:
+            files.append(imported.with_suffix(".py"))
+    return files
+
+
+def source_files(path: Path) -> set[Path]:
+    """A module's file, and those of all the kernel modules that it imports, directly or not."""
+    found = {path}
+    pending = [path]
+    while pending:
+        for imported in _imported_files(pending.pop()):
+            if imported not in found:
+                found.add(imported)
+                pending.append(imported)
+    return found
+
+
+@functools.cache
+def source_hash(file_name: str) -> bytes | None:
+    """A hash of a module's `source_files`, or None if they cannot be read, as in a frozen program."""
+    try:
+        sources = sorted(map(_source, source_files(Path(file_name))))
+    except OSError:
+        return None
+    return hashlib.sha256(b"\0".join(sources)).digest()
+
+
+@functools.cache
+def _build_name() -> str:
+    """Tells apart the builds that may share a folder, such as those of two CPUs with one home directory."""
+    versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
+    settings = numba.config.BOUNDSCHECK, numba.config.OPT, numba.config.DEBUGINFO_DEFAULT
+    return hashlib.sha256(repr((target(), versions, settings)).encode()).hexdigest()[:16]
+
+
+@functools.cache
+def _announce_compiling() -> None:
+    print("fastmlr: compiling kernels for this CPU; later runs reuse them.", file=sys.stderr)
+
+
+class CodeFile:
+    """The file of one kernel in one build."""
+
+    def __init__(self, function: Callable[..., Any], sources: bytes | None) -> None:
+        name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}-{_build_name()}.nbc"
+        folder = cache_folder(function)
+        self._path = None
+        if folder is not None and sources is not None:
+            self._path = folder / name
+            self._made_from = name.encode() + sources
+
+    def _hash(self, code: bytes) -> bytes:
+        return hashlib.sha256(self._made_from + code).digest()
+
+    def read(self) -> bytes | None:
+        """The code, unless it is absent, out of date or damaged."""
+        if self._path is not None:
+            with contextlib.suppress(OSError):
+                content = self._path.read_bytes()
+                code = content[_HASH_BYTES:]
+                if content[:_HASH_BYTES] == self._hash(code):
+                    return code
+        _announce_compiling()
+        return None
+
+    def write(self, code: bytes) -> None:
+        """Replace the file in one step, if that can be done. Other processes may be reading or writing it."""
+        if self._path is None:
+            return
+        draft = self._path.with_name(f"{os.urandom(8).hex()}.tmp")
+        try:
+            with contextlib.suppress(OSError):
+                draft.write_bytes(self._hash(code) + code)
+                draft.replace(self._path)
+        finally:
+            with contextlib.suppress(OSError):
+                draft.unlink()
