@@ -9,15 +9,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from fastmlr.design.functions import columns_of, validate
-from fastmlr.design.syntax import PLAIN_NAME, Node, Parser, column_node, quoted
+from fastmlr.design.expansion import Term as Term
+from fastmlr.design.expansion import TermParser, Terms
+from fastmlr.design.functions import LEARNING, WHOLE_TERMS, columns_of, validate, walk
+from fastmlr.design.syntax import OR, PLAIN_NAME, Node, Parser, column_node, quoted
 from fastmlr.errors import FormulaError, closest, listing
 
-MAX_TERMS = 10_000
-
-Term = frozenset[Node]
-_Terms = dict[Term, None]  # an ordered set
-_CONSTANT: Term = frozenset()
+_NAMES_FOR_MISSING = ("NA", "NaN", "nan", "None", "NULL", "null")
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,18 +47,27 @@ class Formula:
     def predictors(self) -> tuple[Node, ...]:
         """The variables of the terms, then the offsets."""
         used = frozenset().union(*self.terms)
-        return (*(variable for variable in self.order if variable in used), *self.offsets)
+        in_terms = [variable for variable in self.order if variable in used]
+        return (*in_terms, *self.offsets)
 
     @cached_property
     def text(self) -> str:
-        terms = [":".join(variable.text for variable in self.variables(term)) for term in self.terms]
-        parts = ["0"] * (not self.intercept) + terms + [offset.text for offset in self.offsets]
-        return f"{self.response.text} ~ {' + '.join(parts) or '1'}"
+        parts = []
+        if not self.intercept:
+            parts.append("0")
+        for term in self.terms:
+            parts.append(":".join(variable.text for variable in self.variables(term)))
+        for offset in self.offsets:
+            parts.append(offset.text)
+        if not parts:
+            parts.append("1")
+        return f"{self.response.text} ~ {' + '.join(parts)}"
 
     def with_terms(self, terms: Iterable[Term], order: Iterable[Node] = ()) -> Formula:
         """The formula with other terms. `order` lists any variables that are new."""
-        ordered = tuple(sorted(dict.fromkeys(terms), key=len))
-        return replace(self, terms=ordered, order=tuple(dict.fromkeys((*self.order, *order))))
+        by_degree = sorted(dict.fromkeys(terms), key=len)
+        variables = dict.fromkeys((*self.order, *order))
+        return replace(self, terms=tuple(by_degree), order=tuple(variables))
 
     def without(self, *terms: Term) -> Formula:
         return self.with_terms(term for term in self.terms if term not in terms)
@@ -74,106 +81,9 @@ class Formula:
         return [term for term in self.terms if len(term) > 1]
 
 
-class _TermParser(Parser):
-    """Expands the operators between terms as it reads them."""
-
-    def __init__(self, text: str, unused: Iterable[str] = ()) -> None:
-        super().__init__(text)
-        self.unused = tuple(unused)
-        self.intercept: bool | None = None
-        self.order: dict[Node, None] = {}
-        self.named: set[Node] = set()
-
-    def sum(self) -> _Terms:
-        terms: _Terms = {}
-        with self.nested():
-            sign = self.accept("+", "-") or "+"
-            while sign:
-                while another := self.accept("+", "-"):
-                    sign = "+" if another == sign else "-"
-                token = self.peek()
-                if token.kind == "number" and token.value in ("0", "1") and not self.sees(*"*/:^", ahead=1):
-                    self.intercept = (self.take().value == "1") == (sign == "+")
-                    terms.update({_CONSTANT: None} if self.intercept else {})
-                elif sign == "+":
-                    terms.update(self._product())
-                else:
-                    for term in self._product():
-                        terms.pop(term, None)
-                self._require_few(len(terms))
-                sign = self.accept("+", "-") or ""
-        return terms
-
-    def _product(self) -> _Terms:
-        start, terms = self.peek().start, self._interaction()
-        while op := self.accept("*", "/"):
-            right = self._interaction()
-            if op == "*":
-                terms = terms | right | self._crossed(terms, right, start)
-            else:
-                terms = terms | self._crossed({_CONSTANT.union(*terms): None}, right, start)
-        return terms
-
-    def _interaction(self) -> _Terms:
-        start, terms = self.peek().start, self._power()
-        while self.accept(":"):
-            terms = self._crossed(terms, self._power(), start)
-        return terms
-
-    def _power(self) -> _Terms:
-        start, is_dot, base = self.peek().start, self.sees("."), self._atom()
-        if not self.accept("^"):
-            return base
-        exponent = self.expression(tighter_than=4)
-        if len(base) == 1 and not is_dot:
-            self._fail_as_arithmetic(start)
-        if exponent.op != "number" or exponent.value < 1 or exponent.value % 1 != 0:
-            raise FormulaError(f"The power in {self.since(start)} must be a positive whole number.")
-        terms = base
-        for _ in range(int(min(exponent.value, len(base))) - 1):
-            terms = self._crossed(base, terms, start)
-        return terms
-
-    def _atom(self) -> _Terms:
-        if self.accept("("):
-            terms = self.sum()
-            self.expect(")")
-            return terms
-        if self.accept("."):
-            variables = list(map(column_node, self.unused))
-        elif self.peek().kind in ("name", "quoted"):
-            variables = [self.operand()]
-            validate(variables[0])
-            self.named.add(variables[0])
-        elif self.peek().kind == "number":
-            raise FormulaError(f"{self.peek().value} is not a term. Put arithmetic inside I(), as in I(2 * x).")
-        else:
-            self.fail("a term")
-        self.order.update(dict.fromkeys(variables))
-        return {frozenset([variable]): None for variable in variables}
-
-    def _crossed(self, left: _Terms, right: _Terms, start: int) -> _Terms:
-        if left == right and len(left) == 1 and "." not in self.since(start).split("*"):
-            self._fail_as_arithmetic(start)
-        crossed: _Terms = {}
-        self._require_few(len(left) * len(right) // 100, self.since(start))
-        for term in left:
-            crossed.update(dict.fromkeys(term | other for other in right))
-            self._require_few(len(crossed), self.since(start))
-        return crossed
-
-    def _fail_as_arithmetic(self, start: int) -> None:
-        typed = self.since(start)
-        raise FormulaError(f"{typed} crosses a term with itself. For arithmetic, write I({typed.replace(':', '*')}).")
-
-    @staticmethod
-    def _require_few(count: int, what: str = "The formula") -> None:
-        if count > MAX_TERMS:
-            raise FormulaError(f"{what[:80]} expands to more than {MAX_TERMS:,} terms, which is the limit.")
-
-
 @contextlib.contextmanager
 def _hinting_at_backticks(text: str, names: tuple[str, ...]) -> Iterator[None]:
+    """If the text cannot be read, and has a column's name that needs backticks without them, say so."""
     try:
         yield
     except FormulaError as error:
@@ -184,13 +94,65 @@ def _hinting_at_backticks(text: str, names: tuple[str, ...]) -> Iterator[None]:
         raise FormulaError(f"{error} Write the column with backticks: {quoted(max(awkward, key=len))}") from None
 
 
-def _require_columns(variables: Iterable[Node], names: tuple[str, ...]) -> None:
+def _no_such_column(name: str, names: tuple[str, ...], is_compared: bool = False) -> FormulaError:
+    meant = closest(name, names)
+    if is_compared and name in _NAMES_FOR_MISSING:
+        hint = "For 'is missing', write is.na(x)."
+    elif meant is not None:
+        hint = f"Did you mean {quoted(meant)}?"
+    elif is_compared:
+        hint = f"For text, write {name!r} in quotes. Its columns are {listing(names)}."
+    else:
+        hint = f"It has {listing(names)}."
+    return FormulaError(f"The data has no column {name!r}. {hint}")
+
+
+def _is_compared(name: str, variables: list[Node]) -> bool:
+    """Whether the name stands on the right of == or !=, where it may have been meant as text."""
+    for variable in variables:
+        for part in walk(variable):
+            if part.op in ("==", "!=") and part.args[1] == column_node(name):
+                return True
+    return False
+
+
+def _require_columns(variables: list[Node], names: tuple[str, ...]) -> None:
     known = set(names)
     for name in columns_of(*variables):
         if name not in known:
-            meant = closest(name, names)
-            hint = f"Did you mean {quoted(meant)}?" if meant else f"It has {listing(names)}."
-            raise FormulaError(f"The data has no column {name!r}. {hint}")
+            raise _no_such_column(name, names, _is_compared(name, variables))
+
+
+def _responses(left_side: Node) -> tuple[Node, ...]:
+    if left_side.calls("cbind"):
+        return left_side.args
+    return (left_side,)
+
+
+def _read_left_side(parser: Parser, many: bool) -> Node:
+    if parser.sees("~") or "~" not in parser.text:
+        raise FormulaError(f"The formula {parser.text!r} needs a response and a '~', as in 'y ~ x'.")
+    left_side = parser.expression(tighter_than=OR)  # a bare | would divide the formula into parts
+    if left_side.calls("cbind") and not (many and left_side.args):
+        raise FormulaError("cbind() lists the responses for lm_many, as in 'cbind(y1, y2) ~ x'.")
+    for response in _responses(left_side):
+        validate(response, is_response=True)
+    parser.expect("~")
+    return left_side
+
+
+def _terms_and_offsets(found: Terms) -> tuple[list[Term], list[Node]]:
+    terms = []
+    offsets = []
+    for term in found:
+        own_offsets = [variable for variable in term if variable.calls("offset")]
+        if own_offsets and len(term) > 1:
+            raise FormulaError(f"An offset cannot be part of an interaction: {listing(map(str, own_offsets))}.")
+        if own_offsets:
+            offsets += own_offsets
+        elif term:  # the empty term is the constant
+            terms.append(term)
+    return terms, offsets
 
 
 @functools.lru_cache(maxsize=256)
@@ -199,59 +161,90 @@ def parse_formula(
 ) -> Formula:
     """Read a formula over the columns `names`. `.` leaves out the response's and the `reserved` ones."""
     with _hinting_at_backticks(text, names):
-        parser = _TermParser(text)
-        if parser.sees("~") or "~" not in text:
-            raise FormulaError(f"The formula {text!r} needs a response and a '~', as in 'y ~ x'.")
-        response = parser.expression()
-        if response.calls("cbind") and not (many and response.args):
-            raise FormulaError("cbind() lists the responses for lm_many, as in 'cbind(y1, y2) ~ x'.")
-        responses = response.args if response.calls("cbind") else (response,)
-        for node in responses:
-            validate(node, is_response=True)
-        parser.expect("~")
+        parser = TermParser(text, names)
+        left_side = _read_left_side(parser, many)
+        responses = _responses(left_side)
         left_out = {*columns_of(*responses), *reserved}
-        parser.unused = tuple(name for name in names if name not in left_out)
+        parser.dot_columns = tuple(name for name in names if name not in left_out)
         found = parser.sum()
         parser.expect_end()
         _require_columns([*responses, *parser.order], names)
-    offsets = [variable for term in found for variable in term if variable.calls("offset")]
-    terms = [term for term in found if term and term.isdisjoint(offsets)]
-    if not all(len(term) == 1 for term in found if not term.isdisjoint(offsets)):
-        raise FormulaError(f"An offset cannot be part of an interaction: {listing(map(str, set(offsets)))}.")
+    terms, offsets = _terms_and_offsets(found)
     formula = Formula(
-        response,
-        (),
-        tuple(parser.order),
-        tuple(offsets),
-        parser.intercept is not False,
-        frozenset(parser.order) - parser.named,
+        response=left_side,
+        terms=(),
+        order=tuple(parser.order),
+        offsets=tuple(offsets),
+        intercept=parser.intercept is not False,
+        dotted=frozenset(parser.order) - parser.named,
     )
     return require_response_apart(formula.with_terms(terms))
 
 
 def require_response_apart(formula: Formula) -> Formula:
-    for node in formula.response.args if formula.response.calls("cbind") else (formula.response,):
-        if frozenset([node]) in formula.terms:
-            raise FormulaError(f"The response {node.label!r} is also a term.")
+    for response in _responses(formula.response):
+        if frozenset([response]) in formula.terms:
+            raise FormulaError(f"The response {response.label!r} is also a term.")
     return formula
+
+
+def parse_expression(text: str, names: tuple[str, ...], role: str) -> Node:
+    """Read what gives each row one value from that row alone, such as a weight or a condition.
+
+    A text that is exactly a column's name is that column. `role` is the argument's name, for messages.
+    """
+    if not isinstance(text, str):
+        raise FormulaError(f"{role} must be a column's name or an expression in a string, not a {type(text).__name__}.")
+    if text in names:
+        return column_node(text)
+    try:
+        with _hinting_at_backticks(text, names):
+            return _row_expression(text, names)
+    except FormulaError as error:
+        raise FormulaError(f"In {role}: {error}") from None
+
+
+@functools.lru_cache(maxsize=256)
+def _row_expression(text: str, names: tuple[str, ...]) -> Node:
+    parser = Parser(text, names)
+    try:
+        node = parser.expression()
+        parser.expect_end()
+    except FormulaError:
+        meant = closest(text, names)
+        if meant is not None and meant not in text:  # a misspelt name, such as "Policy Years"
+            raise _no_such_column(text, names) from None
+        raise
+    for part in walk(node):
+        if part.calls(*LEARNING):
+            raise FormulaError(f"{part.text} cannot be used, because its value depends on the other rows.")
+        if part.calls(*WHOLE_TERMS):
+            raise FormulaError(f"{part.text} can only be a term of the formula.")
+    validate(node)
+    _require_columns([node], names)
+    return node
 
 
 def parse_terms(texts: Iterable[str], formula: Formula, names: tuple[str, ...] = ()) -> Formula:
     """A formula of just the terms named, each by its label in `formula` or in formula syntax."""
+    if isinstance(texts, str) or not isinstance(texts, Iterable):
+        texts = [texts]
     by_label = dict(zip(formula.labels, formula.terms, strict=True))
     terms: list[Term] = []
     order: list[Node] = []
-    for text in texts if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts]:
+    for text in texts:
         if not isinstance(text, str):
             raise FormulaError(f"Terms are named by strings, as in fit.terms, not by {text!r}.")
         if text in by_label:
             terms.append(by_label[text])
             continue
         with _hinting_at_backticks(text, names):
-            parser = _TermParser(quoted(text) if text in names else text)
+            spelled = quoted(text) if text in names else text
+            parser = TermParser(spelled, (*names, *columns_of(*formula.order)))
             found = parser.sum()
             parser.expect_end()
-        if not found or parser.intercept is not None or any(node.calls("offset") for node in parser.order):
+        has_offset = any(variable.calls("offset") for variable in parser.order)
+        if not found or parser.intercept is not None or has_offset:
             raise FormulaError(
                 f"{text!r} is not a term. For no terms, give an empty list; only lm sets the intercept and offsets."
             )
@@ -265,13 +258,23 @@ def find_terms(texts: Iterable[str], formula: Formula) -> tuple[Term, ...]:
     named = parse_terms(texts, formula)
     for term, label in zip(named.terms, named.labels, strict=True):
         if term not in formula.terms:
-            meant = closest(label, formula.labels)
-            hint = f"Did you mean {meant!r}?" if meant else f"Its terms are {listing(formula.labels) or 'none'}."
-            raise FormulaError(f"The model has no term {label!r}. {hint}")
+            raise _no_such_term(label, formula)
     return named.terms
+
+
+def _no_such_term(label: str, formula: Formula) -> FormulaError:
+    meant = closest(label, formula.labels)
+    if meant is not None:
+        hint = f"Did you mean {meant!r}?"
+    elif formula.labels:
+        hint = f"Its terms are {listing(formula.labels)}."
+    else:
+        hint = "It has no terms."
+    return FormulaError(f"The model has no term {label!r}. {hint}")
 
 
 @functools.lru_cache(maxsize=64)
 def additive_formula(response: str, names: tuple[str, ...], intercept: bool) -> Formula:
     order = tuple(map(column_node, names))
-    return Formula(column_node(response), tuple(frozenset([node]) for node in order), order, (), intercept)
+    terms = tuple(frozenset([variable]) for variable in order)
+    return Formula(column_node(response), terms, order, intercept=intercept)

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from fastmlr.design.syntax import Node
+from fastmlr.design.syntax import TRUTH_VALUES, Node
 from fastmlr.errors import FormulaError
 
-MAX_DEGREE, MAX_SPLINE_DF = 30, 1000
+MAX_DEGREE = 30
+MAX_SPLINE_DF = 1000
 
 POINTWISE: dict[str, Callable[..., Any]] = {
     "I": np.positive,
@@ -27,26 +28,32 @@ POINTWISE: dict[str, Callable[..., Any]] = {
 }
 # The options that follow the first argument, in order, with their defaults.
 _OPTIONS: dict[str, dict[str, Any]] = {
-    **{name: {} for name in (*POINTWISE, "center", "scale")},
+    **{name: {} for name in POINTWISE},
+    "is.na": {},
+    "center": {},
+    "scale": {},
     "poly": {"degree": 1, "raw": False},
     "bs": {"df": None, "knots": None, "degree": 3, "lower_bound": None, "upper_bound": None},
     "factor": {"base": None},
 }
-_WHOLE_TERMS = ("poly", "bs", "factor", "offset")
-_TRUTHS = {"True": True, "TRUE": True, "T": True, "False": False, "FALSE": False, "F": False}
+WHOLE_TERMS = ("poly", "bs", "factor", "offset")  # their results cannot be computed with
+LEARNING = ("center", "scale", "poly", "bs")  # their value in one row depends on the other rows
+_OPTION_TRUTHS = TRUTH_VALUES | {"T": True, "F": False}
 
 
 def _literal(node: Node) -> Any:
+    """The value of an option."""
     if node.op in ("number", "text"):
         return node.value
     if node.op == "list":
         return [_literal(item) for item in node.args]
     if node.op == "negate" and node.args[0].op == "number":
         return -node.args[0].value
-    if node.op == "column" and node.value in _TRUTHS:
-        return _TRUTHS[node.value]
-    hint = f" For text, write {node.value!r} in quotes." if node.op == "column" else ""
-    raise FormulaError(f"The option {node.text} must be a constant.{hint}")
+    if node.op != "column":
+        raise FormulaError(f"The option {node.text} must be a constant.")
+    if node.value not in _OPTION_TRUTHS:
+        raise FormulaError(f"The option {node.text} must be a constant. For text, write {node.value!r} in quotes.")
+    return _OPTION_TRUTHS[node.value]
 
 
 def _is_number(value: Any) -> bool:
@@ -54,22 +61,57 @@ def _is_number(value: Any) -> bool:
 
 
 def _checked(call: Node, name: str, value: Any) -> Any:
+    """An option's value in the type that the function takes."""
+
+    def require(is_valid: bool, wanted: str) -> None:
+        if not is_valid:
+            raise FormulaError(f"In {call.text}, {name} must be {wanted}.")
+
     if name in ("degree", "df"):
         most = MAX_DEGREE if name == "degree" else MAX_SPLINE_DF
-        valid, wanted = _is_number(value) and value in range(1, most + 1), f"a whole number from 1 to {most}"
-        value = int(value) if valid else value
-    elif name == "knots":
-        value = value if isinstance(value, list) else [value]
-        valid, wanted = all(map(_is_number, value)), "a list of numbers"
-    elif name == "raw":
-        valid, wanted = isinstance(value, bool), "True or False"
+        require(_is_number(value) and value in range(1, most + 1), f"a whole number from 1 to {most}")
+        return int(value)
+    if name == "knots":
+        knots = value if isinstance(value, list) else [value]
+        require(all(map(_is_number, knots)), "a list of numbers")
+        return knots
+    if name == "raw":
+        require(isinstance(value, bool), "True or False")
     elif name == "base":
-        valid, wanted = not isinstance(value, list), "one level"
+        require(not isinstance(value, list), "one level")
     else:
-        valid, wanted = _is_number(value), "a number"
-    if not valid:
-        raise FormulaError(f"In {call.text}, {name} must be {wanted}.")
+        require(_is_number(value), "a number")
     return value
+
+
+def _mismatch(call: Node) -> FormulaError:
+    parameters = ["x"] + [f"{name}=" for name in _OPTIONS[call.value]]
+    message = f"{call.text} does not match {call.value}({', '.join(parameters)})."
+    if call.args and call.args[0].op == "keyword":
+        message += " For 'equals', write ==."
+    return FormulaError(message)
+
+
+def _given_options(call: Node) -> dict[str, Any]:
+    defaults = _OPTIONS[call.value]
+    if not call.args or call.args[0].op == "keyword" or len(call.args) > 1 + len(defaults):
+        raise _mismatch(call)
+    given = {}
+    for name, argument in zip(defaults, call.args[1:], strict=False):
+        if argument.op == "keyword":
+            name = argument.value
+            argument = argument.args[0]
+        if name not in defaults or name in given:
+            raise _mismatch(call)
+        given[name] = _checked(call, name, _literal(argument))
+    return given
+
+
+def _width_from_knots(chosen: dict[str, Any]) -> int:
+    """The number of columns of a polynomial, or of a spline with just the inner knots that are listed."""
+    if chosen.get("knots") is None:
+        return chosen["degree"]
+    return chosen["degree"] + len(chosen["knots"])
 
 
 @functools.lru_cache(maxsize=1024)
@@ -77,18 +119,10 @@ def options(call: Node) -> dict[str, Any]:
     """A call's options by name, with the defaults filled in."""
     if call.value not in _OPTIONS:
         raise FormulaError(f"{call.value}() in {call.text} is not one of the functions {', '.join(_OPTIONS)}.")
-    defaults, given = _OPTIONS[call.value], {}
-    usage = f"{call.value}({', '.join(['x', *(f'{name}=' for name in defaults)])})"
-    if not call.args or call.args[0].op == "keyword" or len(call.args) > 1 + len(defaults):
-        raise FormulaError(f"{call.text} does not match {usage}.")
-    for name, argument in zip(defaults, call.args[1:], strict=False):
-        name, argument = (argument.value, argument.args[0]) if argument.op == "keyword" else (name, argument)
-        if name not in defaults or name in given:
-            raise FormulaError(f"{call.text} does not match {usage}.")
-        given[name] = _checked(call, name, _literal(argument))
-    chosen = defaults | given
+    given = _given_options(call)
+    chosen = _OPTIONS[call.value] | given
     if call.value == "bs" and "df" in given:
-        implied = chosen["degree"] + len(chosen["knots"] or ())
+        implied = _width_from_knots(chosen)
         if chosen["df"] < implied or ("knots" in given and chosen["df"] != implied):
             raise FormulaError(f"In {call.text}, df must be the degree plus the number of inner knots.")
     return chosen
@@ -96,7 +130,9 @@ def options(call: Node) -> dict[str, Any]:
 
 def operands(node: Node) -> tuple[Node, ...]:
     """The arguments that are computed from the data."""
-    return node.args[:1] if node.op == "call" else node.args
+    if node.op in ("call", "%in%"):
+        return node.args[:1]
+    return node.args
 
 
 def walk(node: Node) -> Iterator[Node]:
@@ -107,13 +143,25 @@ def walk(node: Node) -> Iterator[Node]:
 
 
 def columns_of(*nodes: Node) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(part.value for node in nodes for part in walk(node) if part.op == "column"))
+    """The columns that these expressions read, in order of first use."""
+    names: dict[str, None] = {}
+    for node in nodes:
+        for part in walk(node):
+            if part.op == "column":
+                names[part.value] = None
+    return tuple(names)
 
 
 def label_columns(variables: Sequence[Node]) -> frozenset[str]:
     """The columns that these variables use only as categories."""
-    direct = {node: node.args[0].value for node in variables if node.calls("factor") and node.args[0].op == "column"}
-    return frozenset(direct.values()) - set(columns_of(*(node for node in variables if node not in direct)))
+    as_categories = set()
+    others = []
+    for variable in variables:
+        if variable.calls("factor") and variable.args[0].op == "column":
+            as_categories.add(variable.args[0].value)
+        else:
+            others.append(variable)
+    return frozenset(as_categories.difference(columns_of(*others)))
 
 
 def width(variable: Node) -> int:
@@ -121,17 +169,21 @@ def width(variable: Node) -> int:
     if not variable.calls("poly", "bs"):
         return 1
     chosen = options(variable)
-    return chosen.get("df") or chosen["degree"] + len(chosen.get("knots") or ())
+    if chosen.get("df") is not None:
+        return chosen["df"]
+    return _width_from_knots(chosen)
 
 
 def validate(variable: Node, is_response: bool = False) -> None:
+    """Refuse an expression that no data could make sense of."""
     for part in walk(variable):
         if part.op == "call":
             options(part)
         if part.op in ("list", "keyword"):
             raise FormulaError(f"{part.text} cannot stand in {variable.text}.")
-        if part.calls(*_WHOLE_TERMS) and (is_response or part is not variable):
-            place = "the response" if is_response else f"part of {variable.text}"
-            raise FormulaError(f"{part.text} cannot be {place}.")
+        if part.calls(*WHOLE_TERMS) and is_response:
+            raise FormulaError(f"{part.text} cannot be the response.")
+        if part.calls(*WHOLE_TERMS) and part is not variable:
+            raise FormulaError(f"{part.text} cannot be part of {variable.text}.")
     if not columns_of(variable):
         raise FormulaError(f"{variable.text} uses no column of the data.")

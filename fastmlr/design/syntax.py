@@ -1,41 +1,89 @@
-"""Tokens, and the arithmetic inside a term. Nothing here is ever run as Python."""
+"""Tokens, and the arithmetic and conditions inside a term. Nothing here is ever run as Python."""
 
 from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any, NamedTuple, NoReturn
 
 from fastmlr.errors import FormulaError
 
-MAX_LENGTH, MAX_NESTING = 200_000, 100
+MAX_LENGTH = 200_000
+MAX_NESTING = 100
 
 PLAIN_NAME = re.compile(r"[^\W\d][\w.]*")
 _TOKEN = re.compile(
-    rf"""(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)|(?P<name>{PLAIN_NAME.pattern})
-    |`(?P<quoted>(?:[^`]|``)*)`|(?P<text>"[^"]*"|'[^']*')
-    |(?P<symbol>\*\*|[<>=!]=|[-+*/^:~.,=<>()\[\]])|(?P<space>\s+)|(?P<other>.)""",
+    rf"""(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)
+    |(?P<name>{PLAIN_NAME.pattern})
+    |`(?P<quoted>(?:[^`]|``)*)`
+    |(?P<text>"[^"]*"|'[^']*')
+    |(?P<symbol>\*\*|[<>=!]=|%in%|&&|\|\||[-+*/^:~.,=<>()\[\]&|!])
+    |(?P<space>\s+)
+    |(?P<other>.)""",
     re.VERBOSE | re.DOTALL,
 )
+TRUTH_VALUES = {"TRUE": True, "True": True, "FALSE": False, "False": False}
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
-_BINDING = {**dict.fromkeys(COMPARISONS, 1), "+": 2, "-": 2, "*": 3, "/": 3, "^": 5}
-_UNARY_BINDING = 4
+LOGICAL_OPERATORS = ("&", "|", "!", "%in%")
+
+# How tightly each operator binds, from the loosest, as in R.
+OR, AND, NOT, COMPARISON, SUM, PRODUCT, MEMBERSHIP, SIGN, POWER = range(1, 10)
+_BINDING = {
+    "|": OR,
+    "&": AND,
+    **dict.fromkeys(COMPARISONS, COMPARISON),
+    "+": SUM,
+    "-": SUM,
+    "*": PRODUCT,
+    "/": PRODUCT,
+    "%in%": MEMBERSHIP,
+    "^": POWER,
+}
+
+# What to say on meeting something from another language, by its spelling in lower case.
+_HINTS = {
+    "|": "Random effects and multi-part formulas are not supported.",
+    "&&": "For 'and', write &.",
+    "and": "For 'and', write &.",
+    "||": "For 'or', write |.",
+    "or": "For 'or', write |.",
+    "in": "For 'is one of', write x %in% c(1, 2).",
+    "not": "For 'is none of', write !(x %in% c(1, 2)).",
+    "is": "For 'is missing', write is.na(x).",
+    "=": "For 'equals', write ==.",
+}
 
 
 def quoted(name: str) -> str:
     """A column's name as a formula must spell it."""
-    return name if PLAIN_NAME.fullmatch(name) else "`" + name.replace("`", "``") + "`"
+    if PLAIN_NAME.fullmatch(name):
+        return name
+    return "`" + name.replace("`", "``") + "`"
 
 
 class Node:
-    """An expression. Two are equal when they mean the same, however they were typed."""
+    """An expression. Two are equal when they mean the same, however they were typed.
+
+    op        value                  args
+    column    its name
+    number    a float, or a bool for TRUE and FALSE
+    text      a str
+    list                             the items
+    call      the function's name    its arguments
+    keyword   the option's name      its value
+    negate !                         the operand
+    %in%                             the operand, and a list whose items are all `number` or `text`
+    any other operator               its two operands
+    """
 
     __slots__ = ("args", "depth", "key", "op", "text", "value")
 
     def __init__(self, op: str, value: Any, args: tuple[Node, ...], text: str) -> None:
-        self.op = op  # column, number, text, list, call, keyword, negate, or a binary operator
-        self.value, self.args, self.text = value, args, text
+        self.op = op
+        self.value = value
+        self.args = args
+        self.text = text
         self.key: str = f"{op} {value!r}({','.join(arg.key for arg in args)})"
         self.depth: int = 1 + max((arg.depth for arg in args), default=0)
 
@@ -53,12 +101,33 @@ class Node:
         """The name in results: as typed, but a column goes without its backticks."""
         return self.value if self.op == "column" else self.text
 
+    @property
+    def is_condition(self) -> bool:
+        """Whether each of its values is true, false or missing."""
+        return self.op in COMPARISONS or self.op in LOGICAL_OPERATORS or self.calls("is.na")
+
     def calls(self, *functions: str) -> bool:
         return self.op == "call" and self.value in functions
 
 
 def column_node(name: str) -> Node:
     return Node("column", name, (), quoted(name))
+
+
+def _constant(node: Node) -> Node:
+    """An item on the right of %in%, with any minus sign taken into its value."""
+    if node.op in ("number", "text"):
+        return node
+    if node.op == "negate" and node.args[0].op == "number":
+        return Node("number", -float(node.args[0].value), (), node.text)
+    raise FormulaError(
+        f"The right side of %in% must list constants, as in c('Coast', 'Hills') or c(1, 2), but it has {node.text}."
+    )
+
+
+def _constant_list(node: Node) -> Node:
+    items = node.args if node.op == "list" else (node,)
+    return Node("list", None, tuple(map(_constant, items)), node.text)
 
 
 class Token(NamedTuple):
@@ -68,18 +137,34 @@ class Token(NamedTuple):
     stop: int
 
 
-class Parser:
-    """A cursor over tokens that can read an arithmetic expression."""
+def _tokens(text: str) -> list[Token]:
+    """The text's tokens, then two that mark its end, so that a parser can always look one ahead."""
+    tokens = []
+    for match in _TOKEN.finditer(text):
+        kind = str(match.lastgroup)
+        if kind != "space":
+            value = "^" if match[0] == "**" else match[kind]
+            tokens.append(Token(kind, value, match.start(), match.end()))
+    end = Token("end", "", len(text), len(text))
+    return [*tokens, end, end]
 
-    def __init__(self, text: str) -> None:
+
+def _require_shallow(depth: int) -> None:
+    if depth > MAX_NESTING:
+        raise FormulaError(f"The formula nests more than {MAX_NESTING} levels deep, which is the limit.")
+
+
+class Parser:
+    """A cursor over tokens that can read an expression. TRUE and FALSE are columns only if `names` has them."""
+
+    def __init__(self, text: str, names: Container[str] = ()) -> None:
         if len(text) > MAX_LENGTH:
             raise FormulaError(f"The formula has {len(text):,} characters; the limit is {MAX_LENGTH:,}.")
-        self.text, self._place, self._nesting = text, 0, 0
-        self._tokens = [
-            Token(kind, "^" if match[0] == "**" else match[kind], *match.span())
-            for match in _TOKEN.finditer(text)
-            if (kind := str(match.lastgroup)) != "space"
-        ] + [Token("end", "", len(text), len(text))] * 2
+        self.text = text
+        self._names = names
+        self._tokens = _tokens(text)
+        self._place = 0
+        self._nesting = 0
 
     def peek(self, ahead: int = 0) -> Token:
         return self._tokens[self._place + ahead]
@@ -89,10 +174,14 @@ class Parser:
         return self._tokens[self._place - 1]
 
     def sees(self, *symbols: str, ahead: int = 0) -> bool:
-        return self.peek(ahead).kind == "symbol" and self.peek(ahead).value in symbols
+        token = self.peek(ahead)
+        return token.kind == "symbol" and token.value in symbols
 
     def accept(self, *symbols: str) -> str | None:
-        return self.take().value if self.sees(*symbols) else None
+        """Take the next token if it is one of these symbols."""
+        if self.sees(*symbols):
+            return self.take().value
+        return None
 
     def expect(self, symbol: str) -> None:
         if not self.accept(symbol):
@@ -104,49 +193,69 @@ class Parser:
 
     def fail(self, expected: str) -> NoReturn:
         token = self.peek()
-        found = "it ends" if token.kind == "end" else f"found {self.text[token.start : token.stop]!r}"
+        typed = self.text[token.start : token.stop]
         before = self.text[max(0, token.start - 40) : token.start].strip()
         place = f"after {before!r}" if before else "at the start"
-        hint = " Random effects and multi-part formulas are not supported." if token.value == "|" else ""
-        raise FormulaError(f"Expected {expected} {place}, but {found}.{hint}")
+        found = "it ends" if token.kind == "end" else f"found {typed!r}"
+        raise FormulaError(f"Expected {expected} {place}, but {found}. {self._hint(typed)}".rstrip())
+
+    def _hint(self, typed: str) -> str:
+        previous = self._tokens[self._place - 1]
+        if previous.kind == "name" and previous.value.lower() == "not":
+            return "For 'not', write !."
+        return _HINTS.get(typed.lower(), "")
 
     def since(self, start: int) -> str:
+        """The text from `start` to the end of the last token taken."""
         return self.text[start : self._tokens[self._place - 1].stop]
 
     @contextlib.contextmanager
     def nested(self) -> Iterator[None]:
         self._nesting += 1
-        self._require_shallow(self._nesting)
+        _require_shallow(self._nesting)
         yield
         self._nesting -= 1
 
-    @staticmethod
-    def _require_shallow(depth: int) -> None:
-        if depth > MAX_NESTING:
-            raise FormulaError(f"The formula nests more than {MAX_NESTING} levels deep, which is the limit.")
-
     def _node(self, op: str, value: Any, args: tuple[Node, ...], start: int) -> Node:
         node = Node(op, value, args, self.since(start))
-        self._require_shallow(node.depth)
+        _require_shallow(node.depth)
         return node
 
     def expression(self, tighter_than: int = 0) -> Node:
+        """Read up to the first operator that binds no more tightly than this."""
         start = self.peek().start
         with self.nested():
-            if sign := self.accept("-", "+"):
-                left = self.expression(_UNARY_BINDING)
-                left = self._node("negate", None, (left,), start) if sign == "-" else left
-            else:
-                left = self.operand()
+            left = self._prefixed_operand()
+            previous = None
             while self.sees(*_BINDING) and _BINDING[self.peek().value] > tighter_than:
                 op = self.take().value
-                if op in COMPARISONS and left.op in COMPARISONS and left.text == self.text[start:][: len(left.text)]:
-                    raise FormulaError(f"Comparisons cannot be chained: write ({left.text}) * (...) for 'and'.")
-                right = self.expression(_UNARY_BINDING if op == "^" else _BINDING[op])
-                left = self._node(op, None, (left, right), start)
+                if op in COMPARISONS and previous in COMPARISONS:
+                    raise FormulaError(f"Comparisons cannot be chained: write {left.text} & ... for 'and'.")
+                left = self._node(op, None, (left, self._right_side(op)), start)
+                previous = op
         return left
 
+    def _right_side(self, op: str) -> Node:
+        if op == "^":
+            return self.expression(SIGN)  # so that a^b^c is a^(b^c)
+        right = self.expression(_BINDING[op])
+        if op == "%in%":
+            return _constant_list(right)
+        return right
+
+    def _prefixed_operand(self) -> Node:
+        start = self.peek().start
+        prefix = self.accept("+", "-", "!")
+        if prefix == "+":
+            return self.expression(SIGN)
+        if prefix == "-":
+            return self._node("negate", None, (self.expression(SIGN),), start)
+        if prefix == "!":
+            return self._node("!", None, (self.expression(NOT),), start)
+        return self.operand()
+
     def operand(self) -> Node:
+        """Read a constant, a column, a call, a list, or an expression in parentheses."""
         token = self.peek()
         if self.accept("("):
             inner = self.expression()
@@ -161,12 +270,20 @@ class Parser:
             return self._node("number", float(token.value), (), token.start)
         if token.kind == "text":
             return self._node("text", token.value[1:-1], (), token.start)
-        if token.kind == "name" and self.accept("("):
-            arguments = self._arguments(")")
-            if token.value == "c":
-                return self._node("list", None, arguments, token.start)
-            return self._node("call", "factor" if token.value == "C" else token.value, arguments, token.start)
-        return column_node(token.value.replace("``", "`"))
+        if token.kind == "quoted":
+            return column_node(token.value.replace("``", "`"))
+        if self.accept("("):
+            return self._call(token)
+        if token.value in TRUTH_VALUES and token.value not in self._names:
+            return self._node("number", TRUTH_VALUES[token.value], (), token.start)
+        return column_node(token.value)
+
+    def _call(self, name: Token) -> Node:
+        arguments = self._arguments(")")
+        if name.value == "c":
+            return self._node("list", None, arguments, name.start)
+        function = "factor" if name.value == "C" else name.value
+        return self._node("call", function, arguments, name.start)
 
     def _arguments(self, closing: str) -> tuple[Node, ...]:
         arguments: list[Node] = []
