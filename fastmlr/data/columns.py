@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import datetime
-import decimal
-import re
-from collections.abc import Iterable
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from fastmlr.data import levels
+from fastmlr.data.buffers import from_numpy as from_numpy  # SHIM
+from fastmlr.data.levels import Encoded as Encoded  # SHIM
+from fastmlr.data.levels import as_label as as_label  # SHIM
+from fastmlr.data.levels import label_text as label_text  # SHIM
 from fastmlr.errors import DataError
 from fastmlr_kernels.columns import STORAGE_TYPES
 from fastmlr_kernels.groups import take_words
 from fastmlr_kernels.jit import Floats
 
 Column: TypeAlias = "NDArray[Any] | pa.ChunkedArray"
-Label: TypeAlias = str | float
+Label: TypeAlias = Any  # SHIM
+encode: Any = levels.encode  # SHIM
 Kind: TypeAlias = Literal[
     "float64", "float32", "float16", "integer", "boolean", "decimal", "empty",
     "date", "timestamp", "duration", "text", "ordered", "codes",
@@ -114,13 +117,6 @@ def _unpack(array: pa.Array, dtype: Any) -> tuple[NDArray[Any], NDArray[np.bool_
     return values, bits[array.offset % 8 :][: len(array)].view(np.bool_)
 
 
-def from_numpy(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
-    """Plain numbers as Arrow. pa.array would import pandas."""
-    validity = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
-    buffers = [validity, pa.py_buffer(np.ascontiguousarray(values))]
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
-
-
 def _whole(column: pa.ChunkedArray) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
@@ -151,98 +147,6 @@ def numbers(name: str, column: Column, expected: Kind) -> Floats:
     else:
         values, valid = _unpack(array if kind == "float64" else array.cast(pa.float64(), safe=False), np.float64)
     return values if valid is None else np.where(valid, values, np.nan)
-
-
-class Encoded(NamedTuple):
-    """A categorical: codes, which are null or NaN where it is missing, into its levels."""
-
-    codes: Column
-    levels: dict[Label, int]  # each level, in the order of the codes, with its place in the dictionary
-
-    def whole_codes(self, missing: int) -> NDArray[np.int64]:
-        if isinstance(self.codes, np.ndarray):
-            return np.where(self.codes == self.codes, self.codes, missing).astype(np.int64)
-        array = _whole(self.codes)
-        codes, valid = _unpack(array, str(array.type))
-        return codes.astype(np.int64) if valid is None else np.where(valid, codes.astype(np.int64), missing)
-
-    def looked_up(self, values: list[float]) -> Floats:
-        """values[code] for each row, and NaN where the code is missing."""
-        return np.array([*values, np.nan])[self.whole_codes(len(values))]
-
-    def relabelled(self, labels: list[Label | None], places: Iterable[int]) -> Encoded:
-        """With a label for each code. Equal labels become one level, and None becomes missing."""
-        places = list(places)
-        if len(levels := dict[Any, int](zip(labels, places, strict=True))) == len(labels) and None not in levels:
-            return Encoded(self.codes, levels)
-        levels = {}
-        for label, place in zip(labels, places, strict=True):
-            if label is not None:
-                levels.setdefault(label, place)
-        code_of: dict[Label | None, int] = {label: code for code, label in enumerate(levels)}
-        return Encoded(self.looked_up([code_of.get(label, np.nan) for label in labels]), levels)
-
-    def as_codes(self) -> Encoded:
-        """With each label that spells a number as that number."""
-
-        def number(label: Label) -> Label:
-            is_number = isinstance(label, str) and re.fullmatch(r"[-+]?[0-9]{1,18}(\.[0-9]+)?", label)
-            return (float if "." in str(label) else int)(label) if is_number else label
-
-        return self.relabelled(list(map(number, self.levels)), self.levels.values())
-
-
-def as_label(value: Any) -> Label | None:
-    if isinstance(value, decimal.Decimal):
-        return float(value)
-    if isinstance(value, datetime.timedelta):
-        return value.total_seconds()
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat().removesuffix("T00:00:00")
-    return value if value == value else None
-
-
-def label_text(label: Label) -> str:
-    return f"{label + 0.0:.15g}" if isinstance(label, float) else str(label)
-
-
-def _one_dictionary(column: Column) -> pa.DictionaryArray:
-    if isinstance(column, np.ndarray):
-        column = pa.chunked_array([from_numpy(column)])
-    if not pa.types.is_dictionary(column.type):
-        if pa.types.is_float16(column.type) or pa.types.is_decimal(column.type):
-            column = column.cast(pa.float64())
-        return _whole(column.dictionary_encode())
-    return _whole(column)
-
-
-def encode(column: Column) -> Encoded:
-    """Level codes for a column of any kind."""
-    try:
-        array = _one_dictionary(column)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # Arrow cannot unify these dictionaries
-        return _joined([encode(pa.chunked_array([chunk])) for chunk in column.chunks])  # type: ignore[union-attr]
-    codes, dictionary = array.indices, array.dictionary
-    if len(dictionary) > _LARGE_DICTIONARY and pa.types.is_dictionary(getattr(column, "type", pa.null())):
-        used = codes.dictionary_encode()
-        codes, places = used.indices, used.dictionary.to_pylist()
-        if pa.types.is_string_view(dictionary.type):
-            dictionary = dictionary.cast(pa.large_string())
-        dictionary = dictionary.take(used.dictionary)
-    else:
-        places = range(len(dictionary))
-    labels = dictionary.to_pylist()
-    if pa.types.is_float32(dictionary.type):
-        labels = [label and float(str(np.float32(label))) for label in labels]
-    labels = [label if type(label) in (str, int) else as_label(label) for label in labels]
-    return Encoded(pa.chunked_array([codes]), {}).relabelled(labels, places)
-
-
-def _joined(parts: list[Encoded]) -> Encoded:
-    labels = dict.fromkeys(label for part in parts for label in part.levels)
-    levels = {label: code for code, label in enumerate(labels)}
-    codes = [part.looked_up([levels[label] for label in part.levels]) for part in parts]
-    return Encoded(np.concatenate(codes), levels)
 
 
 def for_taking(column: Column) -> Column:

@@ -7,7 +7,7 @@ import json
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -44,6 +44,21 @@ def index_columns(schema: pa.Schema) -> tuple[str, ...]:
     return (*(name for name in described if isinstance(name, str)), *unnamed)
 
 
+class Traits(NamedTuple):
+    """What a source can do. A source that wraps another starts from that one's, with `_replace`."""
+
+    in_memory: bool = False
+    is_quick_to_read: bool = False  # another pass would hardly be noticed
+    is_text: bool = False  # its cells are parsed, which costs far more than fitting them
+    is_remote: bool = False  # `map` runs its tasks on workers
+    one_shot: bool = False  # it can be read only once
+    repeats_reliably: bool = True  # a second read should give the same rows, in some order
+    keeps_order: bool = True  # and in the same order
+    order_advice: str = ""  # a sentence on how to make it do so
+    n_rows: int | None = None  # where known without reading
+    largest_part: int | None = None  # the most rows that cannot be read apart, where known
+
+
 class Source(ABC):
     """Where a model's rows come from."""
 
@@ -56,6 +71,19 @@ class Source(ABC):
     is_text = False
     one_shot = False
     repeats_reliably = True
+
+    @property
+    def traits(self) -> Traits:  # SHIM
+        return Traits(
+            self.in_memory,
+            self.is_quick_to_read(),
+            self.is_text,
+            self.is_remote,
+            self.one_shot,
+            self.repeats_reliably,
+            n_rows=self.n_rows,
+            largest_part=self.largest_part,
+        )
 
     @abstractmethod
     def scan(self, names: tuple[str, ...], labels: frozenset[str] = NO_LABELS, threads: int | None = None) -> Scan:

@@ -56,12 +56,14 @@ def decide(name: str, cells: list[str], later: Callable[[], Iterable[list[str]]]
     if 2 * sum(cell in dated for cell in cells) <= len(cells):
         return Reading(name, "text")
 
-    orders, ambiguous = dates.day_orders(cells)
+    def day_orders(cells: list[str]) -> tuple[set[bool], str | None]:
+        order = dates.day_order(cells)
+        return set() if order.day_first is None else {order.day_first}, order.ambiguous
+
+    orders, ambiguous = day_orders(cells)
     if ambiguous and not orders:
         orders = (
-            {True}
-            if "." in ambiguous[:3]
-            else next(filter(None, (dates.day_orders(more)[0] for more in later())), set())
+            {True} if "." in ambiguous[:3] else next(filter(None, (day_orders(more)[0] for more in later())), set())
         )
         if not orders:
             raise DataError(
@@ -78,7 +80,7 @@ def decide(name: str, cells: list[str], later: Callable[[], Iterable[list[str]]]
 
 def _number(reading: Reading, cell: str, units: dict[str, str]) -> float:
     readings = {numbers.parse_number(cell, mark) for mark in reading.decimal or ".,"}
-    if len(readings) > 1 and None not in readings:
+    if None not in readings and len({each.value for each in readings if each}) > 1:
         problem = "could have a decimal mark or a thousands separator. Give decimal='.' or decimal=','"
         raise BadCell(reading.name, cell, problem)
     if (number := next(filter(None, readings), None)) is None:
@@ -103,8 +105,8 @@ def _value(reading: Reading, cell: str, units: dict[str, str]) -> Any:
     moment = dates.parse_moment(cell, reading.day_first)
     if moment is None or moment.has_date == (reading.kind == "duration"):
         raise BadCell(reading.name, cell, "is not a date or time like the rest of the column")
-    if moment.century_in_doubt:
-        raise BadCell(reading.name, cell, "could be in either century. Write its year in full")
+    if moment.doubt:
+        raise BadCell(reading.name, cell, moment.doubt)
     return moment.microseconds
 
 

@@ -4,49 +4,67 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from decimal import Decimal
 from typing import NamedTuple
 
 MISSING = ("", "NA", "N/A", "#N/A", "#NA", "<NA>", "NULL", "NaN", "nan", ".", "?", "na", "n/a", "null", "NAN", "\\N")
+MARKS = (".", ",")
 
 _SIGNS = str.maketrans("\u2212\u2013\u2012\u00a0\u202f\u2009\u2019", "---   '")
 _CURRENCY = "[$€£¥₹]"
 _DRESSED = re.compile(
     rf"(?P<open>\()? *(?P<sign>[-+]?) *(?P<before>{_CURRENCY}?) *(?P<late_sign>[-+]?)"
     rf"(?P<digits>[\d.,]([\d.,' ]*[\d.,])?)"
-    rf"(?P<power>[eE][-+]?\d+)? *(?P<after>%|{_CURRENCY}?) *(?(open)\))",
+    rf"([eE](?P<power>[-+]?\d{{1,4}}))? *(?P<after>%|{_CURRENCY}?) *(?(open)\))",
     re.ASCII,
 )
-_DIGITS = {
-    mark: re.compile(
-        rf"(?=.*\d)(\d*|[1-9]\d{{0,2}}([{other}' ])\d{{3}}(\2\d{{3}})*"
-        rf"|[1-9]\d?({other}\d\d)+{other}\d{{3}})([{mark}]\d*)?"
-    )
-    for mark, other in ((".", ","), (",", r"\."))
-}
+_INFINITY = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE | re.ASCII)
 _PLAIN_LINES = re.compile(r"(?:(?:-?\d++(?:\.\d++)?+(?:[eE][-+]?\d++)?+|NA)?+\n)*+", re.ASCII)
 _NO_WORD = re.compile(r"\W+|#[A-Z/0]+[!?]")  # a dash or a spreadsheet's error is no sign of categories
-_POINT_ONLY = re.compile(r"\.(\d\d?|\d{4,})\b|\b0\.|\d{4}\.")
+_POINT_ONLY = re.compile(r"\.(\d\d?|\d{4,})\b|\b0\.|\d{4}\.")  # where a point cannot separate thousands
+
+
+def _digits_pattern(mark: str, grouping: str) -> re.Pattern[str]:
+    in_thousands = rf"[1-9]\d{{0,2}}(?P<gap>[{grouping}' ])\d{{3}}((?P=gap)\d{{3}})*"
+    in_lakhs = rf"[1-9]\d?([{grouping}]\d\d)+[{grouping}]\d{{3}}"
+    return re.compile(rf"(?=.*\d)(\d*|{in_thousands}|{in_lakhs})([{mark}]\d*)?")
+
+
+_DIGITS = {".": _digits_pattern(".", ","), ",": _digits_pattern(",", ".")}
 
 
 class Number(NamedTuple):
-    value: float
+    numeral: str  # as Python would read it
     unit: str  # a currency sign, "%", or nothing
+
+    @property
+    def value(self) -> float:
+        return float(self.numeral)
 
 
 def parse_number(cell: str, decimal: str) -> Number | None:
     """The number that a cell holds, given the decimal mark."""
     text = cell.translate(_SIGNS).strip()
-    if text.lstrip("+-").lower() in ("inf", "infinity") and len(text.lstrip("+-")) >= len(text) - 1:
-        return Number(float(text), "")
+    if _INFINITY.fullmatch(text):
+        return Number(text, "")
     found = _DRESSED.fullmatch(text)
     if not found or not _DIGITS[decimal].fullmatch(found["digits"]):
         return None
     signs = (found["open"] or "") + found["sign"] + found["late_sign"]
-    if len(signs) > 1 or (found["before"] and found["after"]) or len(found["power"] or "") > 6:
+    if len(signs) > 1 or (found["before"] and found["after"]):
         return None
+    sign = "-" if signs in ("-", "(") else ""
     digits = re.sub(rf"[^\d{decimal}]", "", found["digits"]).replace(",", ".")
-    power = int((found["power"] or "e0")[1:]) - 2 * (found["after"] == "%")
-    return Number(float(f"{'-' * (signs in ('-', '('))}{digits}e{power}"), found["before"] + found["after"])
+    power = int(found["power"] or 0)
+    if found["after"] == "%":
+        power -= 2
+    return Number(f"{sign}{digits}e{power}", found["before"] + found["after"])
+
+
+def exact_readings(cell: str) -> set[Decimal]:
+    """The numbers that a cell could hold, whichever the decimal mark is."""
+    readings = (parse_number(cell, mark) for mark in MARKS)
+    return {Decimal(number.numeral) for number in readings if number is not None}
 
 
 def is_number(cell: str) -> bool:
@@ -61,11 +79,14 @@ def are_plain(cells: Iterable[str]) -> bool:
 def are_mostly_numbers(cells: Iterable[str]) -> bool:
     """Whether a column is of numbers, perhaps with stray words, rather than of categories."""
     present = [cell for cell in map(str.strip, cells) if cell not in MISSING and not _NO_WORD.fullmatch(cell)]
-    numbers = set(filter(is_number, distinct := set(present)))
-    return 2 * sum(cell in numbers for cell in present) > len(present) or has_many_numbers(len(numbers), len(distinct))
+    distinct = set(present)
+    numbers = set(filter(is_number, distinct))
+    n_numbers = sum(cell in numbers for cell in present)
+    return 2 * n_numbers > len(present) or has_many_numbers(len(numbers), len(distinct))
 
 
 def has_many_numbers(n_numbers: int, n_distinct: int) -> bool:
+    """Whether so many of a column's distinct cells are numbers that it cannot be of categories."""
     return n_numbers >= max(5, 0.8 * n_distinct)
 
 
@@ -75,9 +96,10 @@ def decimal_marks(cells: list[str], known_plain: bool = False) -> set[str]:
         return {"."} if any(map(_POINT_ONLY.search, cells)) else set()
     marks = set()
     for cell in set(cells):
-        possible = [mark for mark in ".," if parse_number(cell, mark) is not None]
+        possible = [mark for mark in MARKS if parse_number(cell, mark) is not None]
+        is_in_dollars_or_pounds = "$" in cell or "£" in cell
         if len(possible) == 1:
             marks.update(possible)
-        elif possible and ("$" in cell or "£" in cell) and ("," in cell or "." in cell):
+        elif possible and is_in_dollars_or_pounds and ("," in cell or "." in cell):
             marks.add(".")
     return marks
