@@ -11,6 +11,7 @@ import numpy as np
 
 from fastmlr.design.formula import Formula
 from fastmlr.model import statistics
+from fastmlr.model.model import Model
 from fastmlr.model.sandwich import Sandwich
 from fastmlr.solve.factor import Factor
 from fastmlr.solve.sample import Sample
@@ -21,14 +22,32 @@ from fastmlr_kernels.jit import Floats
 class Estimates:
     """The part of a `Fit` that needs neither rows nor other models."""
 
-    _sample: Sample
-    _formula: Formula
-    _factor: Factor
-    _is_selected = False
-    _robust: Sandwich | None = None
+    _model: Model
 
-    def __init__(self, sample: Sample, formula: Formula, factor: Factor) -> None:
-        self.__dict__.update(_sample=sample, _formula=formula, _factor=factor)
+    def __init__(self, model: Model | Sample, *old: Any) -> None:
+        if not isinstance(model, Model):  # SHIM
+            model = Model(model, *old)
+        object.__setattr__(self, "_model", model)
+
+    @property
+    def _sample(self) -> Sample:  # SHIM
+        return self._model.sample
+
+    @property
+    def _formula(self) -> Formula:  # SHIM
+        return self._model.formula
+
+    @property
+    def _factor(self) -> Factor:  # SHIM
+        return self._model.factor
+
+    @property
+    def _robust(self) -> Sandwich | None:  # SHIM
+        return self._model.robust
+
+    @property
+    def _is_selected(self) -> bool:  # SHIM
+        return self._model.is_selected
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError(f"A Fit is immutable, so {name!r} cannot be set.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from fastmlr.data.opening import open_source
@@ -11,6 +12,7 @@ from fastmlr.design.formula import Formula, find_terms, parse_terms, require_res
 from fastmlr.errors import FastmlrError, FormulaError, listing
 from fastmlr.model import anova, hypothesis, prediction, saving
 from fastmlr.model.estimates import Estimates
+from fastmlr.model.model import Model
 from fastmlr.model.sandwich import sandwich
 from fastmlr.model.summary import Summary, summarise
 from fastmlr.solve import changes
@@ -75,9 +77,7 @@ class Fit(Estimates):
 
     def _marked(self, **marks: Any) -> Fit:
         """The same model, marked as selected or robust, or as not."""
-        fit = Fit(self._sample, self._formula, self._factor)
-        fit.__dict__.update({"_is_selected": self._is_selected, "_robust": self._robust} | marks)
-        return fit
+        return Fit(replace(self._model, **{name[1:]: mark for name, mark in marks.items()}))  # SHIM
 
     def _descendant(self, sample: Sample, formula: Formula | None = None) -> Fit:
         """The fit of another formula, or on other rows, with the same kind of errors."""
@@ -135,11 +135,14 @@ class Fit(Estimates):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, with no rows and no code. `fastmlr.load` reads it."""
-        saving.write(saving.to_document(self), path)
+        saving.write(saving.to_document(self._saved()), path)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle without the rows."""
-        return _restore, (saving.to_document(self),)
+        return _restore, (saving.to_document(self._saved()),)
+
+    def _saved(self) -> Any:  # SHIM
+        return self._model if "Model" in vars(saving) else self
 
     def __copy__(self) -> Fit:
         return self
@@ -157,7 +160,10 @@ class Fit(Estimates):
 
 
 def _restore(document: dict[str, Any]) -> Fit:
-    sample, formula, marks = saving.from_document(document)
+    restored: Any = saving.from_document(document)
+    if isinstance(restored, Model):
+        return Fit(restored)
+    sample, formula, marks = restored  # SHIM
     return Fit(sample, formula, Factor.of(sample.framed, sample.coding(formula)))._marked(**marks)
 
 
@@ -179,3 +185,14 @@ def require_plain_fit(fit: Fit, purpose: str) -> None:
             f"{purpose} compares sums of squares, which ignore this fit's robust errors. Use the fit from before "
             "robust(), and make the result robust; or test with drop1() or test(), which use them."
         )
+
+
+def model_of(fit: object, purpose: str) -> Model:
+    require_fit(fit, purpose)
+    assert isinstance(fit, Fit)
+    return fit._model
+
+
+def classical_model_of(fit: Fit, purpose: str) -> Model:
+    require_plain_fit(fit, purpose)
+    return fit._model

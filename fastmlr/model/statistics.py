@@ -1,9 +1,9 @@
-"""Formulas that every table shares. Each takes numbers or arrays."""
+"""The statistics of a least-squares fit, each as its formula. All take numbers, or arrays for many models at once."""
 
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -19,8 +19,15 @@ def ratio(top: Any, bottom: Any) -> Any:
         return np.divide(top, bottom)
 
 
+def positive(count: Any) -> Any:
+    """The count where it is above 0, and NaN elsewhere, so that whatever is divided by it is undefined there."""
+    if isinstance(count, int):  # np.where would add a twentieth to the time of a small fit
+        return count if count > 0 else math.nan
+    return np.where(np.greater(count, 0), count, np.nan)
+
+
 def mean_square(sum_sq: Any, df: Any) -> Any:
-    return np.where(np.greater(df, 0), ratio(sum_sq, df), np.nan)
+    return sum_sq / positive(df)
 
 
 def t_pvalue(t: Any, df: Any) -> Any:
@@ -34,17 +41,32 @@ def t_multiplier(level: float, df: float) -> float:
 
 
 def tidy(estimate: Any, se: Any, df: Any, multiplier: Any, noise: Any = None) -> dict[str, Any]:
-    """TIDY_COLUMNS. In a perfect fit, a coefficient whose square is below `noise` is not infinitely significant."""
-    t, margin = estimate / se if noise is None else ratio(estimate * (estimate**2 >= noise), se), se * multiplier
-    return dict(
-        zip(TIDY_COLUMNS, (estimate, se, t, t_pvalue(t, df), estimate - margin, estimate + margin), strict=True)
-    )
+    """TIDY_COLUMNS. Where an error may be 0, give `noise`: an estimate whose square is below it counts as 0 too."""
+    if noise is None:
+        t = estimate / se
+    else:
+        beyond_rounding = np.where(estimate**2 < noise, 0.0, estimate)
+        t = ratio(beyond_rounding, se)
+    margin = multiplier * se
+    return {
+        "estimate": estimate,
+        "se": se,
+        "t": t,
+        "p": t_pvalue(t, df),
+        "lower": estimate - margin,
+        "upper": estimate + margin,
+    }
 
 
-def f_test(sum_sq: Any, df: Any, variance: Any, df_resid: Any) -> tuple[Any, Any]:
-    """(F, p) for a sum of squares against a residual variance."""
+class FTest(NamedTuple):
+    f: Any
+    p: Any
+
+
+def f_test(sum_sq: Any, df: Any, variance: Any, df_resid: Any) -> FTest:
+    """A sum of squares against a residual variance."""
     f = ratio(mean_square(sum_sq, df), variance)
-    return f, special.fdtrc(df, df_resid, f)
+    return FTest(f, special.fdtrc(df, df_resid, f))
 
 
 def log_likelihood(rss: Any, n: Any, log_weights: Any) -> Any:
@@ -53,7 +75,98 @@ def log_likelihood(rss: Any, n: Any, log_weights: Any) -> Any:
 
 def penalty(criterion: str, rank: Any, n: Any) -> Any:
     """What AIC, AICc or BIC adds to -2 log L. Sigma counts as a parameter, as in R."""
-    count = rank + 1
+    k = rank + 1
+    if criterion == "aic":
+        return 2 * k
     if criterion == "aicc":
-        return np.where(n > count + 1, 2 * count + ratio(2 * count * (count + 1), n - count - 1), np.nan)
-    return count * (np.log(n) if criterion == "bic" else 2)
+        return 2 * k + 2 * k * (k + 1) / positive(n - k - 1)
+    return k * np.log(positive(n))
+
+
+class Statistics(NamedTuple):
+    """The sums that describe a fit, and what follows from them. A statistic that is not defined is NaN.
+
+    Attributes:
+        rss: The weighted residual sum of squares; 0 for a perfect fit.
+        explained: The sum of squares beyond the intercept; NaN where the response has none to explain.
+        n_observations: Rows, each counted as often as its frequency says.
+        rank: The number of coefficients that are not aliased, the intercept included.
+        intercept: Whether there is one.
+        least_rss: What a likelihood takes as the RSS of a perfect fit, so that it is finite and such fits tie.
+        log_weights: The sum of the logarithms of the observations' weights.
+    """
+
+    rss: Any
+    explained: Any
+    n_observations: Any
+    rank: Any
+    intercept: bool
+    least_rss: Any
+    log_weights: Any
+
+    def of_submodels(self, rss: Any, rank: Any) -> Statistics:
+        """Those of other models of the same response and rows. An RSS within rounding of 0 becomes 0."""
+        rss = np.where(np.greater(rss, self.least_rss), rss, 0.0)
+        explained = np.maximum(self.total - rss, 0.0)
+        return self._replace(rss=rss, explained=explained, rank=np.asarray(rank))
+
+    @property
+    def df_resid(self) -> Any:
+        return self.n_observations - self.rank
+
+    @property
+    def df_model(self) -> Any:
+        return self.rank - self.intercept
+
+    @property
+    def total(self) -> Any:
+        """The sum of squares about the mean, or without an intercept about 0."""
+        return self.explained + self.rss
+
+    @property
+    def variance(self) -> Any:
+        return mean_square(self.rss, self.df_resid)
+
+    @property
+    def sigma(self) -> Any:
+        return np.sqrt(self.variance)
+
+    @property
+    def r2(self) -> Any:
+        return self.explained / self.total
+
+    @property
+    def adj_r2(self) -> Any:
+        df_total = self.n_observations - self.intercept
+        return 1 - self.variance / mean_square(self.total, df_total)
+
+    @property
+    def overall_test(self) -> FTest:
+        """All the terms together."""
+        return f_test(self.explained, self.df_model, self.variance, self.df_resid)
+
+    @property
+    def loglik(self) -> Any:
+        rss = np.maximum(self.rss, self.least_rss)
+        n = np.where(self.df_resid > 0, self.n_observations, np.nan)
+        return log_likelihood(rss, n, self.log_weights)
+
+    def criterion(self, name: str) -> Any:
+        """AIC, AICc or BIC, by its name in lower case."""
+        return -2 * self.loglik + penalty(name, self.rank, self.n_observations)
+
+    @property
+    def aic(self) -> Any:
+        return self.criterion("aic")
+
+    @property
+    def aicc(self) -> Any:
+        return self.criterion("aicc")
+
+    @property
+    def bic(self) -> Any:
+        return self.criterion("bic")
+
+    def cp(self, scope_variance: Any) -> Any:
+        """Mallows' Cp, given the residual variance of the model with every term."""
+        return np.maximum(self.rss, self.least_rss) / scope_variance + 2 * self.rank - self.n_observations

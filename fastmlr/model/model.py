@@ -1,0 +1,113 @@
+"""A fitted model as the library's own layers see it. Users see it through `Fit`."""
+
+from __future__ import annotations
+
+import math
+import sys
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from fastmlr.design.formula import Formula
+from fastmlr.model.sandwich import Choice, Sandwich, sandwich
+from fastmlr.model.statistics import Statistics
+from fastmlr.solve import changes
+from fastmlr.solve.factor import Factor
+from fastmlr.solve.forms import Wanted
+from fastmlr.solve.own_rows import OwnRows
+from fastmlr.solve.sample import Sample
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Some of a scope's terms, solved.
+
+    Attributes:
+        sample: The scope's rows, summarised. Its submodels share it.
+        formula: This model's terms, which are among the scope's.
+        factor: The solution for those terms.
+        robust: The covariance that tests and intervals use, if it is not the classical one.
+        is_selected: Whether a search on these rows chose the terms.
+    """
+
+    sample: Sample
+    formula: Formula
+    factor: Factor
+    robust: Sandwich | None = None
+    is_selected: bool = False
+
+    @classmethod
+    def of(cls, sample: Sample, formula: Formula | None = None) -> Model:
+        """The model of a sample's whole scope, or of some of its terms, solved afresh."""
+        if formula is None or formula is sample.design.formula:
+            return cls(sample, sample.design.formula, sample.factor)
+        return cls(sample, formula, Factor.of(sample.framed, sample.coding(formula)))
+
+    @cached_property
+    def statistics(self) -> Statistics:
+        factor = self.factor
+        cross = self.sample.cross
+        n_observations = cross.n_observations
+        floor = factor.response_floor
+        explained = float(factor.sequential_squares[self.formula.intercept :].sum())
+        if not explained + factor.rss > floor:
+            explained = math.nan
+        return Statistics(
+            rss=factor.rss,
+            explained=explained,
+            n_observations=n_observations,
+            rank=factor.rank,
+            intercept=self.formula.intercept,
+            least_rss=max(floor, sys.float_info.min * n_observations),
+            log_weights=cross.log_weights,
+        )
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Those of the coefficients."""
+        return self.factor.coding.names
+
+    @property
+    def is_perfect(self) -> bool:
+        return self.factor.rss == 0
+
+    @property
+    def df_tests(self) -> int:
+        """The degrees of freedom of t, and of F's denominator."""
+        if self.robust is None:
+            return self.statistics.df_resid
+        return self.robust.df
+
+    def own_rows(self, wanted: Wanted, *, ordered: bool) -> OwnRows:
+        """A pass over the rows that were fitted."""
+        return OwnRows(self.sample, self.formula, self.factor, wanted, ordered=ordered)
+
+    def as_selected(self) -> Model:
+        return replace(self, is_selected=True)
+
+    def with_robust_errors(self, choice: Choice) -> Model:
+        """This reads the rows again."""
+        return replace(self, robust=sandwich(self.sample, self.factor, choice))
+
+    def classical(self, sample: Sample, formula: Formula) -> Model:
+        """Other terms or other rows, with classical errors. A term outside the scope reads the rows again."""
+        sample = changes.widen(sample, formula)
+        if formula is sample.design.formula:
+            factor = sample.factor
+        elif sample is self.sample:
+            factor = self.factor.with_columns(sample.coding(formula))
+        else:
+            factor = sample.factor.with_columns(sample.coding(formula))
+        return Model(sample, formula, factor, is_selected=self.is_selected)
+
+    def with_formula(self, formula: Formula) -> Model:
+        """Other terms on the same rows, with the same kind of errors."""
+        return self._with_these_errors(self.classical(self.sample, formula))
+
+    def with_sample(self, sample: Sample) -> Model:
+        """The same terms on other rows, with the same kind of errors."""
+        return self._with_these_errors(self.classical(sample, self.formula))
+
+    def _with_these_errors(self, other: Model) -> Model:
+        if self.robust is None:
+            return other
+        return other.with_robust_errors(self.robust.choice)
