@@ -1,149 +1,202 @@
-"""A fit's terms as the choices of a search, and the scores of the models made from them."""
+"""A model's terms as the choices of a search."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastmlr.design.formula import Formula, Term, find_terms
 from fastmlr.errors import FastmlrError, FormulaError
-from fastmlr.model import statistics
-from fastmlr.model.fit import Fit, require_plain_fit
+from fastmlr.model.model import Model
+from fastmlr.selection.watch import Watch
 from fastmlr.solve.factor import Factor, described
-from fastmlr_kernels.cholesky import EPSILON
 from fastmlr_kernels.jit import Floats, Ints
-from fastmlr_kernels.search.scope import Scope
-from fastmlr_kernels.search.sweep import Tableau
+from fastmlr_kernels.search.projection import new_projection, project_rows, projected_scope
+from fastmlr_kernels.search.scope import EVERY_MODEL, Scope
 
-CRITERIA = ("aic", "aicc", "bic", "cp", "adj_r2")
+Flags = NDArray[np.bool_]
+
+OUT_OF_TIME = "No model was found in the time allowed."
+MANY_KEPT = 32  # with more kept columns than this, projecting them out is quicker than carrying them
+_ROWS_AT_ONCE = 8
+_FEW_ALIASED = 8  # a perfect fit with more aliased columns than this is taken to have run out of distinct rows
 
 
-def _require_stable_coding(fit: Fit) -> None:
+class _Block(NamedTuple):
+    """The columns of one term, or of the intercept."""
+
+    owner: int
+    columns: Ints
+    rounding: Floats
+
+
+def _require_stable_coding(model: Model) -> None:
     """R codes x:g differently with and without x:z, unless x is there too. A search needs one coding."""
-    formula, is_categorical = fit._formula, fit._sample.design.is_categorical
+    formula = model.formula
+    is_categorical = model.sample.design.is_categorical
+    present = set(formula.terms)
     interactions = [term for term in formula.terms if len(term) > 1]
     for term in interactions:
-        for rest in (term - {variable} for variable in filter(is_categorical, term)):
-            others = (other for other in interactions if other != term and len(other) <= len(term) and rest < other)
-            if rest not in formula.terms and any(not all(map(is_categorical, other - rest)) for other in others):
-                raise FormulaError(f"To search over {formula.label(term)!r}, add its margin {formula.label(rest)!r}.")
+        for variable in filter(is_categorical, term):
+            rest = term - {variable}
+            if rest in present:
+                continue
+            for other in interactions:
+                shares_rest = other != term and len(other) <= len(term) and rest < other
+                if shares_rest and not all(map(is_categorical, other - rest)):
+                    label = formula.label(term)
+                    raise FormulaError(f"To search over {label!r}, add its margin {formula.label(rest)!r}.")
+
+
+def _find_margins(formula: Formula) -> dict[Term, list[Term]]:
+    """The terms that each term contains, in formula order."""
+    margins: dict[Term, list[Term]] = {term: [] for term in formula.terms}
+    highest_degree = max(map(len, formula.terms), default=0)
+    for term in formula.terms:
+        if len(term) < highest_degree:
+            for interaction in formula.containing(term):
+                margins[interaction].append(term)
+    return margins
 
 
 class Choices:
-    """The terms that a search may add or drop, numbered in formula order."""
+    """The terms that a search may add or drop, numbered in formula order.
 
-    def __init__(self, fit: Fit, keep: Iterable[str], max_terms: int | None = None) -> None:
-        require_plain_fit(fit, "A search")
-        _require_stable_coding(fit)
-        self.fit, formula = fit, fit._formula
-        self._margins: dict[Term, list[Term]] = {term: [] for term in formula.terms}
-        for term in formula.terms:
-            for interaction in formula.containing(term):
-                self._margins[interaction].append(term)
-        self.kept = self.with_margins(find_terms(() if keep is None else keep, formula))
-        self.terms = [term for term in formula.terms if term not in self.kept]
-        number = {term: k for k, term in enumerate(self.terms)}
+    Attributes:
+        model: The scope, with every term.
+        terms: Those that are not kept.
+        scope: The same, for the kernels.
+        rank_offset: The rank of the columns that were projected out, which the kernels' sizes do not count.
+    """
 
-        coding = fit._factor.coding
-        blocks = [(-1, coding.columns[:1], coding.rounding[:1])] * formula.intercept
-        blocks += [(number.get(term, -1), *self._own_columns(term)) for term in formula.terms]
-        owners = np.repeat([owner for owner, _, _ in blocks], [len(columns) for _, columns, _ in blocks]).astype(
-            np.int64
-        )
-        columns = np.concatenate([*(columns for _, columns, _ in blocks), coding.columns[-1:]])
-        rounding = np.concatenate([*(rounding for _, _, rounding in blocks), coding.rounding[-1:]])
-        widths = np.bincount(owners + 1, minlength=len(self.terms) + 1)[1:]
-        starts = np.cumsum([0, *(len(columns) for _, columns, _ in blocks)])
-        # A margin without columns is in every model at no cost, so it constrains nothing.
-        pairs = [
-            (number[t], number[m]) for t in self.terms for m in self._margins[t] if m in number and widths[number[m]]
-        ]
-        self.scope = Scope(
-            gram=fit._factor.cross.gram,
-            columns=columns,
-            notes=described(fit._factor.cross, coding._replace(columns=columns, rounding=rounding)),
-            owners=owners,
-            firsts=np.array([starts[k] for k, block in enumerate(blocks) if block[0] >= 0], np.int64),
-            widths=widths,
-            margins=np.array(pairs, np.int64).reshape(-1, 2),
-            by_width=np.argsort(widths, kind="stable"),
-            intercept=int(formula.intercept),
-            n_rows=fit.rank if fit.perfect and fit.rank + 8 < len(columns) else fit.nobs,
-            max_terms=len(self.terms) if max_terms is None else max_terms - len(self.kept),
-        )
+    def __init__(self, model: Model, keep: Iterable[str] | None, watch: Watch, max_terms: int | None = None) -> None:
+        _require_stable_coding(model)
+        formula = model.formula
+        self.model = model
+        self._watch = watch
+        self._margins = _find_margins(formula)
+        self._kept = self.with_margins(find_terms(() if keep is None else keep, formula))
+        self.terms = [term for term in formula.terms if term not in self._kept]
+        self._numbers = {term: number for number, term in enumerate(self.terms)}
+
+        spans = model.factor.coding.spans
+        self._projects = sum(len(spans[term]) for term in self._kept) > MANY_KEPT
+        blocks = self._blocks()
+        self.scope = self._whole_scope(blocks, len(self.terms) if max_terms is None else max_terms - len(self._kept))
+        self.rank_offset = 0
+        if self._projects:
+            self._project_kept(blocks)
 
     def with_margins(self, terms: Iterable[Term]) -> set[Term]:
-        return {each for term in terms for each in (term, *self._margins[term])}
+        found = set()
+        for term in terms:
+            found.add(term)
+            found.update(self._margins[term])
+        return found
 
-    def _own_columns(self, term: Term) -> tuple[Ints, Floats]:
+    def _require_time(self) -> None:
+        self._watch.tick()
+        if self._watch.is_halted:
+            raise FastmlrError(OUT_OF_TIME)
+
+    def _blocks(self) -> list[_Block]:
+        coding = self.model.factor.coding
+        blocks = []
+        if self.model.formula.intercept:
+            blocks.append(_Block(EVERY_MODEL, coding.columns[:1], coding.rounding[:1]))
+        for term in self.model.formula.terms:
+            blocks.append(self._block_of(term))
+        return blocks
+
+    def _is_coded_alike(self, term: Term) -> bool:
+        """Whether a term has the same columns in the scope as beside its margins alone."""
+        design = self.model.sample.design
+        if term.isdisjoint(design.categoricals):
+            return True
+        if not self.model.formula.intercept:
+            return False
+        return len(term) == 1 or all(term - {variable} in self._margins for variable in term)
+
+    def _block_of(self, term: Term) -> _Block:
         """What a term adds to its margins and the kept terms, whatever else the model has."""
-        fit, sample, coding = self.fit, self.fit._sample, self.fit._factor.coding
-        is_coded_alike = (fit._formula.intercept and len(term) == 1) or term.isdisjoint(sample.design.categoricals)
-        if not is_coded_alike:
-            coding = sample.coding(fit._formula.with_terms((*self._margins[term], term)))
-        span = slice(coding.spans[term].start, coding.spans[term].stop)
-        columns, rounding = coding.columns[span], coding.rounding[span]
-        if len(columns) > 1 and (fit.rank < len(fit._factor.coefficients) or not is_coded_alike):
-            alone = sample.coding(fit._formula.with_terms((*self._margins[term], term))) if is_coded_alike else coding
-            independent = Factor.of(fit._factor.cross, alone).estimable[alone.spans[term]]
-            return columns[independent], rounding[independent]
-        return columns, rounding
+        factor = self.model.factor
+        owner = self._numbers.get(term, EVERY_MODEL)
+        span = factor.coding.spans[term]
+        own = slice(span.start, span.stop)
+        will_be_projected = self._projects and owner == EVERY_MODEL
+        if self._is_coded_alike(term) and (len(span) <= 1 or will_be_projected or factor.estimable[own].all()):
+            return _Block(owner, factor.coding.columns[own], factor.coding.rounding[own])
 
-    def formula(self, numbers: Iterable[int]) -> Formula:
-        chosen = self.kept | self.with_margins(self.terms[k] for k in numbers)
-        return self.fit._formula.with_terms(term for term in self.fit._formula.terms if term in chosen)
+        self._require_time()
+        coding = self.model.sample.coding(self.model.formula.with_terms((*self._margins[term], term)))
+        places = np.array(coding.spans[term], np.int64)
+        if len(places) > 1 and not will_be_projected:
+            places = places[Factor.of(factor.cross, coding).estimable[places]]
+        return _Block(owner, coding.columns[places], coding.rounding[places])
 
-    def labels(self, numbers: Iterable[int]) -> list[str]:
-        chosen = self.kept | self.with_margins(self.terms[k] for k in numbers)
-        return [label for term, label in zip(self.fit._formula.terms, self.fit.terms, strict=True) if term in chosen]
+    def _whole_scope(self, blocks: list[_Block], max_terms: int) -> Scope:
+        factor = self.model.factor
+        coding = factor.coding
+        columns = np.concatenate([*(block.columns for block in blocks), coding.columns[-1:]])
+        rounding = np.concatenate([*(block.rounding for block in blocks), coding.rounding[-1:]])
+        block_owners = np.array([block.owner for block in blocks], np.int64)
+        block_widths = np.array([len(block.columns) for block in blocks], np.int64)
+        block_starts = np.cumsum(block_widths) - block_widths
+        is_choice = block_owners != EVERY_MODEL
+        widths = block_widths[is_choice]
 
-    def new_tableau(self) -> Tableau:
-        size = len(self.scope.columns)
-        states, status = np.zeros(size, np.int64), np.zeros(len(self.terms), np.int64)
-        trial = np.empty((2, size, size)), np.zeros((3, size), np.int64), np.zeros((1, size))
-        return Tableau(np.empty((2, size, size)), states, np.zeros(size), status, *trial)
+        most_rank = factor.cross.n_used
+        if self.model.is_perfect and factor.rank + _FEW_ALIASED < len(columns):
+            most_rank = factor.rank
+        return Scope(
+            gram=factor.cross.gram,
+            columns=columns,
+            facts=described(factor.cross, coding._replace(columns=columns, rounding=rounding)),
+            owners=np.repeat(block_owners, block_widths),
+            firsts=block_starts[is_choice],
+            widths=widths,
+            margins=self._margin_pairs(widths),
+            by_width=np.argsort(widths, kind="stable"),
+            most_rank=most_rank,
+            max_terms=max_terms,
+        )
+
+    def _margin_pairs(self, widths: Ints) -> Ints:
+        """Rows of (interaction, margin). A margin without columns is in every model at no cost, so it has none."""
+        pairs = []
+        for number, term in enumerate(self.terms):
+            for margin in self._margins[term]:
+                if margin in self._numbers and widths[self._numbers[margin]] > 0:
+                    pairs.append((number, self._numbers[margin]))
+        return np.array(pairs, np.int64).reshape(-1, 2)
+
+    def _project_kept(self, blocks: list[_Block]) -> None:
+        """The widest term goes first: a factor's columns are orthogonal, which makes taking them out quick."""
+        block_widths = [len(block.columns) for block in blocks]
+        term_widths = np.repeat(block_widths, block_widths)
+        kept = np.flatnonzero(self.scope.owners == EVERY_MODEL)
+        projection = new_projection(self.scope, kept[np.argsort(-term_widths[kept], kind="stable")])
+        self._watch.load(project_rows)
+        n_rows = len(projection.places)
+        for start in range(0, n_rows, _ROWS_AT_ONCE):
+            self._require_time()
+            project_rows(self.scope.gram, projection, start, min(start + _ROWS_AT_ONCE, n_rows))
+        self.scope, self.rank_offset = projected_scope(self.scope, projection)
 
     @property
-    def rounding(self) -> float:
-        """Residual norms that are this close together tie."""
-        factor = self.fit._factor
-        return min(16 * EPSILON * float(factor.norms[-1]), math.sqrt(self.fit._least_rss))
+    def size_offset(self) -> int:
+        """What turns the kernels' size of a model into the user's, which does not count the intercept."""
+        return self.rank_offset - self.model.formula.intercept
 
-    def scoring(self, criterion: str) -> tuple[Floats, Floats]:
-        """(times, plus) by size, such that rss * times + plus orders models as the criterion does.
-
-        `times` is infinite where the criterion is not defined.
-        """
-        fit, n = self.fit, self.fit.nobs
-        rank = np.arange(len(self.scope.columns)) + fit._formula.intercept
-        times, plus = np.ones(len(rank)), np.zeros(len(rank))
-        if criterion == "cp":
-            if fit.df_resid == 0:
-                raise FastmlrError("Cp needs a scope with residual degrees of freedom. Choose another criterion.")
-            plus += 2 * self._variance * rank
-        elif criterion == "adj_r2":
-            times = statistics.ratio(n, n - rank)
-        else:
-            with np.errstate(over="ignore"):
-                times = np.exp(statistics.penalty(criterion, rank, n) / n)
-        return np.where((rank < n) & (times > 0), times, np.inf), plus
-
-    @property
-    def _variance(self) -> float:
-        return max(self.fit.rss, self.fit._least_rss) / self.fit.df_resid if self.fit.df_resid else math.nan
-
-    def statistics(self, sizes: Sequence[int] | Ints, rss: Sequence[float] | Floats) -> dict[str, Floats]:
-        """rss, r2, adj_r2, cp, aic, aicc and bic of models of these sizes."""
-        fit, n, intercept = self.fit, self.fit.nobs, self.fit._formula.intercept
-        floored, rank = np.maximum(rss, fit._least_rss), np.add(sizes, intercept)
-        shown, total = np.where(floored > fit._least_rss, floored, 0.0), fit._explained + fit.rss
-        deviance = np.where(rank < n, -2 * statistics.log_likelihood(floored, n, fit._sample.cross.log_weights), np.nan)
-        return {
-            "rss": shown,
-            "r2": np.maximum(1 - shown / total, 0.0),
-            "adj_r2": 1 - statistics.mean_square(shown, n - rank) * (n - intercept) / total,
-            "cp": floored / self._variance + 2 * rank - n,
-            **{name: deviance + statistics.penalty(name, rank, n) for name in ("aic", "aicc", "bic")},
-        }
+    def with_all_terms(self, has_choice: Flags) -> Flags:
+        """For models given by their choices, whether each has each term of the formula, kept ones and margins too."""
+        places = {term: place for place, term in enumerate(self.model.formula.terms)}
+        has_term = np.ones((len(has_choice), len(places)), bool)
+        has_term[:, [places[term] for term in self.terms]] = has_choice
+        for term in self.terms:
+            for margin in self._margins[term]:
+                has_term[:, places[margin]] |= has_term[:, places[term]]
+        return has_term

@@ -1,66 +1,107 @@
 """Run an exact search on Dask workers.
 
-Each task searches one subtree for a short while, from the best models known when it was sent, and returns
-what it found and what it left. A task is a pure function, so a lost worker costs only its time.
+Each task searches some subtrees for a short while, from the best models known when it was sent, and returns
+what it found and what it left. A task changes nothing else, so a lost worker costs only its time.
 """
 
 from __future__ import annotations
 
-import functools
-import time
-from collections.abc import Callable
-from typing import Any
+import contextlib
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastmlr.errors import import_extra
-from fastmlr.selection.workers import SLICE, Subtree, Worker, absorb, own_copy
-from fastmlr_kernels.search.results import Results
+from fastmlr.selection.watch import TICK, Watch
+from fastmlr.selection.workers import SLICE, Worker
+from fastmlr_kernels.search.dropping.traversal import explore
+from fastmlr_kernels.search.explorer import Subtree
+from fastmlr_kernels.search.results import Results, absorb, own_copy
 from fastmlr_kernels.search.scope import Scope
 
-_SLICES_A_TASK = 50  # about half a second
+_LONG_TASK = 50 * SLICE  # about half a second
+_SHORT_TASK = 3 * SLICE  # until there are enough subtrees to go round
+_PLENTY = 8  # subtrees for each worker
+_PATIENCE = 0.1  # seconds to wait for the last tasks
 
 
-def _search(scope: Scope, results: Results, subtrees: list[Subtree], slices: int) -> tuple[Results, list[Subtree], int]:
-    scope = Scope(*(np.array(field) if isinstance(field, np.ndarray) else field for field in scope))  # type: ignore[arg-type]
-    results = results._replace(times=np.array(results.times), plus=np.array(results.plus))  # they arrive read-only
-    worker, left, budget = (
-        Worker(scope, results, max(each.highest for each in subtrees)),
-        list(subtrees),
-        slices * SLICE,
-    )
-    while budget > 0 and (worker.top >= 0 or left):
-        if worker.top < 0:
-            worker.take(left.pop())
-        budget -= worker.run(min(budget, SLICE), np.zeros(1, np.int64))
-    return worker.results, left + worker.give_all(), worker.visited
+class _Outcome(NamedTuple):
+    results: Results
+    left: list[Subtree]
+    n_visited: int
 
 
-def search_on_cluster(
-    first: Worker, results: Results, client: Any, deadline: float, report: Callable[[int], None]
-) -> None:
-    """As `search_on_threads`."""
-    absorb(results, first.results)
-    waiting, running, visited = first.give_all(), set[Any](), first.visited
-    distributed, slots = import_extra("distributed", "dask"), max(sum(client.nthreads().values()), 1)
+def _task(scope: Scope, results: Results, subtrees: list[Subtree], budget: int, time_limit: float) -> _Outcome:
+    fields: list[Any] = [np.array(field) if isinstance(field, np.ndarray) else field for field in scope]
+    watch = Watch(time_limit)
+    watch.load(explore)
+    worker = Worker(Scope(*fields), results, watch)  # on copies, as arrays arrive read-only
+    left = list(subtrees)
+
+    def work() -> None:
+        spent = 0
+        while spent < budget and not watch.is_late and (left or not worker.is_idle):
+            if worker.is_idle:
+                worker.explorer.take(left.pop())
+            spent += worker.run(SLICE)
+
+    watch.run(work)
+    return _Outcome(worker.results, left + worker.explorer.give_all(), worker.n_visited)
+
+
+class _Dispatcher:
+    """Deals subtrees to tasks, and gathers what those return into the first worker."""
+
+    def __init__(self, first: Worker, client: Any, watch: Watch) -> None:
+        self._distributed = import_extra("distributed", "dask")
+        self._first = first
+        self._client = client
+        self._watch = watch
+        self._n_slots = max(sum(client.nthreads().values()), 1)
+        self.waiting = first.explorer.give_all()
+        self.running: dict[Any, list[Subtree]] = {}
+
+    def send(self) -> None:
+        """Keep every slot busy, with one task to spare."""
+        while self.waiting and len(self.running) <= self._n_slots:
+            budget = _LONG_TASK if len(self.waiting) > _PLENTY * self._n_slots else _SHORT_TASK
+            n_shares = max(2, self._n_slots + 1 - len(self.running))
+            given = self.waiting[::n_shares]
+            del self.waiting[::n_shares]
+            results = own_copy(self._first.results)
+            task = partial(_task, self._first.scope, results, given, budget, self._watch.time_left)
+            self.running[self._client.submit(task, pure=False)] = given
+
+    def receive(self) -> None:
+        """Wait a moment for some task to end."""
+        with self._client.as_current(), contextlib.suppress(TimeoutError):
+            self._distributed.wait(list(self.running), timeout=2 * TICK, return_when="FIRST_COMPLETED")
+        for future in list(self.running):
+            if future.done():
+                outcome = future.result()
+                del self.running[future]
+                absorb(self._first.results, own_copy(outcome.results))
+                self.waiting += outcome.left
+                self._first.n_visited += outcome.n_visited
+
+
+def search_on_cluster(first: Worker, client: Any, watch: Watch) -> Results:
+    """As `search_on_threads`. A task that has not returned soon after the time is up is given up."""
+    dispatcher = _Dispatcher(first, client, watch)
     try:
-        while running or (waiting and time.monotonic() < deadline):
-            while waiting and len(running) <= slots and time.monotonic() < deadline:
-                share = max(2, slots + 1 - len(running))
-                # Short tasks at first, until there are enough subtrees to go round.
-                slices, given = _SLICES_A_TASK if len(waiting) > 8 * slots else 3, waiting[::share]
-                del waiting[::share]
-                task = functools.partial(_search, first.scope, own_copy(results), given, slices)
-                running.add(client.submit(task, pure=False))
-            with client.as_current():
-                done, running = distributed.wait(running, return_when="FIRST_COMPLETED") if running else ((), running)
-            for future in done:
-                found, left, count = future.result()
-                absorb(results, own_copy(found))
-                waiting, visited = waiting + left, visited + count
-            report(visited)
+        while (dispatcher.waiting or dispatcher.running) and not watch.is_late:
+            dispatcher.send()
+            dispatcher.receive()
+            watch.tick()
+        while dispatcher.running and watch.time_left > -_PATIENCE:
+            dispatcher.receive()
     finally:
-        client.cancel(list(running))
-    if waiting:
-        first.abandon(waiting)
-        absorb(results, first.results)
+        client.cancel(list(dispatcher.running))
+
+    left = dispatcher.waiting
+    for given in dispatcher.running.values():
+        left += given
+    if left:
+        watch.run(partial(first.abandon, left))
+    return first.results

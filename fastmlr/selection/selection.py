@@ -3,68 +3,114 @@
 from __future__ import annotations
 
 import html
+import itertools
+import math
 import operator
-from collections.abc import Sequence
 from functools import cached_property
+from types import SimpleNamespace
+from typing import Any
 
-from fastmlr.errors import FastmlrError
+from fastmlr.design.formula import Formula
+from fastmlr.errors import FastmlrError, printable
 from fastmlr.model.fit import Fit
-from fastmlr.selection.choices import Choices
+from fastmlr.model.model import Model
+from fastmlr.selection.choices import Flags
 from fastmlr.table import MOST_ROWS_SHOWN, Table
 
 
 class Selection:
-    """Models chosen from a scope.
+    """Models chosen from a scope, by `stepwise` or `best_subsets`.
 
     Attributes:
         table: A row for each step, or for each subset.
         criterion: What `best` is best by.
+        best_row: The row of the table that `best` is.
+        scope_terms: The terms that were chosen from, kept ones included.
         proved: Whether no better models exist. A stepwise search proves nothing.
-        gap: The share by which a listed RSS may exceed one that would tie with the optimum.
+        gap: The share by which a listed RSS may exceed one that would tie with the optimum; NaN for stepwise.
+
+    Example:
+        >>> import fastmlr as fm
+        >>> scope = fm.lm("log(claim_cost) ~ driver_age + power + region", "examples/motor.csv")
+        >>> found = fm.best_subsets(scope, criterion="bic")
+        >>> found.proved, found.gap, len(found.table)
+        (True, 0.0, 1)
     """
 
     def __init__(
-        self,
-        choices: Choices,
-        models: Sequence[Sequence[int]],
-        table: Table,
-        best_row: int,
-        criterion: str,
-        gap: float | None = None,
+        self, scope: Model, has_term: Flags, table: Table, best_row: int, criterion: str, gap: float = math.nan
     ) -> None:
-        self._choices, self._models, self._best_row, self._is_exact = choices, models, best_row, gap is not None
-        self.table, self.criterion, self.proved, self.gap = (
-            table,
-            criterion,
-            gap == 0,
-            float("nan") if gap is None else gap,
-        )
+        self._scope = scope
+        self._has_term = has_term
+        self.table = table
+        self.criterion = criterion
+        self.best_row = best_row
+        self.scope_terms = scope.formula.labels
+        self.proved = gap == 0
+        self.gap = gap
+        self._best_row = best_row  # SHIM
+        self._choices: Any = SimpleNamespace(fit=Fit(scope))  # SHIM
+
+    def _formula(self, row: int) -> Formula:
+        whole = self._scope.formula
+        return whole.with_terms(itertools.compress(whole.terms, self._has_term[row]))
 
     def model(self, row: int) -> Fit:
-        """The fit of one row of the table, on the scope's rows."""
-        if not -len(self._models) <= operator.index(row) < len(self._models):
-            raise FastmlrError(f"There is no row {row}: the table has {len(self._models):,}.")
-        scope = self._choices.fit
-        return scope._with_formula(self._choices.formula(self._models[row]))._marked(_is_selected=True)
+        """The fit of one row of the table, on the scope's rows.
+
+        Args:
+            row: Counted from 0, or from the end if it is negative.
+
+        Returns:
+            A full `Fit`, whose summary says that it was selected.
+
+        Raises:
+            FastmlrError: If the table has no such row.
+
+        Example:
+            >>> import fastmlr as fm
+            >>> scope = fm.lm("log(claim_cost) ~ driver_age + power + region", "examples/motor.csv")
+            >>> fm.best_subsets(scope).model(0).terms
+            ('power',)
+        """
+        n_rows = len(self._has_term)
+        if not hasattr(row, "__index__") or not -n_rows <= operator.index(row) < n_rows:
+            raise FastmlrError(f"There is no row {row!r}: the table has {n_rows:,}.")
+        return Fit(self._scope.with_formula(self._formula(operator.index(row))).as_selected())
 
     @cached_property
     def best(self) -> Fit:
-        """The chosen model."""
-        return self.model(self._best_row)
+        """The chosen model: `model(best_row)`."""
+        return self.model(self.best_row)
 
     def _verdict(self) -> str:
-        formula = self._choices.formula(self._models[self._best_row]).text
-        if not self._is_exact:
+        formula = printable(self._formula(self.best_row).text)
+        if math.isnan(self.gap):
             return f"Stepwise by {self.criterion}: {formula}"
-        proof = "proved optimal" if self.proved else f"not proved; an RSS may be {self.gap:.2%} above the optimum"
-        return f"Best by {self.criterion} ({proof}): {formula}"
+        if self.proved:
+            return f"Best by {self.criterion} (proved optimal): {formula}"
+        return f"Best by {self.criterion} (not proved; an RSS may be {self.gap:.2%} above the optimum): {formula}"
 
     def to_text(self, most_rows: int | None = None) -> str:
-        """The table, and the chosen formula."""
+        """The table, and the chosen formula.
+
+        Args:
+            most_rows: A longer table is shown by its two ends. By default every row is shown.
+
+        Returns:
+            Plain text, as `print` shows it.
+
+        Example:
+            >>> import fastmlr as fm
+            >>> scope = fm.lm("log(claim_cost) ~ driver_age + power", "examples/motor.csv")
+            >>> fm.stepwise(scope).to_text().splitlines()[-1]
+            'Stepwise by aic: log(claim_cost) ~ driver_age + power'
+        """
         return f"{self.table.to_text(most_rows)}\n\n{self._verdict()}"
 
     def __repr__(self) -> str:
         return self.to_text(MOST_ROWS_SHOWN)
 
     def _repr_html_(self) -> str:
-        return f"{self.table._repr_html_()}<pre>{html.escape(self._verdict())}</pre>"
+        table = self.table._repr_html_()
+        return f"{table}<pre>{html.escape(self._verdict())}</pre>"

@@ -3,84 +3,178 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from fastmlr.design.formula import find_terms
+from fastmlr.design.formula import Term, find_terms
 from fastmlr.errors import FastmlrError, require_choice, require_probability
 from fastmlr.model import statistics
-from fastmlr.model.fit import Fit
-from fastmlr.selection.choices import CRITERIA, Choices
+from fastmlr.model.fit import Fit, classical_model_of
+from fastmlr.selection.choices import Choices
+from fastmlr.selection.criteria import CRITERIA, scoring_by, table_columns
 from fastmlr.selection.selection import Selection
+from fastmlr.selection.watch import Watch
 from fastmlr.table import Table
-from fastmlr_kernels.jit import Floats
-from fastmlr_kernels.search import sweep
+from fastmlr_kernels.jit import Floats, Ints
+from fastmlr_kernels.search.results import Scoring, grade
+from fastmlr_kernels.search.scope import EVERY_MODEL, IN, NONE, OUT
+from fastmlr_kernels.search.stepping import best_move
+from fastmlr_kernels.search.tableau import new_tableau, step
 
-_RELATIVE_TIE = 1e-13
+_QUICK_COLUMNS = 300  # up to this many, no kernel call is long enough to delay Ctrl-C
+_P_TIE_BITS = 20  # p-values that agree to about ten digits tie
+
+
+class _Step(NamedTuple):
+    action: str
+    term: str
+    df: int
+    size: int  # as the kernels count it
+    rss: float
+    status: Ints
 
 
 class _Walk:
-    """A model that changes one term at a time, and what each next move would give."""
+    """A model that changes one term at a time, and what each next move would give.
 
-    def __init__(self, choices: Choices, start: list[int], direction: str) -> None:
-        self.choices, self.direction, self._tableau = choices, direction, choices.new_tableau()
-        self.after, self.changes = np.zeros(len(choices.terms)), np.zeros(len(choices.terms), np.int64)
-        self.size, self.rss, self._visited = 0, math.nan, set[bytes]()
-        self.move([-1, *start])
+    Attributes:
+        status: Whether each term is IN or OUT.
+        rss_after: The RSS after moving each term; NaN where it may not move.
+        size_changes: The change in size on moving each term.
+    """
+
+    def __init__(self, choices: Choices, direction: str, watch: Watch) -> None:
+        self.choices = choices
+        self._direction = direction
+        self._watch = watch
+        self._tableau = new_tableau(choices.scope, watch.halt)
+        self._visited: set[bytes] = set()
+        self.status = self._tableau.status
+        self.rss_after = self._tableau.rss_after
+        self.size_changes = self._tableau.size_changes
+        self.size = 0
+        self.rss = math.nan
+        self.steps: list[_Step] = []
 
     @property
-    def inside(self) -> np.ndarray:
-        return self._tableau.status
+    def df_resid(self) -> int:
+        return int(self.choices.model.statistics.n_observations - self.choices.rank_offset - self.size)
 
-    def move(self, terms: list[int]) -> None:
-        change, self.rss = sweep.step(self.choices.scope, self._tableau, np.array(terms), self.after, self.changes)
+    def go(self, start: list[int], next_term: Callable[[_Walk], int | None]) -> None:
+        """Start with these terms, and move until `next_term` gives None."""
+        self._move([EVERY_MODEL, *start], "start", "", 0)
+        if self.df_resid <= 0:
+            raise FastmlrError(
+                "The first model leaves no residual degrees of freedom. Use direction='forward', or start=."
+            )
+        while not self._watch.is_halted:
+            term = self._idle_term()
+            if term is None:
+                term = next_term(self)
+            if term is None:
+                return
+            action = "drop" if self.status[term] == IN else "add"
+            label = self.choices.model.formula.label(self.choices.terms[term])
+            self._move([term], action, label, abs(int(self.size_changes[term])))
+
+    def _move(self, terms: list[int], action: str, label: str, df: int) -> None:
+        change, self.rss = step(self.choices.scope, self._tableau, np.array(terms))
         self.size += change
-        self._visited.add(self.inside.tobytes())
-        if self.direction != "both":
-            self.after[self.inside == (self.direction == "forward")] = np.nan
+        self._visited.add(self.status.tobytes())
+        self.steps.append(_Step(action, label, df, self.size, self.rss, self.status.copy()))
+        if self._direction == "forward":
+            self.rss_after[self.status == IN] = np.nan
+        elif self._direction == "backward":
+            self.rss_after[self.status == OUT] = np.nan
 
     def leads_back(self, term: int) -> bool:
-        status = self.inside.copy()
-        status[term] ^= 1
+        status = self.status.copy()
+        status[term] = OUT if status[term] == IN else IN
         return status.tobytes() in self._visited
 
-    def idle_term(self) -> int | None:
+    def _idle_term(self) -> int | None:
         """The last term that adds no rank. As in R, it goes before any other."""
-        idle = np.flatnonzero((self.changes == 0) & (self.inside == 1) & (self.after >= 0))
+        is_idle = (self.size_changes == 0) & (self.status == IN) & (self.rss_after >= 0)
+        idle = is_idle.nonzero()[0]
         return int(idle[-1]) if len(idle) else None
 
     def p_values(self) -> Floats:
-        entering, fit = self.changes > 0, self.choices.fit
-        df_resid = fit.nobs - fit._formula.intercept - self.size - self.changes * entering
-        variance = statistics.mean_square(np.where(entering, self.after, self.rss), df_resid)
-        sum_sq = np.abs(self.after - self.rss)
-        p = statistics.f_test(sum_sq, np.abs(self.changes), variance, df_resid)[1]
-        return np.where((sum_sq == 0) & (self.changes != 0) & (df_resid > 0), 1.0, p)
+        """Those of the F-test of each move."""
+        is_entering = self.size_changes > 0
+        df_resid = self.df_resid - np.maximum(self.size_changes, 0)
+        variance = statistics.mean_square(np.where(is_entering, self.rss_after, self.rss), df_resid)
+        sum_sq = np.abs(self.rss_after - self.rss)
+        p = statistics.f_test(sum_sq, np.abs(self.size_changes), variance, df_resid).p
+        explains_nothing = (sum_sq == 0) & (self.size_changes != 0) & (df_resid > 0)
+        return np.where(explains_nothing, 1.0, p)
 
 
-def _next_by_score(walk: _Walk, times: Floats, plus: Floats, least_rss: float, rounding: float) -> int | None:
-    sizes, rss = walk.size + walk.changes, np.maximum(walk.after, least_rss)
-    scores = rss * times[sizes] + plus[sizes]
-    scores[(walk.changes == 0) | np.isnan(scores)] = np.inf
-    if not len(scores) or scores[best := int(scores.argmin())] == np.inf:
+def _next_by_score(scoring: Scoring, walk: _Walk) -> int | None:
+    term = best_move(scoring, walk.status, walk.rss_after, walk.size_changes, walk.size, walk.rss)
+    if term == NONE or walk.leads_back(term):
         return None
-    spread = (_RELATIVE_TIE * rss[best] + 2 * rounding * math.sqrt(rss[best])) * times[sizes[best]]
-    if len(tied := np.flatnonzero(scores <= scores[best] + spread).tolist()) > 1:
-        best = min(tied, key=lambda term: (sizes[term], -term if walk.inside[term] else term))
-    lead = max(walk.rss, least_rss) * times[walk.size] + plus[walk.size] - scores[best]
-    is_better = lead > spread or (lead >= -spread and walk.changes[best] < 0)
-    return best if is_better and not walk.leads_back(best) else None
+    return term
 
 
-def _next_by_p(walk: _Walk, enter: float, remove: float) -> int | None:
-    p = walk.p_values()  # rounded below, so that ties go by formula order
-    leaving, entering = (
-        np.flatnonzero(each).tolist() for each in ((walk.changes < 0) & (p > remove), (walk.changes > 0) & (p < enter))
+def _next_by_p(enter: float, remove: float, walk: _Walk) -> int | None:
+    """The least significant term that should leave, or else the most significant that should enter."""
+    p = walk.p_values()
+    leaving = np.flatnonzero((walk.size_changes < 0) & (p > remove)).tolist()
+    entering = np.flatnonzero((walk.size_changes > 0) & (p < enter)).tolist()
+    leaving.sort(key=lambda term: (grade(p[term], _P_TIE_BITS), term), reverse=True)
+    # p-values too small to tell apart are ordered by the RSS.
+    entering.sort(key=lambda term: (grade(p[term], _P_TIE_BITS), grade(walk.rss_after[term], _P_TIE_BITS), term))
+    for term in leaving + entering:
+        if not walk.leads_back(term):
+            return int(term)
+    return None
+
+
+def _first_terms(choices: Choices, direction: str, start: Iterable[str] | None) -> list[int]:
+    formula = choices.model.formula
+    terms: Iterable[Term]
+    if start is not None:
+        terms = find_terms(start, formula)
+    elif direction == "forward":
+        terms = ()
+    else:
+        terms = formula.terms
+    included = choices.with_margins(terms)
+    return [number for number, term in enumerate(choices.terms) if term in included]
+
+
+def _selection(choices: Choices, steps: list[_Step], criterion: str) -> Selection:
+    sizes = np.array([each.size for each in steps])
+    df = np.array([each.df for each in steps])
+    names = ["rss", "aic", "bic"]
+    if criterion not in ("aic", "bic", "p"):
+        names.append(criterion)
+    found = table_columns(choices, sizes, np.array([each.rss for each in steps]), names)
+
+    # Each step is tested against the larger of its two models. The start has no df, and so no test.
+    earlier = np.maximum(np.arange(len(steps)) - 1, 0)
+    rss = found["rss"]
+    df_resid = choices.model.statistics.n_observations - choices.rank_offset - np.maximum(sizes, sizes[earlier])
+    variance = statistics.mean_square(np.minimum(rss, rss[earlier]), df_resid)
+    test = statistics.f_test(np.abs(rss - rss[earlier]), df, variance, df_resid)
+
+    table = Table(
+        {
+            "step": np.arange(len(steps)),
+            "action": [each.action for each in steps],
+            "term": [each.term for each in steps],
+            "df": df,
+            "size": sizes + choices.size_offset,
+            **found,
+            "f": test.f,
+            "p": test.p,
+        }
     )
-    leaving.sort(key=lambda term: (-float(f"{p[term]:.10g}"), -term))
-    entering.sort(key=lambda term: (float(f"{p[term]:.10g}"), float(f"{walk.after[term]:.12g}"), term))
-    return next((term for term in leaving + entering if not walk.leads_back(term)), None)
+    has_term = choices.with_all_terms(np.array([each.status for each in steps]) == IN)
+    return Selection(choices.model, has_term, table, len(steps) - 1, criterion)
 
 
 def stepwise(
@@ -96,52 +190,44 @@ def stepwise(
     """Add or drop one of the fit's terms at a time, while that improves the model. No row is read.
 
     Args:
+        fit: The scope: the model with every term that may be chosen.
         direction: "forward", "backward" or "both".
         criterion: "aic", "aicc", "bic", "cp", "adj_r2", or "p" for F-tests.
-        enter, remove: For "p": a term enters below the first and leaves above the second. Both are 0.05.
+        enter: For "p": a term enters below this. By default 0.05.
+        remove: For "p": a term leaves above this. By default 0.05.
         keep: Terms that stay in every model, with their margins.
         start: The first model's terms. By default it has only `keep` going forward, and otherwise all.
+
+    Returns:
+        A `Selection`, whose table has a row for each step, and whose `best` is the last model.
+
+    Raises:
+        FormulaError: If `keep` or `start` names a term that the fit lacks.
+        FastmlrError: If an option is not valid, the fit has robust errors, or the first model uses up the rows.
+
+    Example:
+        >>> import fastmlr as fm
+        >>> scope = fm.lm("log(claim_cost) ~ driver_age + power + region", "examples/motor.csv")
+        >>> fm.stepwise(scope, direction="forward", criterion="bic").table["term"].tolist()
+        ['', 'power', 'driver_age', 'region']
     """
     require_choice("direction", direction, ("both", "forward", "backward"))
     require_choice("criterion", criterion, (*CRITERIA, "p"))
-    if criterion != "p" and (enter, remove) != (None, None):
+    if criterion != "p" and (enter is not None or remove is not None):
         raise FastmlrError(f"enter and remove belong to criterion='p', not to {criterion!r}.")
-    enter, remove = 0.05 if enter is None else enter, 0.05 if remove is None else remove
+    enter = 0.05 if enter is None else enter
+    remove = 0.05 if remove is None else remove
     require_probability("enter", enter)
     require_probability("remove", remove)
-    choices = Choices(fit, keep)
-    first = () if start is None and direction == "forward" else fit._formula.terms
-    first_terms = choices.with_margins(first if start is None else find_terms(start, fit._formula))
-    walk = _Walk(choices, [k for k, term in enumerate(choices.terms) if term in first_terms], direction)
-    if walk.size + fit._formula.intercept >= fit.nobs:
-        raise FastmlrError("The first model leaves no residual degrees of freedom. Use direction='forward', or start=.")
-    scoring = None if criterion == "p" else (*choices.scoring(criterion), fit._least_rss, choices.rounding)
 
-    steps, models = [("start", "", 0, walk.size, walk.rss)], [walk.inside.nonzero()[0].tolist()]
-    while True:
-        if (term := walk.idle_term()) is None:
-            term = _next_by_p(walk, enter, remove) if scoring is None else _next_by_score(walk, *scoring)
-        if term is None:
-            break
-        action, width = "drop" if walk.inside[term] else "add", abs(int(walk.changes[term]))
-        walk.move([term])
-        steps.append((action, fit._formula.label(choices.terms[term]), width, walk.size, walk.rss))
-        models.append(walk.inside.nonzero()[0].tolist())
-    actions, labels, df, sizes, rss = map(list, zip(*steps, strict=True))
-    found = choices.statistics(sizes, rss)
-    before, after = np.roll(found["rss"], 1), found["rss"]
-    df_resid = fit.nobs - fit._formula.intercept - np.maximum(sizes, np.roll(sizes, 1))
-    f, p = statistics.f_test(
-        abs(before - after), df, statistics.mean_square(np.minimum(before, after), df_resid), df_resid
-    )
-    shown = dict.fromkeys(["rss", "aic", "bic", *([criterion] if criterion in found else [])])
-    columns = {
-        "step": np.arange(len(steps)),
-        "action": actions,
-        "term": labels,
-        "df": np.array(df),
-        "size": np.array(sizes),
-    }
-    return Selection(
-        choices, models, Table(columns | {name: found[name] for name in shown} | {"f": f, "p": p}), -1, criterion
-    )
+    watch = Watch()
+    choices = Choices(classical_model_of(fit, "A search"), keep, watch)
+    if criterion == "p":
+        next_term = partial(_next_by_p, enter, remove)
+    else:
+        next_term = partial(_next_by_score, scoring_by(choices, criterion))
+    walk = _Walk(choices, direction, watch)
+    watch.is_quick = len(choices.scope.columns) <= _QUICK_COLUMNS
+    watch.load(step, best_move)
+    watch.run(partial(walk.go, _first_terms(choices, direction, start), next_term))
+    return _selection(choices, walk.steps, criterion)

@@ -1,122 +1,129 @@
-"""Every subset's rank and RSS in rational arithmetic, and random scopes to try it on."""
+"""Every subset's rank and RSS in rational arithmetic, and the rows that a search should therefore give."""
 
+import itertools
 import math
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
+_PERFECT = 1e-60  # stands for an RSS of 0
 
-def random_scope(seed, kind):
-    """(data, terms). Whole numbers make every dependency exact."""
-    rng = np.random.default_rng(seed)
-    n, p = (7, 9) if kind == "wide" else (40, 4 if kind in ("factors", "interactions") else 8)
-    X = rng.integers(-20, 20, (n, p)) + rng.integers(-20, 20, (n, 1)) * rng.integers(2)
-    if kind == "dependent" or (kind == "wide" and seed % 2):
-        for j in rng.choice(p, rng.integers(1, 4), replace=False):
-            X[:, j] = X[:, rng.choice(p, 2)] @ rng.integers(-1, 3, 2) + rng.integers(2)
-    if kind == "ill-conditioned":
-        left, right = np.linalg.qr(rng.normal(size=(n, p)))[0], np.linalg.qr(rng.normal(size=(p, p)))[0]
-        smallest = 10.0 ** -rng.integers(3, 11)
-        X = left * (np.geomspace(1, smallest, p) if seed % 2 else np.r_[np.ones(p - 1), smallest]) @ right
-    signal = X @ (rng.integers(-3, 4, p) * (rng.random(p) < 0.5))
-    noise = {"nearly perfect": 1e-6, "perfect": 0}.get(kind, rng.choice([0.1, 1, 5])) * (signal.std() or 1)
-    data = {f"x{j}": X[:, j] for j in range(p)} | {
-        "y": signal + noise * rng.normal(size=n),
-        "w": 4 ** rng.integers(3, size=n),
-    }
-    terms = [f"x{j}" for j in range(p)]
-    if kind in ("factors", "interactions") or (kind == "wide" and seed % 3 == 0):
-        data |= {
-            name: rng.choice(list("abcde")[:count], n) for name, count in zip("ghk", rng.integers(2, 6, 3), strict=True)
-        }
-        data["k"] = np.where(data["g"] < "b", "p", "q") if seed % 3 == 0 else data["k"]
-        data["y"] = data["y"] + noise * (data["g"] == "a") * (1 + data["x0"] / 10)
-        terms = list(rng.permutation([*terms[:6], "g", "h", "k"]))
-    if kind == "interactions":
-        order = {term: place for place, term in enumerate(terms)}
-        pairs = rng.choice(["x0 g", "g h", "x0 x1", "x1 h", "x0 x2"], 3, replace=False)
-        terms += [":".join(sorted(pair.split(), key=order.get)) for pair in pairs]
-    return data, [str(term) for term in terms]
+
+class Subset(NamedTuple):
+    size: int
+    rss: Fraction
+
+
+class Row(NamedTuple):
+    terms: list
+    size: int
+    rss: float
 
 
 def _columns(data, term):
     """Every indicator of a term, which with its margins spans what any coding does."""
     columns = [np.ones(len(data["y"]))]
     for name in term.split(":"):
-        own = [data[name] == level for level in np.unique(data[name])] if data[name].dtype.kind == "U" else [data[name]]
-        columns = [a * b for a in columns for b in own]
+        own = [data[name]]
+        if data[name].dtype.kind == "U":
+            own = [data[name] == level for level in np.unique(data[name])]
+        columns = [a * b for a, b in itertools.product(columns, own)]
     return columns
 
 
+def _whole_numbers(column, root_weights):
+    """The weighted column, times the least scale that makes it whole; and that scale."""
+    exact = [Fraction(float(x)) * int(root) for x, root in zip(column, root_weights, strict=True)]
+    scale = math.lcm(*(x.denominator for x in exact))
+    return [int(x * scale) for x in exact], scale
+
+
+def _project(gram, divisor, rank, width):
+    """Fraction-free elimination of the first columns: the true matrix is gram / divisor."""
+    for _ in range(width):
+        pivot = gram[0, 0]
+        if pivot != 0:
+            gram = (gram * pivot - np.outer(gram[0], gram[0])) // divisor
+            divisor = pivot
+            rank += 1
+        gram = gram[1:, 1:]
+    return gram, divisor, rank
+
+
 def every_subset(data, terms, intercept=True, weighted=False):
-    """{terms: (size, rss)} for each subset that has the margins of its interactions."""
-    blocks = [[np.ones(len(data["y"]))] * intercept] + [_columns(data, term) for term in terms]
-    roots = np.sqrt(data["w"]).astype(int).tolist() if weighted else [1] * len(data["y"])
-    exact = [
-        [Fraction(float(x)) * r for x, r in zip(column, roots, strict=True)]
-        for block in [*blocks, [data["y"]]]
-        for column in block
-    ]
-    scales = [math.lcm(*(x.denominator for x in column)) for column in exact]
-    whole = np.array([[int(x * scale) for x in column] for column, scale in zip(exact, scales, strict=True)], object)
-
-    def project(gram, divisor, rank, width):
-        """Fraction-free elimination of the first columns: the true matrix is gram / divisor."""
-        for _ in range(width):
-            if pivot := gram[0, 0]:
-                gram, divisor, rank = (gram * pivot - np.outer(gram[0], gram[0])) // divisor, pivot, rank + 1
-            gram = gram[1:, 1:]
-        return gram, divisor, rank
-
+    """{terms: Subset} for each subset that has the margins of its interactions."""
+    ones = np.ones(len(data["y"]))
+    root_weights = np.sqrt(data["w"]) if weighted else ones
+    blocks = [_columns(data, term) for term in terms]
+    columns = [ones] if intercept else []
+    columns += itertools.chain(*blocks, [data["y"]])
+    rows, scales = zip(*(_whole_numbers(column, root_weights) for column in columns), strict=True)
+    whole = np.array(rows, object)
     found = {}
 
     def visit(k, chosen, gram, divisor, rank):
         if k == len(terms):
-            found[chosen] = rank - intercept, Fraction(gram[0, 0], divisor * scales[-1] ** 2)
+            found[chosen] = Subset(rank - intercept, Fraction(gram[0, 0], divisor * scales[-1] ** 2))
             return
-        width = len(blocks[k + 1])
+        width = len(blocks[k])
         visit(k + 1, chosen, gram[width:, width:], divisor, rank)
         if ":" not in terms[k] or set(terms[k].split(":")) <= set(chosen):
-            visit(k + 1, (*chosen, terms[k]), *project(gram, divisor, rank, width))
+            visit(k + 1, (*chosen, terms[k]), *_project(gram, divisor, rank, width))
 
-    visit(0, (), *project(whole @ whole.T, 1, 0, int(intercept)))
+    visit(0, (), *_project(whole @ whole.T, 1, 0, int(intercept)))
     return found
 
 
-def score(criterion, size, rss, n, intercept, full):
+def score(criterion, subset, n, intercept, full):
     """Lower is better. A perfect fit counts as a tiny RSS."""
-    k, rss = size + intercept, float(rss) or 1e-60
+    k = subset.size + intercept
+    rss = max(float(subset.rss), _PERFECT)
     if criterion is None:
         return rss
-    if k >= n - 2 * (criterion == "aicc"):
+    if k >= n or (criterion == "aicc" and k >= n - 2):
         return math.inf
     if criterion == "cp":
-        return rss / ((float(full[1]) or 1e-60) / (n - full[0] - intercept)) + 2 * k
+        variance = max(float(full.rss), _PERFECT) / (n - full.size - intercept)
+        return rss / variance + 2 * k
     if criterion == "adj_r2":
         return rss / (n - k)
-    penalty = {"aic": 2 * k, "bic": k * math.log(n), "aicc": 2 * (k + 1) * n / max(n - k - 2, 1)}[criterion]
-    return n * math.log(rss) + penalty
+    if criterion == "aic":
+        return n * math.log(rss) + 2 * k
+    if criterion == "aicc":
+        return n * math.log(rss) + 2 * (k + 1) * n / (n - k - 2)
+    return n * math.log(rss) + k * math.log(n)
+
+
+def has_idle_term(subsets, model, kept=()):
+    for gone in set(model) - set(kept):
+        smaller = tuple(term for term in model if term != gone)
+        if smaller in subsets and subsets[smaller].size == subsets[model].size:
+            return True
+    return False
 
 
 def best_models(
     subsets, terms, n, intercept, criterion=None, n_best=1, keep=(), min_size=None, max_size=99, max_terms=99
 ):
-    """The rows that a search should give, as (terms, size, rss)."""
-    kept, full = {part for term in keep for part in (term, *term.split(":"))}, subsets[tuple(terms)]
-    least = min(int(criterion is None), full[0], max_size) if min_size is None else min_size
+    """The Rows that a search should give."""
+    kept = set(keep)
+    for term in keep:
+        kept.update(term.split(":"))
+    full = subsets[tuple(terms)]
+    if min_size is None:
+        min_size = min(1, full.size, max_size) if criterion is None else 0
+
+    lists = {}
+    for model, subset in subsets.items():
+        is_allowed = kept <= set(model) and min_size <= subset.size <= max_size and len(model) <= max_terms
+        value = score(criterion, subset, n, intercept, full)
+        if is_allowed and value < math.inf and not has_idle_term(subsets, model, kept):
+            order = (value, subset.size, [term not in model for term in terms])
+            row = Row(list(model), subset.size, float(subset.rss))
+            lists.setdefault(subset.size if criterion is None else 0, []).append((order, row))
+
     rows = []
-    for model, (size, rss) in subsets.items():
-        smaller = (tuple(term for term in model if term != gone) for gone in set(model) - kept)
-        has_idle_term = any(subsets.get(other, [-1])[0] == size for other in smaller)
-        value = score(criterion, size, rss, n, intercept, full)
-        if (
-            kept <= set(model)
-            and least <= size <= max_size
-            and len(model) <= max_terms
-            and not has_idle_term
-            and value < math.inf
-        ):
-            order = 0 if criterion else size, value, size, [term not in model for term in terms]
-            rows.append((order, list(model), size, float(rss)))
-    rows.sort()
-    return [row[1:] for k, row in enumerate(rows) if k < n_best or rows[k - n_best][0][0] != row[0][0]]
+    for _, ranked in sorted(lists.items()):
+        rows += [row for _, row in sorted(ranked)[:n_best]]
+    return rows

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import fastmlr as fm
-from tests.selection.brute_force import every_subset, random_scope, score
+from tests.selection.brute_force import every_subset, score
+from tests.selection.scopes import formula_of, random_scope
 from tests.support import close, from_r, mixed_data
 
 R = from_r("selection")
@@ -30,12 +31,12 @@ def neighbours(subsets, model):
 def test_each_step_is_the_best_and_the_last_cannot_be_bettered(seed, kind, criterion):
     data, terms = random_scope(seed, kind)
     subsets = every_subset(data, terms)
-    found = fm.stepwise(fm.lm(f"y ~ {' + '.join(terms)}", data), criterion=criterion, start=terms[: seed % 3])
+    found = fm.stepwise(fm.lm(formula_of(terms), data), criterion=criterion, start=terms[: seed % 3])
     path = [found.model(row).terms for row in range(len(found.table))]
     close(found.table["rss"], [subsets[model][1] for model in path])
 
     def value(model):
-        return score(criterion, *subsets[model], 40, True, subsets[tuple(terms)])
+        return score(criterion, subsets[model], 40, True, subsets[tuple(terms)])
 
     for before, after in zip(path, [*path[1:], path[-1]], strict=True):
         if subsets[before][0] != subsets[after][0] or before == after:
@@ -46,9 +47,7 @@ def test_each_step_is_the_best_and_the_last_cannot_be_bettered(seed, kind, crite
 def test_p_values_decide_where_it_stops(seed, kind):
     data, terms = random_scope(seed, kind)
     subsets = every_subset(data, terms)
-    best = fm.stepwise(
-        fm.lm(f"y ~ {' + '.join(terms)}", data), criterion="p", enter=0.01, remove=0.3, start=[]
-    ).best.terms
+    best = fm.stepwise(fm.lm(formula_of(terms), data), criterion="p", enter=0.01, remove=0.3, start=[]).best.terms
     for other in neighbours(subsets, best):
         (small, small_rss), (large, large_rss) = sorted([subsets[best], subsets[other]])
         if large > small:

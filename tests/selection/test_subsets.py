@@ -1,5 +1,3 @@
-import threading
-
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -7,42 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fastmlr as fm
-from fastmlr.selection import workers
-from tests.selection.brute_force import best_models, every_subset, random_scope
+from tests.selection.checks import check_against_brute_force
+from tests.selection.scopes import KINDS, noise
 from tests.support import close, e, from_r, i, mixed_data, same_fit, take, u, v
-
-KINDS = ["plain", "factors", "interactions", "dependent", "ill-conditioned", "nearly perfect", "perfect", "wide"]
-
-
-def check_against_brute_force(seed, kind):
-    rng, (data, terms) = np.random.default_rng(seed), random_scope(seed, kind)
-    intercept, weighted = bool(rng.random() < 0.8), bool(rng.random() < 0.3)
-    fit = fm.lm(f"y ~ {int(intercept)} + {' + '.join(terms)}", data, weights="w" if weighted else None)
-    subsets = every_subset(data, terms, intercept, weighted)
-    for criterion in None, None, rng.choice(["aic", "aicc", "bic", "adj_r2", *["cp"] * (fit.df_resid > 0)]):
-        extras = {
-            "keep": [rng.choice(terms)],
-            "min_size": rng.integers(4),
-            "max_size": rng.integers(2, 9),
-            "max_terms": rng.integers(1, 6),
-        }
-        options = {name: value for name, value in extras.items() if rng.random() < 0.25}
-        options |= {"criterion": criterion, "n_best": rng.choice([1, 1, 2, 6])}
-        if fit.df_resid == 0:
-            options["max_size"] = min(rng.integers(1, 6), fit.nobs - 2)
-        if not (expected := best_models(subsets, terms, fit.nobs, intercept, **options)):
-            with pytest.raises(fm.FastmlrError, match="No model meets"):
-                fm.best_subsets(fit, **options)
-            continue
-        found = fm.best_subsets(fit, **options)
-        assert found.proved and found.gap == 0
-        assert list(zip(found.table["terms"], found.table["size"], strict=True)) == [row[:2] for row in expected], (
-            options
-        )
-        close(found.table["rss"], [row[2] for row in expected])
-        last = found.model(-1)
-        assert (list(last.terms), last.rank - intercept) == expected[-1][:2]
-        close(last.rss, expected[-1][2])
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -84,59 +49,12 @@ def test_a_perfect_fit_picks_its_one_term(criterion):
         assert fm.stepwise(fit, criterion=criterion or "p", direction=direction).best.terms == ("x",)
 
 
-def noise(p, n=300, seed=0):
-    rng = np.random.default_rng(seed)
-    return rng.normal(size=(n, p)) + rng.normal(size=(n, 1)), rng.normal(size=n)
-
-
-def test_ties_among_many_perfect_fits_are_not_enumerated():
-    X, _ = noise(70)
-    table = fm.best_subsets(fm.lm_fit(X, 0.3 * X[:, 40] - X[:, 69])).table
-    assert table["terms"][4] == ["x0", "x1", "x2", "x40", "x69"] and not table["rss"][1:].any()
-
-
 def test_more_than_64_terms_and_more_columns_than_rows():
     X, y = noise(150, n=40)
     fit = fm.lm_fit(X, 0.1 * y + X[:, [3, 64, 149]].sum(axis=1))
     assert fm.best_subsets(fit, max_size=3).best.terms == ("x3", "x64", "x149")
     with pytest.raises(fm.FastmlrError, match="Set max_size"):
         fm.best_subsets(fit)
-
-
-@pytest.mark.parametrize("criterion", [None, "aic"])
-def test_threads_and_slices_change_nothing(criterion, monkeypatch):
-    X, y = noise(36)
-    X[:, 5] = X[:, 6] + X[:, 7]
-    fit = fm.lm_fit(X, y)
-    alone = fm.best_subsets(fit, criterion=criterion, n_best=3, threads=1).table.to_dicts()
-    monkeypatch.setattr(workers, "_ALONE", 1)
-    monkeypatch.setattr(workers, "SLICE", 20_000)
-    for threads in 2, 7:
-        assert fm.best_subsets(fit, criterion=criterion, n_best=3, threads=threads).table.to_dicts() == alone
-
-
-@pytest.mark.parametrize("limit", [{"time_limit": 0}, {"tolerance": 0.02}])
-@pytest.mark.parametrize("seed", range(3))
-def test_the_gap_is_honest(limit, seed):
-    fit = fm.lm_fit(*noise(50, n=100, seed=seed))
-    exact, early = fm.best_subsets(fit), fm.best_subsets(fit, **limit)
-    assert not early.proved and 0 < early.gap <= limit.get("tolerance", 1) * (1 + 1e-9)
-    assert (early.table["rss"] <= exact.table["rss"] * (1 + early.gap)).all()
-
-
-def test_an_interrupt_stops_every_thread(interrupt):
-    fit = fm.lm_fit(*noise(150))
-    fm.best_subsets(fit, time_limit=0)
-    with pytest.raises(KeyboardInterrupt):
-        interrupt(0.3)
-        fm.best_subsets(fit, threads=3, time_limit=30)
-    assert not [thread for thread in threading.enumerate() if thread.name.endswith("(work)")]
-
-
-def test_a_long_search_shows_progress(monkeypatch, capsys):
-    monkeypatch.setattr("fastmlr.progress.PATIENCE", 0)
-    fm.best_subsets(fm.lm_fit(*noise(150)), time_limit=0.2)
-    assert "Searching" in capsys.readouterr().err
 
 
 def test_a_selected_model_is_a_full_fit_on_the_scopes_rows():
