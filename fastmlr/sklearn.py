@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import warnings
+from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -11,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastmlr.errors import DataError, import_extra
-from fastmlr.model.fit import Fit
+from fastmlr.model.fit import Fit, model_of
 from fastmlr.model.fitting import lm_fit
+from fastmlr.model.model import Model
 from fastmlr.selection.selection import Selection
 from fastmlr.selection.stepwise import stepwise
 from fastmlr.selection.subsets import best_subsets
@@ -28,82 +30,143 @@ from sklearn.feature_selection import SelectorMixin  # noqa: E402
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data  # noqa: E402
 
 __all__ = ["OLS", "BestSubset", "Stepwise"]
+
 _FLOATS = [np.float64, np.float32]
+_SIZE_WHEN_SATURATED = 3
 
 
 class _Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     fit_intercept: bool
     threads: int | None
 
-    def _choose(self, scope: Fit, weights: Floats | None) -> Fit:
-        return scope
+    def _names(self, n_features: int) -> list[str]:
+        """The features' names as coefficients."""
+        if not hasattr(self, "feature_names_in_"):
+            return [f"x{k}" for k in range(n_features)]
+        return ["`Intercept`" if name == "Intercept" else str(name) for name in self.feature_names_in_]
+
+    def _fit_all(self, X: Any, y: Any, **rules: Floats | None) -> Fit:
+        """The fit of every feature. Errors are in the words that scikit-learn's checks expect."""
+        names = self._names(X.shape[1])
+        options: dict[str, Any] = {"intercept": self.fit_intercept, "threads": self.threads, **rules}
+        try:
+            return lm_fit(X, y, names=names, missing="raise", **options)
+        except DataError as error:
+            message, _, _ = str(error).partition(" Use missing=")
+            message = message.replace("is missing", "is NaN").replace("is infinite", "is infinity")
+            raise DataError(message) from None
+
+    def _fit_chosen(self, X: Any, y: Any, weights: Floats | None) -> Fit:
+        return self._fit_all(X, y, weights=weights)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit; `fit_` is then the fastmlr Fit.
+        """Fit the model. `fit_` is then the fastmlr `Fit`, beside `coef_`, `intercept_` and `rank_`.
 
-        `sample_weight` holds precision weights. A search counts whole-number ones as repeated rows, as
-        scikit-learn requires.
+        Args:
+            X: The features, a row for each sample.
+            y: The response.
+            sample_weight: Precision weights. A search counts whole-number ones as repeated rows, as
+                scikit-learn requires.
+
+        Returns:
+            The estimator itself.
+
+        Raises:
+            ValueError: If a value is not finite, the shapes disagree, or a search has too few rows.
+
+        Example:
+            >>> from fastmlr.sklearn import OLS
+            >>> OLS().fit([[0], [1], [2]], [1, 3, 5]).coef_.round(6)
+            array([2.])
         """
         # The kernel finds any value that is not finite, so scikit-learn need not read X first.
         X, y = validate_data(self, X, y, dtype=_FLOATS, y_numeric=True, ensure_all_finite=False)
-        weights = None if sample_weight is None else _check_sample_weight(sample_weight, X, dtype=np.float64)
-        names = [str(name) for name in getattr(self, "feature_names_in_", [f"x{k}" for k in range(X.shape[1])])]
-        names = [f"`{name}`" if name == "Intercept" else name for name in names]
-        try:
-            scope = lm_fit(
-                X, y, names=names, intercept=self.fit_intercept, weights=weights, missing="raise", threads=self.threads
-            )
-        except DataError as error:
-            message = str(error).partition(" Use missing=")[0]
-            raise DataError(message.replace("is missing", "is NaN").replace("is infinite", "is infinity")) from None
-        self.fit_ = self._choose(scope, weights)
+        weights = None
+        if sample_weight is not None:
+            weights = _check_sample_weight(sample_weight, X, dtype=np.float64)
+        self.fit_ = self._fit_chosen(X, y, weights)
+
+        names = self._names(X.shape[1])
         coef = self.fit_.coef
         self.coef_ = np.nan_to_num([coef.get(name, 0.0) for name in names])
         self.intercept_ = coef["Intercept"] if self.fit_intercept else 0.0
-        self.rank_, self._support = self.fit_.rank, np.array([name in coef for name in names])
+        self.rank_ = self.fit_.rank
+        self._support = np.array([name in coef for name in names])
         return self
 
     def predict(self, X: Any) -> Floats:
-        """X @ coef_ + intercept_. An aliased column's coefficient counts as 0."""
+        """X @ coef_ + intercept_. An aliased column's coefficient counts as 0.
+
+        Args:
+            X: The same features as were fitted.
+
+        Returns:
+            A prediction for each row.
+
+        Raises:
+            ValueError: If the estimator is not fitted, or X has other features or values that are not finite.
+
+        Example:
+            >>> from fastmlr.sklearn import OLS
+            >>> OLS().fit([[0], [1], [2]], [1, 3, 5]).predict([[10]]).round(6)
+            array([21.])
+        """
         check_is_fitted(self)
         return validate_data(self, X, dtype=_FLOATS, reset=False) @ self.coef_ + self.intercept_
 
 
 class OLS(_Regressor):
-    """Ordinary least squares."""
+    """Ordinary least squares.
+
+    Args:
+        fit_intercept: Whether the model has a constant.
+        threads: By default, one for each core.
+
+    Example:
+        >>> from fastmlr.sklearn import OLS
+        >>> model = OLS().fit([[0], [1], [2], [3]], [1, 3, 4, 8])
+        >>> round(model.fit_.r2, 3)
+        0.931
+    """
 
     def __init__(self, *, fit_intercept: bool = True, threads: int | None = None) -> None:
-        self.fit_intercept, self.threads = fit_intercept, threads
+        self.fit_intercept = fit_intercept
+        self.threads = threads
 
 
-def _with_count(fit: Fit, n_rows: int) -> Fit:
-    """The fit to that many unweighted rows with the same cross-product."""
-    sample = fit._sample
+def _with_count(fit: Fit, n_rows: int) -> Fit:  # SHIM: until lm_fit takes frequencies
+    sample = model_of(fit, "A search").sample
     cross = dataclasses.replace(
         sample.cross, n_rows=n_rows, tally=np.zeros_like(sample.cross.tally), sums=0 * sample.cross.sums
     )
     cross.tally[USED] = n_rows
-    repeated = Sample(sample.wiring, cross, Rows(()), sample.settings)
-    return Fit(repeated, fit._formula, repeated.factor)
+    return Fit(Model.of(Sample(sample.wiring, cross, Rows(()), sample.settings)))
+
+
+def _are_counts(weights: Floats) -> bool:
+    return bool((weights % 1 == 0).all() and weights.sum() < 2**53)
 
 
 def _is_saturated(scope: Fit) -> bool:
+    """Whether the features use up the rows, or the distinct ones among them."""
     return scope.df_resid == 0 or (scope.perfect and 2 * len(scope.aliased) > scope.rank)
 
 
 class _Search(SelectorMixin, _Regressor):  # type: ignore[misc]
-    selection_: Selection | None
+    selection_: Selection
 
     def _get_support_mask(self) -> NDArray[np.bool_]:
         check_is_fitted(self)
         return self._support
 
-    def _search(self, scope: Fit) -> Selection:
-        raise NotImplementedError
+    @abstractmethod
+    def _search(self, scope: Fit) -> Selection: ...
 
-    def _choose(self, scope: Fit, weights: Floats | None) -> Fit:
-        if weights is not None and (weights % 1 == 0).all() and weights.sum() < 2**53:
-            scope = _with_count(scope, int(weights.sum()))
+    def _fit_chosen(self, X: Any, y: Any, weights: Floats | None) -> Fit:
+        if weights is not None and _are_counts(weights):
+            scope = _with_count(self._fit_all(X, y, weights=weights), int(weights.sum()))  # SHIM: frequencies=weights
+        else:
+            scope = self._fit_all(X, y, weights=weights)
         if scope.nobs <= self.fit_intercept + 2:
             raise DataError(f"A search needs more than n_samples={scope.nobs} rows.")
         self.selection_ = self._search(scope)
@@ -113,7 +176,22 @@ class _Search(SelectorMixin, _Regressor):  # type: ignore[misc]
 class Stepwise(_Search):
     """Least squares on the features that `fastmlr.stepwise` chooses. `selection_` has its steps.
 
-    With as many features as rows, "both" starts from no features rather than from all.
+    Args:
+        direction: "forward", "backward" or "both". With as many features as rows, "both" starts from no
+            features rather than from all.
+        criterion: "aic", "aicc", "bic", "cp", "adj_r2", or "p" for F-tests.
+        enter: For "p": a feature enters below this.
+        remove: For "p": a feature leaves above this.
+        keep: The names of features that stay. Those of an array are "x0", "x1" and so on.
+        fit_intercept: Whether the model has a constant.
+        threads: By default, one for each core.
+
+    Example:
+        >>> import numpy as np
+        >>> from fastmlr.sklearn import Stepwise
+        >>> X = np.random.default_rng(0).normal(size=(200, 4))
+        >>> Stepwise(criterion="bic").fit(X[:, :3], 2 * X[:, 1] + X[:, 3]).get_support().tolist()
+        [False, True, False]
     """
 
     def __init__(
@@ -127,11 +205,16 @@ class Stepwise(_Search):
         fit_intercept: bool = True,
         threads: int | None = None,
     ) -> None:
-        self.direction, self.criterion, self.enter, self.remove, self.keep = direction, criterion, enter, remove, keep
-        self.fit_intercept, self.threads = fit_intercept, threads
+        self.direction = direction
+        self.criterion = criterion
+        self.enter = enter
+        self.remove = remove
+        self.keep = keep
+        self.fit_intercept = fit_intercept
+        self.threads = threads
 
     def _search(self, scope: Fit) -> Selection:
-        start = () if _is_saturated(scope) and self.direction == "both" else None
+        starts_empty = self.direction == "both" and _is_saturated(scope)
         return stepwise(
             scope,
             direction=self.direction,
@@ -139,12 +222,31 @@ class Stepwise(_Search):
             enter=self.enter,
             remove=self.remove,
             keep=self.keep,
-            start=start,
+            start=() if starts_empty else None,
         )
 
 
 class BestSubset(_Search):
-    """Least squares on the features that `fastmlr.best_subsets` chooses. `selection_` has its proof or gap."""
+    """Least squares on the features that `fastmlr.best_subsets` chooses. `selection_` has its proof or gap.
+
+    Args:
+        criterion: "aic", "aicc", "bic", "cp" or "adj_r2".
+        keep: The names of features that stay. Those of an array are "x0", "x1" and so on.
+        min_size: The fewest features.
+        max_size: The most. With as many features as rows it is 3 by default, with a warning.
+        time_limit: Seconds after which the best so far is taken.
+        tolerance: Skip models that cannot improve the RSS by more than this share.
+        fit_intercept: Whether the model has a constant.
+        threads: By default, one for each core.
+
+    Example:
+        >>> import numpy as np
+        >>> from fastmlr.sklearn import BestSubset
+        >>> X = np.random.default_rng(0).normal(size=(200, 4))
+        >>> model = BestSubset().fit(X[:, :3], 2 * X[:, 1] + X[:, 3])
+        >>> model.get_support().tolist(), model.selection_.proved
+        ([False, True, False], True)
+    """
 
     def __init__(
         self,
@@ -158,17 +260,28 @@ class BestSubset(_Search):
         fit_intercept: bool = True,
         threads: int | None = None,
     ) -> None:
-        self.criterion, self.keep, self.min_size, self.max_size = criterion, keep, min_size, max_size
-        self.time_limit, self.tolerance, self.fit_intercept, self.threads = (
-            time_limit,
-            tolerance,
-            fit_intercept,
-            threads,
-        )
+        self.criterion = criterion
+        self.keep = keep
+        self.min_size = min_size
+        self.max_size = max_size
+        self.time_limit = time_limit
+        self.tolerance = tolerance
+        self.fit_intercept = fit_intercept
+        self.threads = threads
 
     def _search(self, scope: Fit) -> Selection:
-        limits = {name: getattr(self, name) for name in ("min_size", "max_size", "time_limit", "tolerance")}
-        if self.max_size is None and _is_saturated(scope):
-            limits["max_size"] = size = max(3, self.min_size or 0, len(list(self.keep)))
-            warnings.warn(f"There are as many features as rows, so max_size is {size}. Set it.", stacklevel=4)
-        return best_subsets(scope, criterion=self.criterion, keep=self.keep, **limits)
+        max_size = self.max_size
+        if max_size is None and _is_saturated(scope):
+            max_size = max(_SIZE_WHEN_SATURATED, len(list(self.keep)))
+            if self.min_size is not None:
+                max_size = max(max_size, self.min_size)
+            warnings.warn(f"There are as many features as rows, so max_size is {max_size}. Set it.", stacklevel=4)
+        return best_subsets(
+            scope,
+            criterion=self.criterion,
+            keep=self.keep,
+            min_size=self.min_size,
+            max_size=max_size,
+            time_limit=self.time_limit,
+            tolerance=self.tolerance,
+        )

@@ -40,7 +40,7 @@ def _score_parts(model: Model, criterion: str, ranks: Ints) -> tuple[Floats, Flo
     if criterion == "cp":
         if model.statistics.df_resid == 0:
             raise FastmlrError("Cp needs a scope with residual degrees of freedom. Choose another criterion.")
-        plus = 2 * _scope_variance(model) * ranks
+        plus += 2 * _scope_variance(model) * ranks
     elif criterion == "adj_r2":
         times = statistics.ratio(n, n - ranks)
     else:

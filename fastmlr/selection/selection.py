@@ -71,7 +71,7 @@ class Selection:
             >>> import fastmlr as fm
             >>> scope = fm.lm("log(claim_cost) ~ driver_age + power + region", "examples/motor.csv")
             >>> fm.best_subsets(scope).model(0).terms
-            ('power',)
+            ('driver_age',)
         """
         n_rows = len(self._has_term)
         if not hasattr(row, "__index__") or not -n_rows <= operator.index(row) < n_rows:
