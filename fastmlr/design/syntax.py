@@ -11,6 +11,7 @@ from fastmlr.errors import FormulaError
 
 MAX_LENGTH = 200_000
 MAX_NESTING = 100
+_SURE_DIGITS = 15  # different numbers of this many digits are different floats
 
 PLAIN_NAME = re.compile(r"[^\W\d][\w.]*")
 _TOKEN = re.compile(
@@ -85,6 +86,8 @@ class Node:
         self.args = args
         self.text = text
         self.key: str = f"{op} {value!r}({','.join(arg.key for arg in args)})"
+        if op == "number" and len(text) > _SURE_DIGITS:
+            self.key += text  # 9007199254740993 and 9007199254740992 are the same float
         self.depth: int = 1 + max((arg.depth for arg in args), default=0)
 
     def __eq__(self, other: object) -> bool:
@@ -118,8 +121,9 @@ def _constant(node: Node) -> Node:
     """An item on the right of %in%, with any minus sign taken into its value."""
     if node.op in ("number", "text"):
         return node
-    if node.op == "negate" and node.args[0].op == "number":
-        return Node("number", -float(node.args[0].value), (), node.text)
+    if node.op == "negate" and isinstance(node.args[0].value, float):
+        number = node.args[0]
+        return Node("number", -number.value, (), f"-{number.text}")
     raise FormulaError(
         f"The right side of %in% must list constants, as in c('Coast', 'Hills') or c(1, 2), but it has {node.text}."
     )
