@@ -80,13 +80,14 @@ def _announce_compiling() -> None:
 class CodeFile:
     """The file of one kernel in one build."""
 
-    def __init__(self, function: Callable[..., Any], sources: bytes | None) -> None:
+    def __init__(self, function: Callable[..., Any], signature: tuple[Any, ...], sources: bytes | None) -> None:
         name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}-{_build_name()}.nbc"
         folder = cache_folder(function)
+        is_made_by_its_sources = function.__closure__ is None
         self._path = None
-        if folder is not None and sources is not None:
+        if folder is not None and sources is not None and is_made_by_its_sources:
             self._path = folder / name
-            self._made_from = name.encode() + sources
+            self._made_from = repr((name, signature)).encode() + sources
 
     def _hash(self, code: bytes) -> bytes:
         return hashlib.sha256(self._made_from + code).digest()

@@ -5,25 +5,34 @@ Asking each chunk from Python takes longer than fitting its rows.
 
 from llvmlite import ir
 
-from .codegen.memory import new_arena, peek_word, release, row_address, zero_table
-from .codegen.tracing import INT64, Value, emitting, pointer, routine
+from .codegen.memory import address_of, new_arena, peek_word, release, zero_ints
+from .codegen.tracing import INT32, INT64, Value, emitting, pointer, routine
 from .columns import ADDRESS, FIRST_BIT, ITEM_SIZES, STOP, STORAGE, STRIDE, VALIDITY
 from .jit import INT, Ints, ints, kernel
 
-# Fields of struct ArrowArray and struct ArrowArrayStream, in 8-byte words.
-_LENGTH, _NULL_COUNT, _OFFSET, _BUFFERS, _RELEASE, _ARRAY_WORDS = 0, 1, 2, 5, 8, 10
-_GET_NEXT = 1
+# Places in struct ArrowArray, in 8-byte words.
+_LENGTH = 0
+_NULL_COUNT = 1
+_OFFSET = 2
+_BUFFERS = 5
+_RELEASE = 8
+_ARRAY_WORDS = 10
+
+_GET_NEXT = 1  # in struct ArrowArrayStream
+_VALIDITY_BUFFER, _VALUES_BUFFER = range(2)
 
 
 @routine(INT)
-def _get_next(function: Value, stream: Value, array: Value) -> Value:
-    callee = pointer(function, ir.FunctionType(ir.IntType(32), [INT64, INT64]))
-    return Value(emitting.builder.call(callee, [stream.llvm, array.llvm])).convert("sext", INT64)
+def _call_get_next(function: Value, stream: Value, array: Value) -> Value:
+    callee = pointer(function, ir.FunctionType(INT32, [INT64, INT64]))
+    error = Value(emitting.builder.call(callee, [stream.llvm, array.llvm]))
+    return error.convert("sext", INT64)
 
 
 @routine()
 def _call_release(function: Value, array: Value) -> None:
-    emitting.builder.call(pointer(function, ir.FunctionType(ir.VoidType(), [INT64])), [array.llvm])
+    callee = pointer(function, ir.FunctionType(ir.VoidType(), [INT64]))
+    emitting.builder.call(callee, [array.llvm])
 
 
 @kernel(INT, INT, INT, ints(2))
@@ -32,19 +41,27 @@ def list_pieces(stream: int, storage: int, first_row: int, pieces: Ints) -> int:
 
     The caller keeps the column alive. Returns the stream's error code, which is 0 on success.
     """
-    arena, error = new_arena(), 0
-    array = zero_table(arena, 1, _ARRAY_WORDS)
-    row, size = first_row, ITEM_SIZES[storage]
+    arena = new_arena()
+    chunk = zero_ints(arena, _ARRAY_WORDS)
+    get_next = peek_word(stream + 8 * _GET_NEXT)
+    item_size = ITEM_SIZES[storage]
+    row = first_row
+    error = 0
     for k in range(len(pieces)):
-        error = _get_next(peek_word(stream + 8 * _GET_NEXT), stream, row_address(array, 0))
+        error = _call_get_next(get_next, stream, address_of(chunk))
         if error:
             break
-        offset = array[0, _OFFSET] - row
-        row += array[0, _LENGTH]
-        pieces[k, STOP], pieces[k, STRIDE], pieces[k, STORAGE] = row, size, storage
-        pieces[k, ADDRESS] = peek_word(array[0, _BUFFERS] + 8) + offset * size
-        pieces[k, VALIDITY] = peek_word(array[0, _BUFFERS]) if array[0, _NULL_COUNT] else 0
-        pieces[k, FIRST_BIT] = offset
-        _call_release(array[0, _RELEASE], row_address(array, 0))
+        offset_of_row_0 = chunk[_OFFSET] - row
+        row += chunk[_LENGTH]
+        pieces[k, STOP] = row
+        pieces[k, STRIDE] = item_size
+        pieces[k, STORAGE] = storage
+        pieces[k, ADDRESS] = peek_word(chunk[_BUFFERS] + 8 * _VALUES_BUFFER) + offset_of_row_0 * item_size
+        pieces[k, FIRST_BIT] = offset_of_row_0
+        if chunk[_NULL_COUNT] == 0:
+            pieces[k, VALIDITY] = 0
+        else:
+            pieces[k, VALIDITY] = peek_word(chunk[_BUFFERS] + 8 * _VALIDITY_BUFFER)
+        _call_release(chunk[_RELEASE], address_of(chunk))
     release(arena)
     return error

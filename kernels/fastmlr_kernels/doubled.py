@@ -6,7 +6,7 @@ A doubled matrix is an array of shape (2, rows, columns): the high parts, then t
 from numba import types
 
 from .codegen.simd import vector_steps
-from .codegen.tracing import Array, Value, fma, routine
+from .codegen.tracing import Array, Value, fma, larger, routine, smaller
 from .jit import FLOAT
 
 Pair = tuple[Value, Value]
@@ -15,13 +15,16 @@ PAIR = types.UniTuple(FLOAT, 2)
 
 @routine(PAIR)
 def exact_sum(a: Value, b: Value) -> Pair:
+    """a + b, rounded, and what the rounding lost."""
     total = a + b
     from_b = total - a
-    return total, (a - (total - from_b)) + (b - from_b)
+    from_a = total - from_b
+    return total, (a - from_a) + (b - from_b)
 
 
 @routine(PAIR)
 def exact_product(a: Value, b: Value) -> Pair:
+    """a * b, rounded, and what the rounding lost."""
     product = a * b
     return product, fma(a, b, -product)
 
@@ -41,13 +44,20 @@ def negate(a: Pair) -> Pair:
 
 
 @routine(PAIR)
+def subtract(a: Pair, b: Pair) -> Pair:
+    return add(a, negate(b))
+
+
+@routine(PAIR)
 def multiply(a: Pair, b: Pair) -> Pair:
+    """a * b, less the product of the low parts."""
     high, low = exact_product(a[0], b[0])
     return high, fma(a[0], b[1], fma(a[1], b[0], low))
 
 
 @routine(PAIR)
 def divide(a: Pair, b: Pair) -> Pair:
+    """a / b, by two steps of long division."""
     quotient = a[0] / b[0]
     remainder = fma(-quotient, b[0], a[0]) + fma(-quotient, b[1], a[1])
     return exact_sum(quotient, remainder / b[0])
@@ -58,9 +68,16 @@ def get(matrix: Array, i: Value, j: Value) -> Pair:
     return matrix[0, i, j], matrix[1, i, j]
 
 
+@routine(PAIR)
+def get_symmetric(lower: Array, i: Value, j: Value) -> Pair:
+    """Entry (i, j) of a symmetric matrix that is stored on and below its diagonal."""
+    return get(lower, larger(i, j), smaller(i, j))
+
+
 @routine()
 def put(matrix: Array, i: Value, j: Value, number: Pair) -> None:
-    matrix[0, i, j], matrix[1, i, j] = number
+    matrix[0, i, j] = number[0]
+    matrix[1, i, j] = number[1]
 
 
 @routine()
@@ -70,10 +87,13 @@ def increase(matrix: Array, i: Value, j: Value, amount: Pair) -> None:
 
 @routine()
 def add_row(target: Array, i: Value, times: Pair, source: Array, k: Value, start: Value, stop: Value) -> None:
-    """target[i, start:stop] += times * source[k, start:stop]."""
-    into = [target.at(part, i, 0) + start * 8 for part in (0, 1)]
-    out_of = [source.at(part, k, 0) + start * 8 for part in (0, 1)]
+    """target[i, start:stop] += times * source[k, start:stop]. O(stop - start)."""
+    target_high = target.at(0, i, 0) + 8 * start
+    target_low = target.at(1, i, 0) + 8 * start
+    source_high = source.at(0, k, 0) + 8 * start
+    source_low = source.at(1, k, 0) + 8 * start
     for step in vector_steps(stop - start):
-        term = multiply(times, tuple(map(step.load, out_of)))
-        for address, part in zip(into, add(tuple(map(step.load, into)), term), strict=True):
-            step.store(address, part)
+        term = multiply(times, (step.load(source_high), step.load(source_low)))
+        high, low = add((step.load(target_high), step.load(target_low)), term)
+        step.store(target_high, high)
+        step.store(target_low, low)

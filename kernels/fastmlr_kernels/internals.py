@@ -6,11 +6,12 @@ Other modules use only `numba.njit`, `numba.types`, `numba.config` and `numba.ex
 import pickle
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 import numba
+from llvmlite import ir
 from numba import types
-from numba.core import caching, compiler, compiler_lock, registry, serialize
+from numba.core import caching, cgutils, compiler, compiler_lock, registry, serialize, typeconv
 
 # Compiling and caching
 
@@ -74,5 +75,66 @@ def compile_helper(function: Callable[..., Any], is_inlined: bool) -> Any:
         """Numba would compile a copy for each literal argument."""
         return find(tuple(map(types.unliteral, kinds)), named)
 
+    def refuse_python(*arguments: Any, **named: Any) -> NoReturn:
+        """There is no wrapper for Python to call, and Numba would jump to address 0."""
+        raise TypeError(f"{function.__name__} is a helper, which only compiled code can call. Wrap it in a @kernel.")
+
     dispatcher.get_call_template = find_without_literals
+    dispatcher._insert = lambda *_: None  # so that every call from Python looks new
+    dispatcher._compile_for_args = refuse_python
     return dispatcher
+
+
+# Emitting code
+
+SAFE_CONVERSION = typeconv.Conversion.safe
+_INT64 = ir.IntType(64)
+
+
+class Lowering:
+    """The place in a function at which Numba wants instructions. Arguments and results are llvmlite's values."""
+
+    def __init__(self, context: Any, builder: Any) -> None:
+        self._context = context
+        self.builder = builder
+
+    def llvm_type(self, kind: Any) -> Any:
+        return self._context.get_value_type(kind)
+
+    def cast(self, value: Any, kind: Any, new_kind: Any) -> Any:
+        return self._context.cast(self.builder, value, kind, new_kind)
+
+    def none(self) -> Any:
+        return self._context.get_dummy_value()
+
+    def make_tuple(self, kind: Any, items: Sequence[Any]) -> Any:
+        return self._context.make_tuple(self.builder, kind, items)
+
+    def stack_slot(self, initial: Any) -> Any:
+        """A pointer to a place that is reserved once, however often this point is reached."""
+        return cgutils.alloca_once_value(self.builder, initial)
+
+    def declare(self, name: str, kind: Any) -> Any:
+        return cgutils.get_or_insert_function(self.builder.module, kind, name)
+
+    def zero_bytes(self, pointer: Any, count: Any) -> None:
+        cgutils.memset(self.builder, pointer, count, 0)
+
+    def raise_if(self, condition: Any, error: type[Exception], message: str) -> None:
+        with self.builder.if_then(condition, likely=False):
+            self._context.call_conv.return_user_exc(self.builder, error, (message,))
+
+    def array_fields(self, kind: Any, array: Any) -> Any:
+        """An object whose `data`, `nitems`, `shape` and `strides` read the array's."""
+        return self._context.make_array(kind)(self._context, self.builder, array)
+
+    def item_pointer(self, kind: Any, fields: Any, indices: Sequence[Any], is_checked: bool) -> Any:
+        return cgutils.get_item_pointer(self._context, self.builder, kind, fields, indices, boundscheck=is_checked)
+
+    def make_array(self, kind: Any, address: Any, shape: Sequence[Any], strides: Sequence[Any]) -> Any:
+        """An array that does not own its memory."""
+        fields = self._context.make_array(kind)(self._context, self.builder)
+        data = self.builder.inttoptr(address, fields.data.type)
+        itemsize = _INT64(kind.dtype.bitwidth // 8)
+        self._context.populate_array(fields, data=data, shape=shape, strides=strides, itemsize=itemsize, meminfo=None)
+        return fields._getvalue()

@@ -49,19 +49,31 @@ def kernel(*signature: Any) -> Callable[[Function], Function]:
         sources = source_hash(function.__code__.co_filename)  # now, because the files may be edited before first use
         compiled = None
 
-        @functools.wraps(function)
-        def call(*arguments: Any) -> Any:
+        def compile_once() -> Any:
             nonlocal compiled
             if compiled is None:
                 _require_compiler()
                 with COMPILER_LOCK:
                     if compiled is None:  # another thread may have got here first
-                        compiled = compile_kernel(function, signature, CodeFile(function, sources))
+                        compiled = compile_kernel(function, signature, CodeFile(function, signature, sources))
+            return compiled
+
+        @functools.wraps(function)
+        def call(*arguments: Any) -> Any:
+            if compiled is None:
+                return compile_once()(*arguments)
             return compiled(*arguments)
 
+        call.load = compile_once  # type: ignore[attr-defined]
         return cast(Function, call)
 
     return decorate
+
+
+def load(*kernels: Any) -> None:
+    """Compile these kernels, or load them from the cache, now and on this thread."""
+    for each in kernels:
+        each.load()
 
 
 def helper(function: Function) -> Function:
