@@ -93,7 +93,7 @@ def names_from_numba(path):
 
 def test_no_other_module_uses_numbas_internals():
     assert "core" in names_from_numba(INTERNALS)
-    public = {*numba.__all__, "__version__", "config", "extending"}
+    public = {*numba.__all__, "__version__", "config", "extending", "types"}
     for path in [*(ROOT / "kernels").rglob("*.py"), *(ROOT / "fastmlr").rglob("*.py")]:
         if path != INTERNALS:
             assert names_from_numba(path) <= public, path
