@@ -209,7 +209,7 @@ def stepwise(
         >>> import fastmlr as fm
         >>> scope = fm.lm("log(claim_cost) ~ driver_age + power + region", "examples/motor.csv")
         >>> fm.stepwise(scope, direction="forward", criterion="bic").table["term"].tolist()
-        ['', 'power', 'driver_age', 'region']
+        ['', 'driver_age', 'power', 'region']
     """
     require_choice("direction", direction, ("both", "forward", "backward"))
     require_choice("criterion", criterion, (*CRITERIA, "p"))

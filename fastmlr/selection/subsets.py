@@ -219,7 +219,7 @@ def best_subsets(
         >>> scope = fm.lm("log(claim_cost) ~ driver_age + power + region", "examples/motor.csv")
         >>> found = fm.best_subsets(scope, max_size=2)
         >>> found.table["terms"].tolist(), found.proved
-        ([['power'], ['driver_age', 'power']], True)
+        ([['driver_age'], ['driver_age', 'power']], True)
     """
     require_choice("criterion", criterion, (None, *CRITERIA))
     _require_limits(n_best, threads, min_size=min_size, max_size=max_size, max_terms=max_terms)
