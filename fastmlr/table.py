@@ -4,51 +4,91 @@ from __future__ import annotations
 
 import html
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-MOST_ROWS_SHOWN, ROWS_AT_EACH_END = 120, 10
+from fastmlr.errors import printable
+
+MOST_ROWS_SHOWN = 120
+ROWS_AT_EACH_END = 10
 _DIGITS = {"p": 3, "t": 4, "f": 5}
+_SHOWN_LAST = ("terms", "model")  # formulas and lists of terms vary so much in length
 
 
 def format_number(value: float, digits: int = 6) -> str:
     """Significant digits, without turning a whole number of up to 10 digits into an exponent."""
     if value != value:
         return "NaN"
-    return f"{value:.0f}" if 10**digits - 0.5 <= abs(value) < 1e10 else f"{value:.{digits}g}"
+    if 10**digits - 0.5 <= abs(value) < 1e10:
+        return f"{value:.0f}"
+    return f"{value:.{digits}g}"
 
 
 def _format_cell(value: Any, digits: int) -> str:
     if isinstance(value, float):
         return format_number(value, digits)
-    text = " + ".join(value) if isinstance(value, list) else str(value)
-    return text if text.isprintable() else repr(text)[1:-1]
+    if isinstance(value, list):
+        return printable(" + ".join(value))
+    return printable(str(value))
 
 
 def _align_points(cells: list[str]) -> list[str]:
-    tails = [len(cell) - re.match(r"[^.e]*", cell).end() for cell in cells]  # type: ignore[union-attr]
-    return [cell + " " * (max(tails) - tail) for cell, tail in zip(cells, tails, strict=True)]
+    """Pad numbers on the right, so that their whole parts end in one column."""
+    tails = [len(re.sub(r"^[^.e]*", "", cell)) for cell in cells]
+    longest = max(tails, default=0)
+    return [cell.ljust(len(cell) + longest - tail) for cell, tail in zip(cells, tails, strict=True)]
+
+
+def _are_numbers(values: Sequence[Any]) -> bool:
+    return len(values) > 0 and all(isinstance(value, int | float) for value in values)
+
+
+class _ShownColumn(NamedTuple):
+    name: str
+    is_numeric: bool
+    cells: list[str]
 
 
 class Table:
-    """Named columns of equal length. `table["p"]` is a NumPy array."""
+    """Named columns of equal length. `table["p"]` is a NumPy array.
 
-    __slots__ = ("_columns",)
+    Args:
+        columns: Arrays or lists, by name.
+        notes: Sentences that are shown under the table, such as why a value is NaN.
 
-    def __init__(self, columns: Mapping[str, Any]) -> None:
+    Example:
+        >>> import fastmlr as fm
+        >>> table = fm.Table({"name": ["a", "b"], "x": [1.5, 20.25]})
+        >>> table
+        name      x
+        a      1.5
+        b     20.25
+        >>> len(table), table["x"].tolist()
+        (2, [1.5, 20.25])
+    """
+
+    __slots__ = ("_columns", "_notes")
+
+    def __init__(self, columns: Mapping[str, Any], notes: Sequence[str] = ()) -> None:
         self._columns = columns
+        self._notes = notes
 
     @property
     def columns(self) -> list[str]:
         """The column names, in order."""
         return list(self._columns)
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The sentences that are shown under the table."""
+        return tuple(map(printable, self._notes))
+
     def __len__(self) -> int:
-        return len(next(iter(self._columns.values())))
+        return len(next(iter(self._columns.values()), ()))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._columns)
@@ -59,69 +99,153 @@ class Table:
         column = self._columns[name]
         if isinstance(column, np.ndarray):
             return column
-        if column and isinstance(column[0], int | float) and None not in column and str not in map(type, column):
+        if isinstance(column, pa.Array | pa.ChunkedArray):
+            column = column.to_pylist()
+        if _are_numbers(column):
             return np.array(column)
         return np.fromiter(column, object, len(column))
 
     def to_arrow(self) -> pa.Table:
-        """A pyarrow Table."""
+        """Convert to Arrow.
+
+        Returns:
+            A pyarrow Table.
+
+        Example:
+            >>> import fastmlr as fm
+            >>> fm.Table({"x": [1.5, 2.5]}).to_arrow().column_names
+            ['x']
+        """
         return pa.table(dict(self._columns))
 
     def to_pandas(self) -> Any:
-        """A pandas DataFrame."""
+        """Convert to pandas.
+
+        Returns:
+            A pandas DataFrame.
+
+        Raises:
+            ImportError: If pandas is not installed.
+
+        Example:
+            >>> import fastmlr as fm
+            >>> fm.Table({"x": [1.5, 2.5]}).to_pandas().shape
+            (2, 1)
+        """
         return self.to_arrow().to_pandas()
 
     def to_polars(self) -> Any:
-        """A polars DataFrame."""
+        """Convert to polars.
+
+        Returns:
+            A polars DataFrame.
+
+        Raises:
+            ImportError: If polars is not installed.
+
+        Example:
+            >>> import fastmlr as fm
+            >>> fm.Table({"x": [1.5, 2.5]}).to_polars().shape
+            (2, 1)
+        """
         import polars
 
         return polars.DataFrame(self.to_arrow())
 
     def to_dicts(self) -> list[dict[str, Any]]:
-        """One dict of plain Python values for each row."""
+        """Convert to plain Python values.
+
+        Returns:
+            A dict for each row.
+
+        Example:
+            >>> import fastmlr as fm
+            >>> fm.Table({"name": ["a"], "x": [1.5]}).to_dicts()
+            [{'name': 'a', 'x': 1.5}]
+        """
         columns = [self[name].tolist() for name in self]
         return [dict(zip(self, row, strict=True)) for row in zip(*columns, strict=True)]
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.to_arrow().__arrow_c_stream__(requested_schema)
 
-    def _cells(self, most: int) -> Iterator[tuple[str, bool, list[str]]]:
-        """Each column's name, whether it holds numbers, and the text of the rows to show."""
-        # Formulas and lists of terms vary so much in length that they are shown last.
-        for name in sorted(self, key=lambda name: name in ("terms", "model")):
-            column, digits = self[name], _DIGITS.get(name, 6)
-            cut = len(column) > most
-            shown = np.concatenate([column[:ROWS_AT_EACH_END], column[-ROWS_AT_EACH_END:]]) if cut else column
-            cells = [_format_cell(value, digits) for value in shown.tolist()]
-            if cut:
+    def _is_cut(self, most_rows: int | None) -> bool:
+        return most_rows is not None and len(self) > max(most_rows, 2 * ROWS_AT_EACH_END)
+
+    def _shown(self, most_rows: int | None) -> Iterator[_ShownColumn]:
+        for name in sorted(self, key=lambda name: name in _SHOWN_LAST):
+            column = self[name]
+            if self._is_cut(most_rows):
+                column = np.concatenate([column[:ROWS_AT_EACH_END], column[-ROWS_AT_EACH_END:]])
+            digits = _DIGITS.get(name, 6)
+            cells = [_format_cell(value, digits) for value in column.tolist()]
+            if hasattr(column, "mask"):  # what a masked array hides is left blank
+                cells = ["" if cell == "None" else cell for cell in cells]
+            if self._is_cut(most_rows):
                 cells.insert(ROWS_AT_EACH_END, "…")
-            yield name, column.dtype.kind in "fiu", cells
+            yield _ShownColumn(printable(name), column.dtype.kind in "fiu", cells)
 
     def to_text(self, most_rows: int | None = None) -> str:
-        """The table as aligned text: every row, or only its two ends if there are over `most_rows`."""
-        most, columns = len(self) if most_rows is None else most_rows, []
-        for name, numeric, cells in self._cells(most):
-            texts = [name, *(_align_points(cells) if numeric else cells)]
+        """Write the table as aligned text, with any control character spelled out.
+
+        Args:
+            most_rows: If there are more, only the ten at each end are shown.
+
+        Returns:
+            A line of names and a line for each row, without the notes.
+
+        Example:
+            >>> import fastmlr as fm
+            >>> print(fm.Table({"name": ["a", "b"], "x": [1.5, 20.25]}).to_text())
+            name      x
+            a      1.5
+            b     20.25
+        """
+        columns = []
+        for name, is_numeric, cells in self._shown(most_rows):
+            texts = [name, *(_align_points(cells) if is_numeric else cells)]
             width = max(map(len, texts))
-            columns.append([text.rjust(width) if numeric else text.ljust(width) for text in texts])
+            pad = str.rjust if is_numeric else str.ljust
+            columns.append([pad(text, width) for text in texts])
         lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
-        return "\n".join(lines + [f"({len(self):,} rows)"] * (len(self) > most))
-
-    def __repr__(self) -> str:
-        return self.to_text(MOST_ROWS_SHOWN)
-
-    def _repr_html_(self) -> str:
-        return self.to_html(MOST_ROWS_SHOWN)
+        if self._is_cut(most_rows):
+            lines.append(f"({len(self):,} rows)")
+        return "\n".join(lines)
 
     def to_html(self, most_rows: int | None = None) -> str:
-        """As `to_text`, but an HTML table."""
-        most, columns = len(self) if most_rows is None else most_rows, []
-        for name, numeric, cells in self._cells(most):
-            style = f' style="text-align:{"right" if numeric else "left"}"'
-            body = [f"<td{style}>{html.escape(cell)}</td>" for cell in cells]
-            columns.append([f"<th{style}>{html.escape(name)}</th>", *body])
-        head, *rows = (f"<tr>{''.join(row)}</tr>" for row in zip(*columns, strict=True))
-        count = f"<p>{len(self):,} rows</p>" if len(self) > most else ""
+        """Write the table as HTML, in which every name stays text.
+
+        Args:
+            most_rows: If there are more, only the ten at each end are shown.
+
+        Returns:
+            A `<table>` element, without the notes.
+
+        Example:
+            >>> import fastmlr as fm
+            >>> "a &lt; b" in fm.Table({"name": ["a < b"]}).to_html()
+            True
+        """
+        heads = []
+        columns = []
+        for name, is_numeric, cells in self._shown(most_rows):
+            side = "right" if is_numeric else "left"
+            heads.append(f'<th style="text-align:{side}">{html.escape(name)}</th>')
+            columns.append([f'<td style="text-align:{side}">{html.escape(cell)}</td>' for cell in cells])
+        head = f"<tr>{''.join(heads)}</tr>"
+        body = "".join(f"<tr>{''.join(row)}</tr>" for row in zip(*columns, strict=True))
         # The classes keep a notebook from typesetting a name that has dollar signs.
-        table = f'<table class="tex2jax_ignore mathjax_ignore"><thead>{head}</thead>'
-        return f"{table}<tbody>{''.join(rows)}</tbody></table>{count}"
+        text = f'<table class="tex2jax_ignore mathjax_ignore"><thead>{head}</thead><tbody>{body}</tbody></table>'
+        if self._is_cut(most_rows):
+            text += f"<p>{len(self):,} rows</p>"
+        return text
+
+    def __repr__(self) -> str:
+        text = self.to_text(MOST_ROWS_SHOWN)
+        if self._notes:
+            text += "\n\n" + "\n".join(self.notes)
+        return text
+
+    def _repr_html_(self) -> str:
+        notes = [f'<p class="tex2jax_ignore mathjax_ignore">{html.escape(note)}</p>' for note in self.notes]
+        return self.to_html(MOST_ROWS_SHOWN) + "".join(notes)

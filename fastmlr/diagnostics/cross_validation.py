@@ -1,165 +1,176 @@
-"""Cross-validation from one pass, which keeps a cross-product for each fold."""
+"""`cross_validate`, from one pass that keeps a cross-product for each fold."""
 
 from __future__ import annotations
 
-import html
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from fastmlr.data.batches import Batch
-from fastmlr.errors import DataError, FastmlrError, RowsUnavailableError, require_count
-from fastmlr.model.fit import Fit, require_fit, require_plain_fit
+from fastmlr.data.levels import label_text
+from fastmlr.design.formula import Formula
+from fastmlr.diagnostics.fold_errors import FoldError, fold_error, leave_out_unpredictable
+from fastmlr.errors import FastmlrError, printable, require_count
+from fastmlr.model.fit import Fit, classical_model_of, model_of
+from fastmlr.model.model import Model
+from fastmlr.model.phrases import counted, first_few
+from fastmlr.model.statistics import mean_square
 from fastmlr.selection.selection import Selection
-from fastmlr.solve.cross_product import CrossProduct
-from fastmlr.solve.factor import Factor
-from fastmlr.solve.groups import of_groups
-from fastmlr.solve.per_row import DATA_CHANGED, Used, map_own_rows, own_forms
-from fastmlr.solve.rows import Rows
+from fastmlr.solve.folds import Dealer, each_fold
 from fastmlr.solve.sample import Sample
 from fastmlr.table import Table, format_number
-from fastmlr_kernels.jit import Ints
 
-_SHUFFLED_AT_ONCE = 1 << 16
+MOST_FOLDS = 10_000
+
+Search = Callable[[Fit], Selection]
 
 
 class CrossValidation(Table):
-    """`fold nobs mse rmse` for each fold, and after a search its `terms`.
+    """What `cross_validate` returns: `fold nobs mse rmse` for each fold, and after a search its `terms`.
+
+    `nobs` counts the observations that were scored.
 
     Attributes:
-        mse, rmse: The weighted mean squared error over all the folds, and its root.
+        mse: The weighted mean squared error of all the observations that were scored.
+        rmse: Its root.
+        n_unscored: How many observations the other folds could not predict.
+        cause: Why not; empty if there are none.
         chosen: `term folds share`: how often the search chose each term.
+
+    Example:
+        >>> import fastmlr as fm
+        >>> found = fm.cross_validate(fm.lm("log(claim_cost) ~ power", "examples/motor.csv"), folds=4)
+        >>> found["nobs"].tolist(), found.n_unscored
+        ([500, 500, 500, 500], 0)
     """
 
-    def __init__(self, table: dict[str, object], chosen: Table) -> None:
-        super().__init__(table)
-        self.chosen, self.mse = chosen, float(np.average(self["mse"], weights=self["nobs"]))
-        self.rmse = math.sqrt(self.mse)
-
-    def _verdict(self) -> str:
-        reason = " A fold with NaN has a level, or a column, that no other fold has." * math.isnan(self.mse)
-        return f"Over all folds: mse {format_number(self.mse)}, rmse {format_number(self.rmse)}.{reason}"
+    def __init__(
+        self, columns: Mapping[str, Any], mse: float, n_unscored: int, cause: str, chosen: Table, notes: Sequence[str]
+    ) -> None:
+        self.mse = mse
+        self.rmse = math.sqrt(mse)
+        self.n_unscored = n_unscored
+        self.cause = cause
+        self.chosen = chosen
+        verdict = [f"Over all folds: mse {format_number(mse)}, rmse {format_number(self.rmse)}."]
+        if n_unscored:
+            verdict.append(f"{counted(n_unscored, 'observation')} could not be scored. {cause}")
+        super().__init__(columns, [*verdict, *notes])
 
     def __repr__(self) -> str:
-        return "\n\n".join([super().__repr__(), self._verdict(), *[repr(self.chosen)] * ("terms" in self.columns)])
+        if "terms" in self.columns:
+            return f"{super().__repr__()}\n\n{self.chosen!r}"
+        return super().__repr__()
 
     def _repr_html_(self) -> str:
-        chosen = self.chosen._repr_html_() * ("terms" in self.columns)
-        return f"{super()._repr_html_()}<p>{html.escape(self._verdict())}</p>{chosen}"
+        if "terms" in self.columns:
+            return super()._repr_html_() + self.chosen.to_html()
+        return super()._repr_html_()
 
 
-class _Folds:
-    """Deals the rows used into folds of equal size, shuffled in runs so that memory stays bounded."""
-
-    def __init__(self, fit: Fit, count: int, seed: int) -> None:
-        self._count, self._seed, self._n_used = count, seed, fit.nobs
-        self._run, self._unused = count * -(-_SHUFFLED_AT_ONCE // count), np.empty(0, np.int64)
-        if fit.nobs < fit._sample.cross.n_rows:
-            self._unused = np.concatenate(list(map_own_rows(fit._sample, fit._factor, own_forms(fit._factor), _unused)))
-
-    def _of_run(self, number: int) -> Ints:
-        size = min(self._run, max(self._n_used - number * self._run, 0))
-        return np.random.default_rng([self._seed, number]).permutation(size) % self._count
-
-    def __call__(self, batch: Batch, start: int, stop: int, origin: int) -> tuple[Ints, Sequence[int]]:
-        codes, (low, high) = (
-            np.zeros(stop - start, np.int64),
-            self._unused.searchsorted([origin, origin + stop - start]),
-        )
-        codes[self._unused[low:high] - origin] = -1
-        first, count = origin - low, stop - start - (high - low)
-        runs = np.concatenate([self._of_run(k) for k in range(first // self._run, (first + count) // self._run + 1)])
-        if len(dealt := runs[first % self._run :][:count]) < count:
-            raise RowsUnavailableError(DATA_CHANGED)
-        codes[codes == 0] = dealt
-        return codes, range(self._count)
-
-
-def _unused(used: Used) -> Ints:
-    feed, start, stop = used.rows
-    return np.delete(np.arange(start, stop), used.offsets) + feed.origin
-
-
-def _fold_products(fit: Fit, count: int, seed: int) -> list[CrossProduct]:
-    """Each fold's rows, in the fit's own shift and layout."""
-    sample, whole, threads = fit._sample, fit._factor.cross, fit._sample.settings.threads
-    sample.rows.require_readable()
-    try:
-        groups = of_groups(
-            [sample.wiring], sample.rows.batches(sample.design, threads), _Folds(fit, count, seed), True, threads
-        )
-    except DataError as error:
-        raise RowsUnavailableError(f"The data is gone or has changed since the fit. {error}") from None
-    folds, products = [whole.emptied() for _ in range(count)], groups.products[0]
-    for key, number in groups.numbers.items() if products and not products.faults else ():
-        folds[int(key)].absorb(products.cross(number, int(groups.sizes[number]), True), sample.design)  # type: ignore[call-overload, union-attr]
-    sizes = np.sqrt(np.abs(whole.gram[0].diagonal()) * 1e-12 + 1e3 * whole.noise)
-    if (
-        groups.n_rows != whole.n_rows
-        or any(fold.gram.shape != whole.gram.shape for fold in folds)
-        or not (np.abs(sum(fold.gram[0] for fold in folds) - whole.gram[0]) <= np.outer(sizes, sizes)).all()
-    ):
-        raise RowsUnavailableError(DATA_CHANGED)
-    return folds
-
-
-def _all_but_each(folds: list[CrossProduct], outside: CrossProduct, sample: Sample) -> Iterator[CrossProduct]:
-    """`outside` plus all the folds but one, for each in turn. Nothing is subtracted, so nothing cancels."""
-    if len(folds) == 1:
-        yield outside
-        return
-    halves = folds[: len(folds) // 2], folds[len(folds) // 2 :]
-    for own, other in halves, halves[::-1]:
-        total = outside.copy()
-        for fold in other:
-            total.absorb(fold, sample.design)
-        yield from _all_but_each(own, total, sample)
-
-
-def _squared_error(model: Fit, fold: CrossProduct, whole: Fit) -> float:
-    """Of the model's predictions of the fold, or NaN if the other folds leave some of them undetermined."""
-    factor = model._factor
-    if model.rank < whole._classical(whole._sample, model._formula).rank:
-        return math.nan
-    held_out = Factor.of(fold, factor.coding._replace(rounding=np.zeros_like(factor.coding.rounding)))
-    return float(((held_out.root() @ factor.residualisers()[-1]) ** 2).sum()) + held_out.rss
-
-
-def cross_validate(
-    fit: Fit, *, folds: int = 10, select: Callable[[Fit], Selection] | None = None, seed: int = 0
-) -> CrossValidation:
-    """The error of predicting each fold of the rows from the others. The rows are read once.
-
-    Args:
-        select: A search, such as `stepwise`, to rerun without each fold. The error is then an honest one
-            for the model that the search would choose.
-        seed: Decides which rows go in which fold.
-    """
-    (require_fit if select is None else require_plain_fit)(fit, "cross_validate")
+def _require_options(model: Model, folds: int, select: object, seed: int) -> None:
     if not (select is None or callable(select)):
         raise FastmlrError(f"select must be a function from a fit to a search, such as stepwise, not {select!r}.")
     require_count("folds", folds, least=2)
     require_count("seed", seed, least=0)
-    if folds > fit.nobs:
-        raise FastmlrError(f"There are {folds:,} folds, but only {fit.nobs:,} rows.")
-    sample, held_out = fit._sample, _fold_products(fit, folds, seed)
-    errors, terms = [], list[list[str]]()
-    for fold, others in zip(held_out, _all_but_each(held_out, held_out[0].emptied(), sample), strict=True):
-        training = Sample(sample.wiring, others, Rows(()), sample.settings)
-        model = Fit(training, fit._formula, Factor.of(training.framed, training.coding(fit._formula)))
-        if select is not None:
-            if not isinstance(found := select(model), Selection):
-                raise FastmlrError(f"select must return the result of a search, not a {type(found).__name__}.")
-            model = found.best
-            if model._sample is not training:
-                raise FastmlrError("select must search the fit that it is given, not another.")
-        errors.append(_squared_error(model, fold, fit))
-        terms.append(list(model.terms))
-    nobs, counts = np.array([fold.n_used for fold in held_out]), Counter(term for each in terms for term in each)
-    times, mse = np.array([counts[term] for term in fit.terms], np.int64), np.array(errors) / nobs
-    table = {"fold": np.arange(folds), "nobs": nobs, "mse": mse, "rmse": np.sqrt(mse)} | (
-        {"terms": terms} if select else {}
-    )
-    return CrossValidation(table, Table({"term": list(fit.terms), "folds": times, "share": times / folds}))
+    n = model.sample.cross.n_observations
+    if folds > n:
+        raise FastmlrError(f"There are {folds:,} folds, but only {n:,} rows.")
+    if folds > MOST_FOLDS:
+        raise FastmlrError(
+            f"There are {folds:,} folds, and the limit is {MOST_FOLDS:,}. To leave out one row at a time, use press()."
+        )
+
+
+def _searched(select: Search, training: Sample, scope: Formula) -> Formula:
+    found = select(Fit(Model.of(training, scope)))
+    if not isinstance(found, Selection):
+        raise FastmlrError(f"select must return the result of a search, not a {type(found).__name__}.")
+    best = model_of(found.best, "select")
+    if best.sample is not training:
+        raise FastmlrError("select must search the fit that it is given, not another.")
+    return best.formula
+
+
+def _what_is_lacking(error: FoldError, training: Sample) -> list[str]:
+    """The levels that only the held-out fold has, or failing those the coefficients that only it determines."""
+    whole = error.whole
+    lacking = []
+    for variable in whole.formula.predictors:
+        trained_on = set(training.levels.get(variable, ()))
+        for level in whole.sample.levels.get(variable, ()):
+            if level not in trained_on:
+                lacking.append(f"{variable.label} = {label_text(level)}")
+    if lacking:
+        return lacking
+    return [f"the coefficient {name}" for name in error.undetermined]
+
+
+def _chosen(model: Model, errors: list[FoldError]) -> Table:
+    counts = Counter(term for error in errors for term in error.whole.formula.terms)
+    times = np.array([counts[term] for term in model.formula.terms], np.int64)
+    return Table({"term": list(model.formula.labels), "folds": times, "share": times / len(errors)})
+
+
+def cross_validate(fit: Fit, *, folds: int = 10, select: Search | None = None, seed: int = 0) -> CrossValidation:
+    """Measure the error of predicting each fold of the rows from the others.
+
+    A row that the other folds cannot predict, such as one whose level they lack, is counted and not scored.
+
+    Args:
+        fit: The model, or with `select` the scope. Its rows are read once, in any order, and once more if some
+            cannot be scored. The copies of a row with a frequency are dealt as separate rows would be.
+        folds: How many, up to 10,000.
+        select: A search, such as `stepwise`, to rerun without each fold. The error is then an honest one for the
+            model that the search would choose.
+        seed: Decides which rows go in which fold.
+
+    Returns:
+        A `CrossValidation`: a table of the folds, with `mse`, `rmse`, `n_unscored`, `cause` and `chosen`.
+
+    Raises:
+        FastmlrError: If there are too many folds, or `select` does not search the fit that it is given.
+        RowsUnavailableError: If the rows are gone or have changed.
+
+    Example:
+        >>> import fastmlr as fm
+        >>> scope = fm.lm("log(claim_cost) ~ power + region + colour", "examples/motor.csv")
+        >>> found = fm.cross_validate(scope, folds=5, select=lambda fit: fm.stepwise(fit, criterion="bic"))
+        >>> round(found.rmse, 2), found.chosen["folds"].tolist()
+        (0.43, [5, 5, 0])
+    """
+    model = model_of(fit, "cross_validate") if select is None else classical_model_of(fit, "cross_validate")
+    _require_options(model, folds, select, seed)
+    n = model.sample.cross.n_observations
+
+    wholes = {model.formula.terms: model}
+    errors = []
+    lacking: list[str] = []
+    for fold in each_fold(model.sample, Dealer(n, int(folds), int(seed))):
+        formula = model.formula if select is None else _searched(select, fold.training, model.formula)
+        if formula.terms not in wholes:
+            wholes[formula.terms] = model.classical(model.sample, formula)
+        error = fold_error(wholes[formula.terms], fold)
+        errors.append(error)
+        if error.undetermined:
+            lacking += _what_is_lacking(error, fold.training)
+    leave_out_unpredictable(errors)
+
+    n_scored = np.array([error.n_scored for error in errors])
+    squares = np.array([error.sum_of_squares for error in errors])
+    mse = mean_square(squares, n_scored)
+    columns: dict[str, Any] = {"fold": np.arange(folds), "nobs": n_scored, "mse": mse, "rmse": np.sqrt(mse)}
+    if select is not None:
+        columns["terms"] = [list(error.whole.formula.labels) for error in errors]
+
+    n_unscored = n - int(n_scored.sum())
+    cause = ""
+    if n_unscored:
+        cause = printable(f"They rest on what no other fold has rows for: {first_few(lacking)}.")
+    notes = []
+    if model.is_selected and select is None:
+        notes.append("A search chose this model on all the folds, so the error is too low. Pass its scope and select=.")
+    overall = float(mean_square(squares.sum(), n - n_unscored))
+    return CrossValidation(columns, overall, n_unscored, cause, _chosen(model, errors), notes)

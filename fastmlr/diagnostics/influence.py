@@ -1,203 +1,217 @@
-"""What leaving out each row would change."""
+"""`influence`: how much each row moves the fit."""
 
 from __future__ import annotations
 
-import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from fastmlr.design.spec import ONE
+from fastmlr.diagnostics import leaving_out
+from fastmlr.diagnostics.leaving_out import CANCELS, Columns, LeftOut
+from fastmlr.diagnostics.press import press as press  # SHIM
 from fastmlr.errors import require_choice, require_count
-from fastmlr.model.fit import Fit, require_fit
-from fastmlr.model.prediction import fitted_forms
-from fastmlr.model.statistics import ratio
-from fastmlr.solve import changes
-from fastmlr.solve.per_row import Used, evaluate, gather_own_rows, own_forms, reduce_own_rows
-from fastmlr.solve.slices import pick
+from fastmlr.model.fit import Fit, model_of
+from fastmlr.model.limits import require_room_for
+from fastmlr.model.model import Model
+from fastmlr.model.statistics import mean_square
+from fastmlr.solve.forms import Wanted
+from fastmlr.solve.own_rows import UsedRows
 from fastmlr.table import Table
 from fastmlr_kernels.jit import Floats, Ints
 
-COLUMNS = (
-    "row",
-    "fitted",
-    "residual",
-    "leverage",
-    "loo_residual",
-    "standardized",
-    "studentized",
-    "cooks_d",
-    "dffits",
-    "covratio",
-)
-ROW, FITTED, RESIDUAL, LEVERAGE, LOO, STANDARDIZED, STUDENTIZED, COOKS, DFFITS, COVRATIO = range(len(COLUMNS))
-_CANCELS = 1e-6  # a difference that leaves less than this share has lost too many digits
+_OF_THE_FIT = ("fitted", "residual", "leverage")
+_OF_LEAVING_OUT = ("loo_residual", "standardized", "studentized", "cooks_d", "dffits", "covratio")
+_NO_ROWS = np.empty(0, np.int64)
+
+
+class _SliceMeasures(NamedTuple):
+    columns: Columns
+    isolated: Ints  # places in the columns: of rows whose leverage is surely 1
+    doubtful: Ints  # and of rows that need a refit
 
 
 class _Measures:
-    """The closed forms. Small, and without rows, so that it can be sent to a worker."""
+    """The formulas, with the model's constants. It has no rows, so that it can be sent to a worker."""
 
-    def __init__(self, fit: Fit, dfbetas: bool) -> None:
-        factor, root = fit._factor, fit._factor.inverse_root()
-        self.rss, self.rank, self.df, self.sigma = fit.rss, fit.rank, fit.df_resid, fit.sigma
-        self.n_betas = len(factor.estimable) * dfbetas
-        # From a whitened row to the change in each coefficient, in its own standard errors.
-        self.to_betas = factor.inverse_root(shifted=False).T / np.sqrt(factor.variances)[:, None]
-        self.forms, shares = fitted_forms(fit, [root] * dfbetas, [root]), _cell_shares(fit)
-        self.forms.linear = np.vstack([self.forms.linear, shares])
-        self.n_shares = len(shares)
+    def __init__(self, model: Model, dfbetas: bool) -> None:
+        factor = model.factor
+        self._rss = factor.rss
+        self._rank = factor.rank
+        self._df = model.df_resid
+        self._sigma = math.nan if model.is_perfect else model.sigma
+        self._coefficients = factor.coefficients
+        self._unit_errors = np.sqrt(factor.variances)
 
-    def write(self, out: Floats, root: Floats, weighted: Floats, rest: Floats, rss_without: Floats) -> Floats:
-        """Fill from sqrt(w), the weighted residual and 1 - leverage. Returns sigma without each row."""
-        sigma_without = np.sqrt(rss_without / (self.df - 1 if self.df > 1 else np.nan))
-        scaled, odds = weighted / np.sqrt(rest), out[LEVERAGE] / rest
-        np.divide(weighted, root, out[RESIDUAL])
-        np.divide(out[RESIDUAL], rest, out[LOO])
-        np.divide(scaled, self.sigma or np.nan, out[STANDARDIZED])
-        np.divide(scaled, sigma_without if self.sigma else np.nan, out[STUDENTIZED])
-        np.multiply(out[STANDARDIZED] ** 2, odds / self.rank, out[COOKS])
-        np.multiply(out[STUDENTIZED], np.sqrt(odds), out[DFFITS])
-        np.divide((sigma_without / self.sigma) ** (2 * self.rank), rest, out[COVRATIO])
-        return sigma_without
+        self.beta_names: tuple[str, ...] = ()
+        linear = {}
+        if dfbetas:
+            self.beta_names = tuple(f"dfbetas[{name}]" for name in model.names)
+            linear["pull"] = factor.inverse_root(shifted=False).T @ factor.inverse_root()  # inv(X'X) x
+        self.names = (*_OF_THE_FIT, *_OF_LEAVING_OUT, *self.beta_names)
+        self.wanted = Wanted(linear, {"leverage": factor.inverse_root()}, fitted=True, cell_shares=True)
 
-    def cancellations(self, used: Used) -> tuple[Floats, Floats, Ints, Ints]:
-        """(1 - leverage, RSS without each row, the rows of leverage 1, and those whose closed form cancels)."""
-        root, weighted, rest = used.values[0], used.values[1], 1 - used.values[-1]
-        rss_without, least_rss = (
-            self.rss - weighted * weighted / rest,
-            _CANCELS * self.rss if self.df > 1 and self.rss else -np.inf,
-        )
-        if not (suspects := np.flatnonzero((rest < _CANCELS) | (rss_without < least_rss))).size:
-            return rest, rss_without, suspects, suspects
-        shares = used.values[-1 - self.n_shares : -1, suspects] * root[suspects]
-        is_alone = (shares > 1 - 1e-14).any(axis=0) | (self.df == 0)
-        rest[suspects[is_alone]] = rss_without[suspects[is_alone]] = np.nan
-        return rest, rss_without, suspects[is_alone], suspects[~is_alone]
+    def _of(self, row: LeftOut, coefficient_changes: Floats | None) -> Columns:
+        sigma_without = np.sqrt(mean_square(row.rss_without, self._df - 1))
+        sigma_ratio = sigma_without / self._sigma
+        residual = row.weighted_residuals / row.root_weights
+        standardized = row.weighted_residuals / (self._sigma * np.sqrt(row.rest))
+        studentized = standardized / sigma_ratio
+        odds = row.leverage / row.rest
+        columns = {
+            "residual": residual,
+            "leverage": row.leverage,
+            "loo_residual": residual / row.rest,
+            "standardized": standardized,
+            "studentized": studentized,
+            "cooks_d": standardized**2 * odds / self._rank,
+            "dffits": studentized * np.sqrt(odds),
+            "covratio": sigma_ratio ** (2 * self._rank) / row.rest,
+        }
+        if coefficient_changes is not None:
+            dfbetas = coefficient_changes / self._unit_errors[:, None]
+            dfbetas /= self._sigma * sigma_ratio
+            columns.update(zip(self.beta_names, dfbetas, strict=True))
+        return columns
 
-    def fill(self, used: Used, out: Floats) -> None:
-        """A row whose closed form cancels is marked by a negative ROW: -1 - position."""
-        (root, weighted, mean), (rest, rss_without, alone, cancelled) = used.values[:3], self.cancellations(used)
-        out[ROW], out[LEVERAGE] = used.positions, used.values[-1]
-        out[LEVERAGE, alone], out[ROW, cancelled] = 1, -1 - out[ROW, cancelled]
-        np.divide(mean, root, out[FITTED])
-        sigma_without = self.write(out, root, weighted, rest, rss_without)
-        if self.n_betas:
-            out[len(COLUMNS) :] = self.to_betas @ used.values[3 : 3 + self.rank] * (weighted / rest / sigma_without)
+    def in_closed_form(self, used: UsedRows) -> _SliceMeasures:
+        errors = used.weighted_residuals
+        leverage = used["leverage"]
+        rest = 1 - leverage
+        rss_without = self._rss - errors**2 / rest
 
-    def with_weights(self, used: Used) -> Floats:
-        """The measures, then the weight."""
-        out = np.empty((len(COLUMNS) + self.n_betas + 1, used.values.shape[1]))
-        self.fill(used, out[:-1])
-        out[-1] = used.values[0] ** 2
-        return out
+        cancels = rest < CANCELS
+        if self._df > 1 and self._rss > 0:
+            cancels |= rss_without < CANCELS * self._rss
+        isolated = doubtful = _NO_ROWS
+        if cancels.any():
+            is_isolated = leaving_out.is_alone_in_a_cell(used) | (self._df == 0)
+            isolated = np.flatnonzero(cancels & is_isolated)
+            doubtful = np.flatnonzero(cancels & ~is_isolated)
+            leverage[isolated] = 1
+            rest[isolated] = np.nan
+            rss_without[isolated] = np.nan
 
+        changes = used["pull"] * (errors / rest) if self.beta_names else None
+        columns = self._of(LeftOut(used.root_weights, errors, leverage, rest, rss_without), changes)
+        return _SliceMeasures({"row": used.positions, "fitted": used.fitted, **columns}, isolated, doubtful)
 
-def _cell_shares(fit: Fit) -> Floats:
-    """For each categorical term, the form whose value times sqrt(w) is the row's share of its cell's weight.
-
-    A row alone in its cell has leverage 1, which a refit would only confirm.
-    """
-    design, cross = fit._sample.design, fit._factor.cross
-    slots = [s for s, slot in enumerate(design.slots) if slot.times == ONE and slot.categoricals in fit._formula.terms]
-    forms, weights = np.zeros((len(slots), len(cross.noise))), cross.gram[0].diagonal()
-    for form, s in zip(forms, slots, strict=True):
-        table = design.layout([len(each) for each in cross.levels])[0]
-        cells = design.cells(table, s, [range(len(each)) for each in cross.levels])
-        form[cells] = 1 / np.where(weights[cells] > 0, weights[cells], np.inf)
-    return forms
-
-
-def _refit(fit: Fit, measures: _Measures, out: Floats) -> None:
-    """Redo the marked rows of `out` by fitting without each."""
-    for k in np.flatnonzero(out[ROW] < 0).tolist():
-        position, own = int(-1 - out[ROW, k]), out[:, k : k + 1]
-        own[ROW] = position
-        sample = changes.drop_rows(fit._sample, [position])
-        if (without := fit._classical(sample, fit._formula)).rank < fit.rank:
-            own[LEVERAGE], own[LOO : len(COLUMNS) + measures.n_betas] = 1, np.nan
-            continue
-        (row,) = pick(sample.wiring, sample.rows.batches(sample.design), np.array([position]))
-        forms = own_forms(without._factor, quadratic=[without._factor.inverse_root()])
-        root, weighted_loo, odds = evaluate(row, forms)[0]
-        own[LEVERAGE] = odds / (1 + odds)
+    def mend(self, model: Model, columns: Columns, place: int) -> bool:
+        """Overwrite one row's measures with those of a refit. Returns whether its leverage proved to be 1."""
+        refit = leaving_out.refit_without(model, int(columns["row"][place]))
+        if refit is None:
+            columns["leverage"][place] = 1
+            for name in (*_OF_LEAVING_OUT, *self.beta_names):
+                columns[name][place] = np.nan
+            return True
+        changes = (self._coefficients - refit.coefficients)[:, None] if self.beta_names else None
         with np.errstate(all="ignore"):
-            sigma = measures.write(own, root, weighted_loo / (1 + odds), 1 / (1 + odds), np.array([without.rss]))
-            if measures.n_betas:
-                change = fit._factor.coefficients - without._factor.coefficients
-                out[len(COLUMNS) :][: measures.n_betas, k] = change / (sigma * np.sqrt(fit._factor.variances))
+            for name, (value,) in self._of(refit.left_out, changes).items():
+                columns[name][place] = value
+        return False
 
 
-def _largest(values: Floats, by: int, count: int) -> Floats:
-    """The `count` rows of the largest size, in order, and any that are marked."""
-    sizes = np.where(values[ROW] < 0, np.inf, np.fmax(np.abs(values[by]), -1.0))
-    count += int((values[ROW] < 0).sum())
-    chosen = (
-        np.flatnonzero(sizes >= np.partition(sizes, -count)[-count]) if count < len(sizes) else np.arange(len(sizes))
-    )
-    return values[:, chosen[np.argsort(-sizes[chosen], kind="stable")[:count]]]
+def _of_every_row(model: Model, measures: _Measures) -> Columns:
+    names = ("row", *measures.names)
+    doubtful_positions: list[int] = []
+
+    def fill(used: UsedRows, out: Floats) -> None:
+        found = measures.in_closed_form(used)
+        for name, target in zip(names, out, strict=True):
+            target[:] = found.columns[name]
+        doubtful_positions.extend(found.columns["row"][found.doubtful])
+
+    gathered = model.own_rows(measures.wanted, ordered=True).gather(len(names), fill)
+    columns: Columns = dict(zip(names, gathered, strict=True))
+    columns["row"] = columns["row"].astype(np.int64)
+    for position in doubtful_positions:
+        measures.mend(model, columns, int(columns["row"].searchsorted(position)))
+    return columns
 
 
-def _joined(parts: list[tuple[int, Floats]]) -> Floats:
-    for origin, part in parts:
-        part[ROW] += np.where(part[ROW] < 0, -origin, origin)
-    return np.hstack([part for _, part in parts])
+def _largest(values: Floats, count: int) -> Ints:
+    """The places of the values of the largest size, in order. NaN is the least, and a tie goes to the earlier."""
+    sizes = np.fmax(np.abs(values), -1.0)
+    candidates = np.arange(len(sizes))
+    if count < len(sizes):
+        candidates = np.flatnonzero(sizes >= np.partition(sizes, -count)[-count])
+    return candidates[np.argsort(-sizes[candidates], kind="stable")[:count]]
+
+
+def _contenders(model: Model, measures: _Measures, by: str, count: int) -> Columns:
+    """In the source's order, with `is_isolated`: every row of leverage 1, and the `count` largest of the others."""
+
+    def pruned(columns: Columns) -> Columns:
+        is_kept = columns["is_isolated"] | columns["is_doubtful"]
+        is_kept[_largest(columns[by], count + int(is_kept.sum()))] = True
+        return leaving_out.chosen(columns, np.flatnonzero(is_kept))
+
+    def of_slice(used: UsedRows) -> Columns:
+        columns, isolated, doubtful = measures.in_closed_form(used)
+        for name, places in ("is_isolated", isolated), ("is_doubtful", doubtful):
+            columns[name] = np.zeros(len(used), bool)
+            columns[name][places] = True
+        return pruned(columns)
+
+    rows = model.own_rows(measures.wanted, ordered=True)
+    columns = leaving_out.joined_parts(rows.reduce(of_slice, lambda a, b: pruned(leaving_out.joined(a, b))))
+    for place in np.flatnonzero(columns["is_doubtful"]).tolist():
+        columns["is_isolated"][place] = measures.mend(model, columns, place)
+    return columns
+
+
+def _table(columns: Columns, measures: _Measures, places: Ints) -> Table:
+    notes = []
+    if columns["is_isolated"][places].any():
+        notes.append("A row of leverage 1 has no finite influence: without it, some coefficient has no estimate.")
+    return Table({name: columns[name][places] for name in ("row", *measures.names)}, notes)
+
+
+def largest_cooks_distances(model: Model, count: int) -> Table:
+    """As `influence(top=count)`, but with the rows of leverage 1 passed over."""
+    measures = _Measures(model, dfbetas=False)
+    columns = _contenders(model, measures, "cooks_d", count)
+    others = np.flatnonzero(~columns["is_isolated"])
+    return _table(columns, measures, others[_largest(columns["cooks_d"][others], count)])
 
 
 def influence(fit: Fit, *, top: int | None = None, by: str = "cooks_d", dfbetas: bool = False) -> Table:
-    """`row fitted residual leverage loo_residual standardized studentized cooks_d dffits covratio`.
-
-    There is a row for each row used, and `row` is its position in the source, as `drop_rows` takes it.
-    Where the leverage is 1, the columns from `loo_residual` on are NaN.
+    """Measure what leaving out each row would change. With frequencies, one copy of the row leaves.
 
     Args:
-        top: Keep only this many, the largest in size of the column `by` first. Memory is then bounded.
+        fit: The model, whose rows are read again.
+        top: Keep only this many rows, in bounded memory: those where the column `by` is largest in size.
+            Where it is NaN because the leverage is 1, the row comes first.
+        by: Any column but `row`.
         dfbetas: Add `dfbetas[name]` for each coefficient.
+
+    Returns:
+        `row fitted residual leverage loo_residual standardized studentized cooks_d dffits covratio` for each row
+        used. `row` is its position in the source, as `drop_rows` takes it. Where the leverage is 1, the columns
+        from `loo_residual` on are NaN.
+
+    Raises:
+        RowsUnavailableError: If the rows are gone, have changed, or come back in another order.
+        FastmlrError: If `dfbetas` for every row would take over 4 GB.
+
+    Example:
+        >>> import fastmlr as fm
+        >>> worst = fm.influence(fm.lm("log(claim_cost) ~ power", "examples/motor.csv"), top=2)
+        >>> worst["row"].tolist(), worst["cooks_d"].round(3).tolist()
+        ([694, 510], [0.03, 0.018])
     """
-    require_fit(fit, "influence")
-    measures = _Measures(fit, dfbetas)
-    names = (*COLUMNS, *(f"dfbetas[{name}]" for name in fit._factor.coding.names if dfbetas))
-    require_choice("by", by, names[1:])
-    if top is None:
-        out = gather_own_rows(fit._sample, fit._factor, measures.forms, len(names), measures.fill)
-        _refit(fit, measures, out)
-    else:
+    model = model_of(fit, "influence")
+    if top is not None:
         require_count("top", top)
-        largest = functools.partial(_largest, by=names.index(by), count=top)
-        parts = reduce_own_rows(
-            fit._sample,
-            fit._factor,
-            measures.forms,
-            lambda used: largest(measures.with_weights(used)),
-            lambda a, b: largest(np.hstack([a, b])),
-        )
-        _refit(fit, measures, out := _joined(parts))
-        out = largest(out)[:-1]
-    return Table(dict(zip(names, out, strict=True)) | {"row": out[ROW].astype(np.int64)})
+    if dfbetas:
+        n_rows = min(model.sample.cross.n_used, top or math.inf)
+        what = f"dfbetas for {n_rows:,} rows and {len(model.names):,} coefficients"
+        require_room_for(int(n_rows) * len(model.names), what, "Keep the most influential rows, with top=.")
+    measures = _Measures(model, bool(dfbetas))
+    require_choice("by", by, measures.names)
+    if top is None:
+        return Table(_of_every_row(model, measures))
 
-
-class Press(NamedTuple):
-    """The weighted sum of squared leave-one-out residuals, and the R² that it gives."""
-
-    press: float
-    predicted_r2: float
-
-
-def press(fit: Fit) -> Press:
-    """The error of predicting each row from all the others. It is NaN if some row has leverage 1."""
-    require_fit(fit, "press")
-    measures = _Measures(fit, False)
-
-    def summed(used: Used) -> Floats:
-        """The marked rows, and one that stands for the rest."""
-        rest, _, _, cancelled = measures.cancellations(used)
-        weighted_loo, out = used.values[1] / rest, np.zeros((len(COLUMNS) + 1, len(cancelled) + 1))
-        weighted_loo[cancelled] = 0
-        out[LOO, -1], out[-1, -1] = 1, np.einsum("i,i", weighted_loo, weighted_loo)
-        if len(cancelled):
-            out[ROW, :-1], out[-1, :-1] = -1 - used.positions[cancelled], used.values[0, cancelled] ** 2
-        return out
-
-    parts = reduce_own_rows(fit._sample, fit._factor, measures.forms, summed, lambda a, b: np.hstack([a, b]))
-    _refit(fit, measures, out := _joined(parts))
-    total = float(out[LOO] ** 2 @ out[-1])
-    return Press(total, 1 - float(ratio(total, fit._explained + fit.rss)))
+    columns = _contenders(model, measures, by, top)
+    sizes = np.where(columns["is_isolated"] & np.isnan(columns[by]), np.inf, columns[by])
+    return _table(columns, measures, _largest(sizes, top))

@@ -1,4 +1,4 @@
-"""A fitted model."""
+"""A fitted model, as users see it."""
 
 from __future__ import annotations
 
@@ -9,140 +9,254 @@ from typing import Any
 
 from fastmlr.data.opening import open_source
 from fastmlr.design.formula import Formula, find_terms, parse_terms, require_response_apart
-from fastmlr.errors import FastmlrError, FormulaError, listing
-from fastmlr.model import anova, hypothesis, prediction, saving
-from fastmlr.model.estimates import Estimates
+from fastmlr.errors import FastmlrError, FormulaError, listing, printable
+from fastmlr.model import anova, saving
 from fastmlr.model.model import Model
-from fastmlr.model.sandwich import sandwich
-from fastmlr.model.summary import Summary, summarise
+from fastmlr.model.row_values import RowValues
 from fastmlr.solve import changes
-from fastmlr.solve.factor import Factor
-from fastmlr.solve.sample import Sample
 from fastmlr.table import Table, format_number
-from fastmlr_kernels.jit import Floats
+
+_LONGEST_FORMULA_SHOWN = 100
 
 
-class Fit(Estimates):
-    """A linear model, from `lm` or `lm_fit`. It is immutable: each change gives a new one."""
+class Fit(RowValues):
+    """A linear model, from `lm` or `lm_fit`. It is immutable: each change gives a new one.
 
-    def __repr__(self) -> str:
-        formula = self.formula if len(self.formula) <= 100 else f"{self.formula[:97]}..."
-        return f"<Fit {formula}: {self.nobs:,} rows, R-squared {format_number(self.r2, 4)}>"
+    Example:
+        >>> import fastmlr as fm
+        >>> fit = fm.lm("log(claim_cost) ~ power + region", "examples/motor.csv")
+        >>> fit.terms, fit.nobs, round(fit.r2, 3)
+        (('power', 'region'), 1992, 0.224)
+    """
 
-    def summary(self) -> Summary:
-        """The rows used, coefficients, overall statistics and notes, as text."""
-        return summarise(self)
-
-    def anova(self, type: int = 1) -> Table:
-        """`term df sum_sq mean_sq f p`, ending with the residuals.
-
-        Type 1 adds the terms in order. Type 2 tests each beside all that do not contain it. Type 3 tests
-        each beside all others, with sum-to-zero coding.
-        """
-        require_plain_fit(self, "anova")
-        return anova.anova(self, type)
-
-    def test(self, hypothesis_text: str, /) -> Table:
-        """`df f p` for linear equations in the coefficients, such as "a = b, c = 0"."""
-        return hypothesis.test(self, hypothesis_text)
-
-    def fitted(self) -> Floats:
-        """The fitted mean of each row used. Reads the rows again."""
-        return prediction.fitted(self)
-
-    def residuals(self) -> Floats:
-        """The response less the fitted mean, for each row used. Reads the rows again."""
-        return prediction.residuals(self)
-
-    def simulate(self, seed: Any = None) -> Floats:
-        """A new response for each row used: its fitted mean plus normal noise of sd sigma / sqrt(w)."""
-        return prediction.simulate(self, seed)
-
-    def predict(self, new: Any, *, unseen: str = "raise") -> Floats:
-        """The mean for each new row; NaN where an input is missing or the mean is not estimable.
-
-        A level that the fit has not seen is an error, or with `unseen="null"` gives NaN.
-        """
-        return prediction.predict(self, new, unseen)
-
-    def predict_interval(
-        self, new: Any, *, kind: str = "prediction", level: float = 0.95, weights: Any = None, unseen: str = "raise"
-    ) -> Table:
-        """`fit se lower upper` for a new observation, or with `kind="confidence"` for its mean.
-
-        `se` is always that of the mean. `weights` is a number, an array or a column's name; by default
-        it is the fit's weight column, read from `new`.
-        """
-        return prediction.predict_interval(self, new, kind, level, weights, unseen)
+    # SHIM: from here to __repr__
+    def __init__(self, model: Any, *old: Any) -> None:
+        super().__init__(model if isinstance(model, Model) else Model(model, *old))
 
     def _marked(self, **marks: Any) -> Fit:
-        """The same model, marked as selected or robust, or as not."""
-        return Fit(replace(self._model, **{name[1:]: mark for name, mark in marks.items()}))  # SHIM
-
-    def _descendant(self, sample: Sample, formula: Formula | None = None) -> Fit:
-        """The fit of another formula, or on other rows, with the same kind of errors."""
-        fit = self._classical(sample, formula or self._formula)
-        return (
-            fit
-            if self._robust is None
-            else fit._marked(_robust=sandwich(fit._sample, fit._factor, self._robust.choice))
-        )
-
-    def _classical(self, sample: Sample, formula: Formula) -> Fit:
-        sample = changes.widen(sample, formula)
-        nearest = self._factor if sample is self._sample else sample.factor
-        factor = sample.factor if formula is sample.design.formula else nearest.with_columns(sample.coding(formula))
-        return Fit(sample, formula, factor)._marked(_is_selected=self._is_selected)
+        return Fit(replace(self._model, **{name[1:]: mark for name, mark in marks.items()}))
 
     def _with_formula(self, formula: Formula) -> Fit:
-        return self._descendant(self._sample, formula)
+        return Fit(self._model.with_formula(formula))
 
-    def _new_terms(self, texts: Iterable[str]) -> Formula:
-        scope, sources = self._sample.design.formula, self._sample.rows.sources
-        known = self._formula.with_terms(scope.terms, scope.order)
-        return require_response_apart(parse_terms(texts, known, sources[0].names if sources else ()))
+    def _saved(self) -> Any:
+        return self._model if "Model" in vars(saving) else self
+
+    def __repr__(self) -> str:
+        formula = printable(self.formula)
+        if len(formula) > _LONGEST_FORMULA_SHOWN:
+            formula = formula[: _LONGEST_FORMULA_SHOWN - 3] + "..."
+        unit = "rows" if self._model.sample.design.rules.frequencies is None else "observations"
+        return f"<Fit {formula}: {self.nobs:,} {unit}, R-squared {format_number(self.r2, 4)}>"
+
+    def anova(self, type: int = 1) -> Table:
+        """Test each term by its sum of squares.
+
+        Args:
+            type: 1 adds the terms in order. 2 tests each beside all that do not contain it. 3 tests each beside
+                all the others, with sum-to-zero coding.
+
+        Returns:
+            `term df sum_sq mean_sq f p`, ending with the residuals.
+
+        Raises:
+            DataError: For type 3, if an interaction of factors has an empty cell.
+            FastmlrError: If the fit has robust errors, which sums of squares would ignore.
+
+        Example:
+            >>> import fastmlr as fm
+            >>> table = fm.lm("log(claim_cost) ~ power + region", "examples/motor.csv").anova(type=2)
+            >>> table["term"].tolist(), table["df"].tolist()
+            (['power', 'region', 'Residuals'], [1, 4, 1986])
+        """
+        return anova.anova(classical_model_of(self, "anova"), type)
+
+    def _parsed_terms(self, texts: Iterable[str]) -> Formula:
+        sample = self._model.sample
+        scope = sample.design.formula
+        known = self._model.formula.with_terms(scope.terms, scope.order)
+        columns = sample.rows.sources[0].names if sample.rows.sources else ()
+        return require_response_apart(parse_terms(texts, known, columns))
 
     def add(self, *terms: str) -> Fit:
-        """The fit with more terms, on the same rows. Only a term outside the first formula reads them again."""
-        new = self._new_terms(terms)
-        return self._with_formula(new.with_terms((*self._formula.terms, *new.terms)))
+        """Fit more terms, on the same rows. Only a term outside the first formula reads them again.
+
+        Args:
+            terms: In formula syntax, such as "region" or "power:cover".
+
+        Returns:
+            The larger fit.
+
+        Raises:
+            FormulaError: If a term cannot be read.
+            DataError: If a new term is missing in a row that the fit uses, or the rows are needed and gone.
+
+        Example:
+            >>> import fastmlr as fm
+            >>> fm.lm("log(claim_cost) ~ power", "examples/motor.csv").add("cover", "I(power^2)").formula
+            'log(claim_cost) ~ power + cover + I(power^2)'
+        """
+        model = self._model
+        new = self._parsed_terms(terms)
+        return Fit(model.with_formula(new.with_terms((*model.formula.terms, *new.terms))))
 
     def drop(self, *terms: str) -> Fit:
-        """The fit without these terms, on the same rows. An interaction must go before its margins."""
-        dropped = find_terms(terms, self._formula)
-        formula = self._formula.without(*dropped)
+        """Fit without some terms, on the same rows.
+
+        Args:
+            terms: As they are named in `terms`.
+
+        Returns:
+            The smaller fit.
+
+        Raises:
+            FormulaError: If the model lacks a term, or would keep an interaction without its margin.
+
+        Example:
+            >>> import fastmlr as fm
+            >>> fm.lm("log(claim_cost) ~ power * cover", "examples/motor.csv").drop("power:cover").terms
+            ('power', 'cover')
+        """
+        model = self._model
+        dropped = find_terms(terms, model.formula)
+        formula = model.formula.without(*dropped)
         for term in dropped:
-            if above := formula.containing(term):
-                names = listing(map(formula.label, above))
+            interactions = formula.containing(term)
+            if interactions:
+                names = listing(map(formula.label, interactions))
                 raise FormulaError(f"{formula.label(term)!r} is a margin of {names}, which must be dropped too.")
-        return self._with_formula(formula)
+        return Fit(model.with_formula(formula))
 
     def add1(self, terms: str | Iterable[str]) -> Table:
-        """`term df sum_sq rss aic f p` for adding each of the terms alone."""
-        require_plain_fit(self, "add1")
-        new = self._new_terms(terms)
-        if present := [new.label(term) for term in new.terms if term in self._formula.terms]:
+        """Test the adding of each of some terms alone.
+
+        Args:
+            terms: As for `add`.
+
+        Returns:
+            `term df sum_sq rss aic f p`, where `rss` and `aic` are those of the larger model.
+
+        Raises:
+            FormulaError: If a term cannot be read, or the model has it already.
+            FastmlrError: If the fit has robust errors, or as for `add`.
+
+        Example:
+            >>> import fastmlr as fm
+            >>> fit = fm.lm("log(claim_cost) ~ power", "examples/motor.csv")
+            >>> fit.add1(["cover", "colour"])["p"].round(2).tolist()
+            [0.0, 0.18]
+        """
+        model = classical_model_of(self, "add1")
+        new = self._parsed_terms(terms)
+        present = [new.label(term) for term in new.terms if term in model.formula.terms]
+        if present:
             raise FormulaError(f"The model already has {listing(present)}.")
-        sample = changes.widen(self._sample, new)
-        fit = self if sample is self._sample else self._descendant(sample)
-        larger = [new.with_terms((*self._formula.terms, term)) for term in new.terms]
-        return anova.single_changes(fit, new.terms, larger)
+        sample = changes.widen(model.sample, new)
+        if sample is not model.sample:
+            model = model.with_sample(sample)
+        larger = [new.with_terms((*model.formula.terms, term)) for term in new.terms]
+        return anova.single_changes(model, new.terms, larger)
 
     def drop1(self) -> Table:
-        """`term df sum_sq rss aic f p` for dropping each term that is not a margin of another."""
-        terms = [term for term in self._formula.terms if not self._formula.containing(term)]
-        return anova.single_changes(self, terms, [self._formula.without(term) for term in terms])
+        """Test the dropping of each term that is not a margin of another, with robust errors if the fit has them.
+
+        Returns:
+            `term df sum_sq rss aic f p`, where `rss` and `aic` are those of the smaller model.
+
+        Example:
+            >>> import fastmlr as fm
+            >>> fm.lm("log(claim_cost) ~ power * cover + region", "examples/motor.csv").drop1()["term"].tolist()
+            ['region', 'power:cover']
+        """
+        formula = self._model.formula
+        terms = [term for term in formula.terms if not formula.containing(term)]
+        return anova.single_changes(self._model, terms, [formula.without(term) for term in terms])
+
+    def refit(self) -> Fit:
+        """Fit this model to every row that is complete for its own terms.
+
+        A submodel keeps the rows of its scope, and so lacks those where only a dropped term is missing. `where`,
+        the weights, rows taken out by `drop_rows`, centres and knots all stay.
+
+        Returns:
+            The fit on those rows, with the same kind of errors.
+
+        Raises:
+            RowsUnavailableError: If the rows are gone or have changed.
+
+        Example:
+            >>> import fastmlr as fm
+            >>> fit = fm.lm("log(claim_cost) ~ power + mileage", "examples/motor.csv").drop("mileage")
+            >>> fit.nobs, fit.refit().nobs
+            (1977, 2000)
+        """
+        model = self._model
+        return Fit(model.with_sample(changes.refit(model.sample, model.formula)))
+
+    def add_rows(self, data: Any) -> Fit:
+        """Fit the same terms with more rows. Knots and centres stay.
+
+        Args:
+            data: Any data that `lm` takes, with the columns of the first formula. Its positions continue the count.
+
+        Returns:
+            The fit on all the rows.
+
+        Raises:
+            DataError: If a column is absent or of the wrong kind.
+
+        Example:
+            >>> import fastmlr as fm
+            >>> fit = fm.lm("log(claim_cost) ~ power", "examples/motor.csv")
+            >>> fit.add_rows({"claim_cost": [900.0], "power": [75]}).nobs
+            2001
+        """
+        model = self._model
+        return Fit(model.with_sample(changes.add_rows(model.sample, open_source(data))))
+
+    def drop_rows(self, positions: Any) -> Fit:
+        """Fit the same terms without some rows. A row with a frequency goes with all its copies.
+
+        Args:
+            positions: Those of the rows in the source, counted from 0, as `influence` gives them.
+
+        Returns:
+            The fit on the other rows.
+
+        Raises:
+            DataError: If there is no such row.
+            RowsUnavailableError: If the rows are gone, have changed, or come back in another order.
+
+        Example:
+            >>> import fastmlr as fm
+            >>> fm.lm("log(claim_cost) ~ power", "examples/motor.csv").drop_rows([0, 7]).nobs
+            1998
+        """
+        model = self._model
+        return Fit(model.with_sample(changes.drop_rows(model.sample, positions)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model as JSON, with no rows and no code. `fastmlr.load` reads it."""
+        """Write the model as JSON, with no rows and no code. `fastmlr.load` reads it.
+
+        Args:
+            path: The file, which is replaced whole or not at all.
+
+        Raises:
+            FastmlrError: If it cannot be written.
+
+        Example:
+            >>> import pathlib, tempfile
+            >>> import fastmlr as fm
+            >>> with tempfile.TemporaryDirectory() as folder:
+            ...     fm.lm("log(claim_cost) ~ power", "examples/motor.csv").save(f"{folder}/model.json")
+            ...     [path.name for path in pathlib.Path(folder).iterdir()]
+            ['model.json']
+        """
         saving.write(saving.to_document(self._saved()), path)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle without the rows."""
         return _restore, (saving.to_document(self._saved()),)
-
-    def _saved(self) -> Any:  # SHIM
-        return self._model if "Model" in vars(saving) else self
 
     def __copy__(self) -> Fit:
         return self
@@ -150,49 +264,57 @@ class Fit(Estimates):
     def __deepcopy__(self, memo: object) -> Fit:
         return self
 
-    def add_rows(self, data: Any) -> Fit:
-        """The fit with more rows, whose positions continue the count. Knots and centres stay."""
-        return self._descendant(changes.add_rows(self._sample, open_source(data)))
-
-    def drop_rows(self, positions: Any) -> Fit:
-        """The fit without the rows at these positions of the source, counted from 0."""
-        return self._descendant(changes.drop_rows(self._sample, positions))
-
 
 def _restore(document: dict[str, Any]) -> Fit:
+    """Pickles refer to this by name."""
     restored: Any = saving.from_document(document)
     if isinstance(restored, Model):
         return Fit(restored)
     sample, formula, marks = restored  # SHIM
-    return Fit(sample, formula, Factor.of(sample.framed, sample.coding(formula)))._marked(**marks)
+    return Fit(Model.of(sample, formula))._marked(**marks)
 
 
 def load(path: str | os.PathLike[str]) -> Fit:
-    """Read a model that `Fit.save` wrote. It does everything that needs no rows."""
+    """Read a model that `Fit.save` wrote.
+
+    Args:
+        path: The file.
+
+    Returns:
+        A fit that does everything that needs no rows: tables, predictions, submodels, searches and `add_rows`.
+
+    Raises:
+        FastmlrError: If the file cannot be read, is damaged, or is from a newer version.
+
+    Example:
+        >>> import tempfile
+        >>> import fastmlr as fm
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     fm.lm("log(claim_cost) ~ power", "examples/motor.csv").save(f"{folder}/model.json")
+        ...     fm.load(f"{folder}/model.json").formula
+        'log(claim_cost) ~ power'
+    """
     with saving.read(path) as document:
         return _restore(document)
 
 
-def require_fit(fit: object, purpose: str) -> None:
+def model_of(fit: object, purpose: str) -> Model:
+    """The model behind a fit. `purpose` names the caller, for the message if it is not one."""
     if not isinstance(fit, Fit):
         raise FastmlrError(f"{purpose} takes a Fit, as from lm or a search's .best, not a {type(fit).__name__}.")
+    return fit._model  # noqa: SLF001, RUF100  # the one way behind the public face
 
 
-def require_plain_fit(fit: Fit, purpose: str) -> None:
-    require_fit(fit, purpose)
-    if fit._robust is not None:
+def classical_model_of(fit: object, purpose: str) -> Model:
+    """As `model_of`, for what compares sums of squares."""
+    model = model_of(fit, purpose)
+    if model.robust is not None:
         raise FastmlrError(
             f"{purpose} compares sums of squares, which ignore this fit's robust errors. Use the fit from before "
             "robust(), and make the result robust; or test with drop1() or test(), which use them."
         )
+    return model
 
 
-def model_of(fit: object, purpose: str) -> Model:
-    require_fit(fit, purpose)
-    assert isinstance(fit, Fit)
-    return fit._model
-
-
-def classical_model_of(fit: Fit, purpose: str) -> Model:
-    require_plain_fit(fit, purpose)
-    return fit._model
+require_fit = model_of  # SHIM
+require_plain_fit = classical_model_of  # SHIM

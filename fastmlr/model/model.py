@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-import sys
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from fastmlr.design.formula import Formula
 from fastmlr.model.sandwich import Choice, Sandwich, sandwich
-from fastmlr.model.statistics import Statistics
+from fastmlr.model.statistics import Statistics, mean_square
 from fastmlr.solve import changes
 from fastmlr.solve.factor import Factor
 from fastmlr.solve.forms import Wanted
@@ -46,18 +45,13 @@ class Model:
     def statistics(self) -> Statistics:
         factor = self.factor
         cross = self.sample.cross
-        n_observations = cross.n_observations
-        floor = factor.response_floor
-        explained = float(factor.sequential_squares[self.formula.intercept :].sum())
-        if not explained + factor.rss > floor:
-            explained = math.nan
-        return Statistics(
+        return Statistics.of_sums(
             rss=factor.rss,
-            explained=explained,
-            n_observations=n_observations,
+            explained=factor.sequential_squares[self.formula.intercept :].sum(),
+            response_floor=factor.response_floor,
+            n_observations=cross.n_observations,
             rank=factor.rank,
             intercept=self.formula.intercept,
-            least_rss=max(floor, sys.float_info.min * n_observations),
             log_weights=cross.log_weights,
         )
 
@@ -71,11 +65,31 @@ class Model:
         return self.factor.rss == 0
 
     @property
+    def df_resid(self) -> int:
+        return self.sample.cross.n_observations - self.factor.rank
+
+    @property
+    def sigma(self) -> float:
+        """As in `statistics`, whose other sums would add a twentieth to the time of a small fit and its table."""
+        return math.sqrt(mean_square(self.factor.rss, self.df_resid))
+
+    @property
     def df_tests(self) -> int:
         """The degrees of freedom of t, and of F's denominator."""
         if self.robust is None:
-            return self.statistics.df_resid
+            return self.df_resid
         return self.robust.df
+
+    @property
+    def spans_a_constant(self) -> bool:
+        """Whether it has an intercept, or columns that add up to one, as a factor's do in `0 + g`."""
+        if self.formula.intercept:
+            return True
+        return self.with_intercept().factor.rank == self.factor.rank
+
+    def with_intercept(self) -> Model:
+        """The same terms, coded beside an intercept."""
+        return Model.of(self.sample, replace(self.formula, intercept=True))
 
     def own_rows(self, wanted: Wanted, *, ordered: bool) -> OwnRows:
         """A pass over the rows that were fitted."""

@@ -1,23 +1,26 @@
-"""Robust covariances. They work on whitened rows u = A z, where A'A = inv(X'X), so no conditioning enters."""
+"""Robust covariances, and where they are blind. They are kept in the whitened coordinates of `scores`."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmlr.data.columns import Label, encode
 from fastmlr.errors import DataError
+from fastmlr.model.isolated import IsolatedRows
+from fastmlr.model.limits import require_room_for
+from fastmlr.model.scores import Scores
 from fastmlr.solve.factor import Factor
-from fastmlr.solve.per_row import Used, map_own_rows, own_forms
 from fastmlr.solve.sample import Sample
 from fastmlr_kernels.jit import Floats
-from fastmlr_kernels.products import products, sum_by_code
 
-KINDS = ("HC0", "HC1", "HC2", "HC3")
-FULL_LEVERAGE = 1 - 1e-10
+_LEVERAGE_POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
+KINDS = tuple(_LEVERAGE_POWERS)
+
+# Both are shares of a classical variance, and well above what rounding leaves of a share that is truly 0.
+_ISOLATED_SHARE = 1e-8
+_ZERO_SHARE = 1e-12
 
 
 class Choice(NamedTuple):
@@ -29,98 +32,109 @@ class Choice(NamedTuple):
 
 
 class Sandwich(NamedTuple):
+    """A robust covariance.
+
+    Attributes:
+        root: B, where the coefficients' covariance is A'B'BA and A'A = inv(X'X).
+        df: The degrees of freedom of its tests.
+        n_isolated: How many rows have leverage 1.
+        isolated_directions: Those rows, whitened; None if there are none, or if a saved model lacks them.
+        isolated_rows: The positions of the first few, where known.
+    """
+
     choice: Choice
-    root: Floats  # B, where the coefficients' covariance is A'B'BA
+    root: Floats
     df: int
-    n_isolated: int = 0  # rows of leverage 1
+    n_isolated: int = 0
+    isolated_directions: Floats | None = None
+    isolated_rows: tuple[int, ...] = ()
 
-    def notes(self) -> Iterator[str]:
-        kind, cluster, lags = self.choice
-        method = kind or (f"Newey-West, {lags} lags" if cluster is None else f"{self.df + 1:,} clusters of {cluster}")
-        yield f"Standard errors, tests and intervals are robust ({method})."
-        if self.n_isolated:
-            yield f"Rows of leverage 1 ({self.n_isolated:,}) show no error, so estimates resting on them look too sure."
+    @property
+    def method(self) -> str:
+        if self.choice.cluster is not None:
+            return f"{self.df + 1:,} clusters of {self.choice.cluster}"
+        if self.choice.lags is not None:
+            return f"Newey-West, {self.choice.lags} lags"
+        return str(self.choice.kind)
 
+    @property
+    def isolated(self) -> IsolatedRows:
+        return IsolatedRows(self.n_isolated, self.isolated_rows)
 
-def _scores(used: Used, times: Floats) -> Floats:
-    whitened = used.values[2:]
-    whitened *= times
-    return whitened
-
-
-def _independent(sample: Sample, factor: Factor, kind: str) -> tuple[Floats, int]:
-    def meat(used: Used) -> tuple[Floats, int]:
-        whitened, power = used.values[2:], {"HC2": 0.5, "HC3": 1}.get(kind, 0)
-        leverage = np.einsum("ji,ji->i", whitened, whitened)
-        is_isolated = leverage > FULL_LEVERAGE
-        times = used.values[1] / (1 - leverage) ** power if power else used.values[1].copy()
-        times[is_isolated] = 0
-        return products(_scores(used, times)), int(is_isolated.sum())
-
-    total, n_isolated = np.zeros((factor.rank, factor.rank)), 0
-    for part, count in map_own_rows(sample, factor, own_forms(factor, [factor.inverse_root()]), meat):
-        total, n_isolated = total + part, n_isolated + count
-    return total, n_isolated
+    def unseen_directions(self) -> Floats:
+        """(n_isolated, rank): orthonormal directions in which no residual shows the error."""
+        if self.isolated_directions is not None:
+            return self.isolated_directions
+        if not self.n_isolated:
+            return self.root[:0]
+        # Format 1 saved only their number. They added nothing to the meat, so they are its null space.
+        return np.linalg.svd(self.root).Vh[-self.n_isolated :]
 
 
-def _clustered(sample: Sample, factor: Factor, name: str) -> tuple[Floats, int]:
-    """The meat, and the number of clusters."""
-
-    def sums(used: Used) -> tuple[list[Label], Floats, int]:
-        feed, start, stop = used.rows
-        encoded = encode(feed.batch.column(name)[start:stop])
-        codes = encoded.whole_codes(-1)[used.offsets]
-        if (gaps := np.flatnonzero(codes < 0)).size:
-            return [], np.empty((0, factor.rank)), int(used.positions[gaps[0]])
-        by_code, labels = np.zeros((len(encoded.levels), factor.rank)), list(encoded.levels)
-        sum_by_code(_scores(used, used.values[1]), codes, by_code)
-        present = np.flatnonzero(np.bincount(codes))
-        return labels if len(present) == len(labels) else [labels[k] for k in present], by_code[present], -1
-
-    for source in sample.rows.sources:
-        source.scan((name,), frozenset([name]))
-    numbers, totals = dict[Label, int](), np.zeros((0, factor.rank))
-    for labels, part, gap in map_own_rows(sample, factor, own_forms(factor, [factor.inverse_root()]), sums, (name,)):
-        if gap >= 0:
-            raise DataError(f"The cluster {name!r} is missing in row {gap} (counting from 0), which the fit uses.")
-        places = [numbers.setdefault(label, len(numbers)) for label in labels]
-        if len(numbers) > len(totals):
-            totals = np.concatenate([totals, np.zeros((len(numbers), factor.rank))])
-        totals[places] += part
-    if len(numbers) < 2:
-        raise DataError(f"Clustered errors need at least two clusters, but {name!r} has one.")
-    return totals.T @ totals, len(numbers)
+def rests_on_isolated_rows(unseen_variance: Any, unit_variance: Any) -> Any:
+    """Whether such rows decide some of an estimate. Both variances are classical ones, for a sigma of 1."""
+    return unseen_variance > _ISOLATED_SHARE * unit_variance
 
 
-def _autocorrelated(sample: Sample, factor: Factor, lags: int) -> Floats:
-    """Bartlett's weights give the cross-product of moving sums of lags + 1 scores, over lags + 1."""
-    total, earlier = np.zeros((factor.rank, factor.rank)), np.zeros((factor.rank, lags + 1))
-    parts = map_own_rows(
-        sample, factor, own_forms(factor, [factor.inverse_root()]), lambda used: _scores(used, used.values[1])
-    )
-    for scores in itertools.chain(parts, [np.zeros((factor.rank, lags))]):
-        joined = np.concatenate([earlier, scores], axis=1)
-        running = joined.cumsum(axis=1)
-        total, earlier = total + products(running[:, lags + 1 :] - running[:, : -lags - 1]), joined[:, -lags - 1 :]
-    return total / (lags + 1)
+def is_zero(robust_variance: Any, classical_variance: Any) -> Any:
+    """Whether the scores cancel exactly, as they do within a cluster that has coefficients of its own."""
+    return robust_variance < _ZERO_SHARE * classical_variance
 
 
 def sandwich(sample: Sample, factor: Factor, choice: Choice) -> Sandwich:
+    """Read the rows, and estimate the covariance that `choice` names."""
     sample.rows.require_readable()
-    n, n_isolated = sample.cross.n_used, 0
-    if (df := n - factor.rank) == 0 or factor.rank == 0:
+    n = sample.cross.n_observations
+    df_resid = n - factor.rank
+    if df_resid == 0 or factor.rank == 0:
         raise DataError("Robust errors need at least one coefficient, and more rows than coefficients.")
+
+    scores = Scores(sample, factor)
+    df = df_resid
     if choice.cluster is not None:
-        meat, count = _clustered(sample, factor, choice.cluster)
-        meat, df = meat * count / (count - 1) * (n - 1) / df, count - 1
+        totals = scores.cluster_totals(choice.cluster)
+        n_clusters = len(totals)
+        if n_clusters < 2:
+            raise DataError(f"Clustered errors need at least two clusters, but {choice.cluster!r} has one.")
+        correction = n_clusters / (n_clusters - 1) * (n - 1) / df_resid
+        root = _square_root_of_totals(totals) * math.sqrt(correction)
+        df = n_clusters - 1
     elif choice.lags is not None:
-        if choice.lags >= n:
-            raise DataError(f"lags must be fewer than the {n:,} rows.")
-        meat = _autocorrelated(sample, factor, choice.lags)
+        _require_few_lags(choice.lags, n, factor.rank)
+        root = _square_root(scores.autocorrelated_meat(choice.lags))
     else:
-        meat, n_isolated = _independent(sample, factor, str(choice.kind))
-        meat *= n / df if choice.kind == "HC1" else 1
+        meat = scores.independent_meat(_LEVERAGE_POWERS[str(choice.kind)])
+        if choice.kind == "HC1":
+            meat *= n / df_resid
+        root = _square_root(meat)
+
+    if factor.rss == 0:
+        root = np.zeros_like(root)
+    if not scores.isolated:
+        return Sandwich(choice, root, df)
+    isolated = IsolatedRows.at(scores.isolated, sample)
+    directions = np.array([scores.isolated[position] for position in sorted(scores.isolated)])
+    return Sandwich(choice, root, df, isolated.n_rows, directions, isolated.positions)
+
+
+def _require_few_lags(lags: int, n: int, rank: int) -> None:
+    if lags >= n:
+        raise DataError(f"lags must be fewer than the {n:,} rows.")
+    windows_held = 6  # the moving sums keep about this many arrays of a window's size at once
+    require_room_for(windows_held * lags * rank, f"{lags:,} lags of {rank:,} coefficients", "Use fewer lags.")
+
+
+def _square_root(meat: Floats) -> Floats:
+    """B with B'B = meat. It is scaled first, so that a direction with small errors keeps its digits."""
     scale = np.sqrt(meat.diagonal()) + 1e-300
     sizes, directions = np.linalg.eigh(meat / scale / scale[:, None])
-    root = (directions * np.sqrt(np.where(sizes > 1e-15 * sizes[-1], sizes, 0.0))).T * scale
-    return Sandwich(choice, root * (factor.rss > 0), df, n_isolated)
+    sizes[sizes <= 1e-15 * sizes[-1]] = 0.0
+    return (directions * np.sqrt(sizes)).T * scale
+
+
+def _square_root_of_totals(totals: Floats) -> Floats:
+    """B with B'B = totals' totals. Forming that product would leave too few digits to tell a variance from 0."""
+    triangle = np.linalg.qr(totals, mode="r")
+    root = np.zeros((totals.shape[1], totals.shape[1]))
+    root[: len(triangle)] = triangle
+    return root

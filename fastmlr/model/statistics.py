@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -103,6 +104,22 @@ class Statistics(NamedTuple):
     intercept: bool
     least_rss: Any
     log_weights: Any
+
+    @classmethod
+    def of_sums(
+        cls,
+        rss: Any,
+        explained: Any,
+        response_floor: Any,
+        n_observations: Any,
+        rank: Any,
+        intercept: bool,
+        log_weights: Any,
+    ) -> Statistics:
+        """`response_floor` is the sum of squares of the response's own rounding, which is nothing to explain."""
+        explained = np.where(explained + rss > response_floor, explained, np.nan)[()]
+        least_rss = np.maximum(response_floor, sys.float_info.min * n_observations)
+        return cls(rss, explained, n_observations, rank, intercept, least_rss, log_weights)
 
     def of_submodels(self, rss: Any, rank: Any) -> Statistics:
         """Those of other models of the same response and rows. An RSS within rounding of 0 becomes 0."""

@@ -1,27 +1,37 @@
-"""A fit's printed summary."""
+"""A fit's printed summary. The report uses the same lines."""
 
 from __future__ import annotations
 
-import contextlib
 import html
+import math
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
-from fastmlr.data.columns import TIME_UNITS, label_text
+from fastmlr.data.columns import TIME_UNITS
+from fastmlr.data.levels import label_text
 from fastmlr.design.functions import columns_of
-from fastmlr.errors import RowsUnavailableError
-from fastmlr.model import prediction
-from fastmlr.model.estimates import Estimates
+from fastmlr.errors import RowsUnavailableError, printable
+from fastmlr.model import combinations, doubts, residuals
+from fastmlr.model.isolated import IsolatedRows
+from fastmlr.model.model import Model
+from fastmlr.model.phrases import counted, first_few
+from fastmlr.solve import changes
 from fastmlr.table import Table, format_number
+from fastmlr_kernels.jit import Floats
 
-_STARS = (0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, ".")
-_MOST_NAMED = 6
+_STARS = {"***": 0.001, "**": 0.01, "*": 0.05, ".": 0.1}
+_LEAST_P_SHOWN = 2.2e-16
 
 
 class Summary(str):
-    """Text that shows itself without quotes, in a terminal and in a notebook."""
+    """What `Fit.summary` returns: text that shows itself without quotes, in a terminal and in a notebook.
+
+    Example:
+        >>> import fastmlr as fm
+        >>> text = fm.lm("log(claim_cost) ~ power", "examples/motor.csv").summary()
+        >>> text.splitlines()[0]
+        'Formula: log(claim_cost) ~ power'
+    """
 
     __slots__ = ()
 
@@ -35,93 +45,179 @@ class Summary(str):
         return f"<pre>{html.escape(self)}</pre>"
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+def row_rules(model: Model) -> Iterator[str]:
+    rules = model.sample.design.rules
+    for title, rule in ("Where", rules.where), ("Weights", rules.weights), ("Frequencies", rules.frequencies):
+        if rule is not None:
+            yield f"{title}: {rule.label}"
 
 
-def _p(value: float) -> str:
-    return "< 2.2e-16" if value < 2.2e-16 else format_number(value, 3)
+def rows_used(model: Model) -> Iterator[str]:
+    """With frequencies, what is dropped is counted in observations, and the rest in rows."""
+    cross = model.sample.cross
+    design = model.sample.design
+    has_frequencies = design.rules.frequencies is not None
 
+    def dropped(count: int) -> str:
+        return f"{counted(count, 'observation')} dropped" if has_frequencies else f"{count:,} dropped"
 
-def rows_used(fit: Estimates) -> Iterator[str]:
-    cross, design = fit._sample.cross, fit._sample.design
-    yield f"Rows: {fit.nobs:,} used" + f" of {cross.n_rows:,}" * (fit.nobs < cross.n_rows)
-    if n_missing := fit.n_dropped - cross.n_zero_weight:
+    line = f"Rows: {cross.n_used:,} used"
+    if cross.n_used < cross.n_rows:
+        line += f" of {cross.n_rows:,}"
+    if has_frequencies:
+        line += f", which count as {counted(cross.n_observations, 'observation')}"
+    yield line
+
+    if cross.n_absent:
+        causes = []
+        if design.rules.where is not None:
+            causes.append("where")
+        if has_frequencies:
+            causes.append("a zero frequency")
+        yield f"  {cross.n_absent:,} left out by {' or '.join(causes)}"
+    n_missing = cross.n_dropped - cross.n_zero_weight
+    if n_missing:
         by_column = ", ".join(f"{name}: {count:,}" for name, count in cross.missing_by_column(design).items())
-        yield f"  {n_missing:,} dropped for missing values ({by_column})"
+        yield f"  {dropped(n_missing)} for missing values ({by_column})"
     if cross.n_zero_weight:
-        yield f"  {cross.n_zero_weight:,} dropped for a zero weight"
+        yield f"  {dropped(cross.n_zero_weight)} for a zero weight"
     if cross.n_removed:
         yield f"  {cross.n_removed:,} removed by drop_rows"
 
 
-def _residual_quartiles(fit: Estimates) -> Iterator[str]:
-    rows = fit._sample.rows
-    if rows.can_be_read_again and all(source.is_quick_to_read() for source in rows.sources) and not fit.perfect:
-        with contextlib.suppress(RowsUnavailableError):
-            values = np.quantile(prediction.residuals(fit, weighted=True), np.linspace(0, 1, 5), overwrite_input=True)
-            yield "Residuals:" if fit._sample.design.weights is None else "Weighted residuals:"
-            yield Table(dict(zip(("Min", "1Q", "Median", "3Q", "Max"), values[:, None], strict=True))).to_text()
-            yield ""
+def _quick_overview(model: Model) -> residuals.Overview | None:
+    rows = model.sample.rows
+    is_quick = rows.can_be_read_again and all(source.traits.is_quick_to_read for source in rows.sources)
+    if model.is_perfect or not is_quick:
+        return None
+    try:
+        return residuals.overview(model)
+    except RowsUnavailableError:
+        return None
 
 
-def _coefficients(fit: Estimates) -> Iterator[str]:
-    table = fit.tidy()
-    stars = [next((mark for below, mark in _STARS if p < below), "") for p in table["p"]]
-    shown = {"": table["name"], "Estimate": table["estimate"], "Std. Error": table["se"], "t": table["t"]}
+def _residual_quartiles(model: Model, quartiles: Floats) -> Iterator[str]:
+    yield "Residuals:" if model.sample.design.rules.weights is None else "Weighted residuals:"
+    columns = dict(zip(("Min", "1Q", "Median", "3Q", "Max"), quartiles[:, None], strict=True))
+    yield from Table(columns).to_text().splitlines()
+
+
+def _stars(p: float) -> str:
+    for mark, below in _STARS.items():
+        if p < below:
+            return mark
+    return ""
+
+
+def _coefficients(model: Model) -> Iterator[str]:
+    tidy = combinations.tidy_columns(model)
+    is_trusted = tidy["estimable"] & ~doubts.is_within_one_cluster(model)
+    stars = [_stars(p) if trusted else "" for p, trusted in zip(tidy["p"], is_trusted, strict=True)]
+    shown = {
+        "": model.names,
+        "Estimate": tidy["estimate"],
+        "Std. Error": tidy["se"],
+        "t": tidy["t"],
+        "p": tidy["p"],
+        " ": stars,
+    }
     yield "Coefficients:"
-    yield Table({**shown, "p": table["p"], " ": stars}).to_text()
+    yield from Table(shown).to_text().splitlines()
     if any(stars):
         yield "---"
-        yield "Signif. codes: " + ", ".join(f"{mark} p < {below}" for below, mark in _STARS)
+        yield "Signif. codes: " + ", ".join(f"{mark} p < {below}" for mark, below in _STARS.items())
 
 
-def overall(fit: Estimates) -> Iterator[str]:
-    uncentred = " (uncentred: there is no intercept)" * (not fit._formula.intercept)
-    yield f"Residual standard error: {format_number(fit.sigma, 5)} on {_count(fit.df_resid, 'degree')} of freedom"
-    yield f"R-squared: {format_number(fit.r2)}, adjusted: {format_number(fit.adj_r2)}{uncentred}"
-    if fit._df_model:
-        f = format_number(fit.f_statistic, 5)
-        yield f"F-statistic: {f} on {fit._df_model:,} and {fit._df_tests:,} DF, p-value: {_p(fit.f_pvalue)}"
-    yield f"AIC: {fit.aic:.2f}, BIC: {fit.bic:.2f}".replace("nan", "NaN")
+def _two_places(value: float) -> str:
+    return "NaN" if math.isnan(value) else f"{value:.2f}"
 
 
-def _aliasing(fit: Estimates) -> Iterator[str]:
-    names = fit._factor.coding.names
-    for j, columns in fit._factor.partners().items():
-        partners = [names[k] for k in columns]
-        more = f" and {len(partners) - _MOST_NAMED:,} more" * (len(partners) > _MOST_NAMED)
-        reason = f"depends on {', '.join(partners[:_MOST_NAMED])}{more}" if partners else "is zero in every row"
-        yield f"Aliased: {names[j]} {reason}."
+def overall(model: Model) -> Iterator[str]:
+    stats = model.statistics
+    yield f"Residual standard error: {format_number(stats.sigma, 5)} on {counted(stats.df_resid, 'degree')} of freedom"
+    line = f"R-squared: {format_number(stats.r2)}, adjusted: {format_number(stats.adj_r2)}"
+    if not model.formula.intercept:
+        line += " (uncentred: there is no intercept)"
+    yield line
+    if stats.df_model:
+        f, p = combinations.overall_test(model)
+        p_text = f"< {_LEAST_P_SHOWN}" if p < _LEAST_P_SHOWN else format_number(p, 3)
+        yield f"F-statistic: {format_number(f, 5)} on {stats.df_model:,} and {model.df_tests:,} DF, p-value: {p_text}"
+        if math.isnan(p):
+            yield from (f"  {note}" for note in doubts.missing_test_notes(model))
+    yield f"AIC: {_two_places(stats.aic)}, BIC: {_two_places(stats.bic)}"
 
 
-def notes(fit: Estimates) -> Iterator[str]:
-    sample, formula, contrasted = fit._sample, fit._formula, {v for _, v in fit._factor.coding.contrasted}
-    based = {v.label: sample.levels[v] for v in formula.predictors if v in contrasted}
-    if based:
-        yield "Base levels: " + ", ".join(f"{name} = {label_text(levels[0])}" for name, levels in based.items())
-    yield from (f"{name} has one level, so no coefficient." for name, levels in based.items() if len(levels) == 1)
-    yield from _aliasing(fit)
-    for name in columns_of(formula.response, *formula.predictors):
-        if unit := TIME_UNITS.get(sample.design.kinds[name]):
-            yield f"{name} counts in {unit}."
-    for v in formula.predictors:
-        if sample.design.is_true_or_false(v) and (formula.containing(frozenset([v])) or not formula.intercept):
-            yield f"{v.label} counts as 0 or 1. For two categories, as in R, write factor({v.text})."
-    if formula.offsets:
+def _base_levels(model: Model) -> Iterator[str]:
+    contrasted = {variable for _, variable in model.factor.coding.contrasted}
+    variables = [variable for variable in model.formula.predictors if variable in contrasted]
+    levels = model.sample.levels
+    if variables:
+        yield "Base levels: " + ", ".join(f"{each.label} = {label_text(levels[each][0])}" for each in variables)
+    for variable in variables:
+        if len(levels[variable]) == 1:
+            yield f"{variable.label} has one level, so no coefficient."
+
+
+def _aliasing(model: Model) -> Iterator[str]:
+    for j, partners in model.factor.partners().items():
+        if partners:
+            yield f"Aliased: {model.names[j]} depends on {first_few([model.names[k] for k in partners])}."
+        else:
+            yield f"Aliased: {model.names[j]} is zero in every row."
+
+
+def _units(model: Model) -> Iterator[str]:
+    design = model.sample.design
+    formula = model.formula
+    numeric = [variable for variable in formula.predictors if not design.is_categorical(variable)]
+    for name in columns_of(formula.response, *numeric):
+        if design.kinds[name] in TIME_UNITS:
+            yield f"{name} counts in {TIME_UNITS[design.kinds[name]]}."
+    for variable in numeric:
+        differs_from_r = formula.containing(frozenset([variable])) or not formula.intercept
+        if design.is_true_or_false(variable) and differs_from_r:
+            yield f"{variable.label} counts as 0 or 1. For two categories, as in R, write factor({variable.text})."
+
+
+def _selection(model: Model) -> Iterator[str]:
+    yield "This model was selected on the same rows: its p-values and intervals ignore the selection."
+    n_more = getattr(changes, "n_more_complete", lambda *_: None)(model.sample, model.formula)  # SHIM
+    if n_more:
+        unit = "row" if model.sample.design.rules.frequencies is None else "observation"
+        yield f"refit() would use {counted(n_more, f'more {unit}')}, where only terms that it lacks are missing."
+    elif n_more is None and model.sample.cross.n_dropped > model.sample.cross.n_zero_weight:
+        yield "It keeps the rows of its scope. refit() uses every row that is complete for its own terms."
+
+
+def notes(model: Model, isolated: IsolatedRows | None) -> Iterator[str]:
+    """`isolated` are the rows of leverage 1, if the rows were read."""
+    yield from _base_levels(model)
+    yield from _aliasing(model)
+    yield from doubts.estimability_notes(model)
+    yield from doubts.rare_level_notes(model)
+    if isolated is not None and model.robust is None:
+        yield from doubts.isolated_row_notes(isolated)
+    yield from _units(model)
+    if model.formula.offsets:
         yield "R-squared and F measure the gain over the offset."
-    if fit._robust is not None:
-        yield from fit._robust.notes()
-    if fit._is_selected:
-        yield "This model was selected on the same rows: its p-values and intervals ignore the selection."
-    if fit.df_resid == 0:
+    if model.robust is not None:
+        yield f"Standard errors, tests and intervals are robust ({model.robust.method})."
+        yield from doubts.robust_error_notes(model)
+    if model.is_selected:
+        yield from _selection(model)
+    if model.df_resid == 0:
         yield "There are no more rows than coefficients, so nothing measures the error."
-    elif fit.perfect:
+    elif model.is_perfect:
         yield "The fit is perfect: the residuals are no larger than rounding."
 
 
-def summarise(fit: Estimates) -> Summary:
-    weights = fit._sample.design.weights
-    head = [f"Formula: {fit.formula}", *([] if weights is None else [f"Weights: {weights}"]), *rows_used(fit)]
-    parts = [*head, "", *_residual_quartiles(fit), *_coefficients(fit), "", *overall(fit), "", *notes(fit)]
-    return Summary("\n".join(parts).rstrip())
+def summarise(model: Model) -> Summary:
+    overview = _quick_overview(model)
+    lines = [f"Formula: {model.formula.text}", *row_rules(model), *rows_used(model), ""]
+    if overview is not None:
+        lines += [*_residual_quartiles(model, overview.quartiles), ""]
+    lines += [*_coefficients(model), ""]
+    lines += [*overall(model), ""]
+    lines += notes(model, None if overview is None else overview.isolated)
+    return Summary("\n".join(map(printable, lines)).rstrip())

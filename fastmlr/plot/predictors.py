@@ -4,76 +4,122 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from scipy import special
 
-from fastmlr.data.columns import TIME_UNITS, label_text
-from fastmlr.design.feed import recoded
+from fastmlr.data.columns import TIME_UNITS
+from fastmlr.data.levels import label_text
 from fastmlr.design.formula import Term, find_terms
 from fastmlr.design.functions import columns_of
 from fastmlr.design.syntax import Node, column_node
 from fastmlr.errors import FastmlrError, require_probability
-from fastmlr.model.fit import Fit, require_fit
+from fastmlr.model import anova, combinations, doubts
+from fastmlr.model.fit import Fit, model_of
+from fastmlr.model.model import Model
+from fastmlr.model.statistics import FTest
 from fastmlr.plot import clouds
-from fastmlr.plot.canvas import GUIDE, LINE, name, name_ticks, panels, short
-from fastmlr.solve.per_row import Used, own_forms
+from fastmlr.plot.canvas import GUIDE, LINE, Picture, footnote, name, name_ticks, panels, short
+from fastmlr.solve.forms import Wanted
+from fastmlr.solve.own_rows import UsedRows
 from fastmlr.table import format_number
 from fastmlr_kernels.jit import Floats
 
 MOST_PANELS = 24
-Item = TypeVar("Item")
+_JITTER = 0.25
+_MOST_LETTERS_LEVEL = 36  # in all of an axis's labels, beyond which they are tilted
 
 
-def _terms(fit: Fit, terms: Iterable[str] | None) -> Sequence[Term]:
-    require_fit(fit, "A plot")
-    return fit._formula.terms if terms is None else find_terms(terms, fit._formula)
+def _terms(model: Model, names: Iterable[str] | None) -> Sequence[Term]:
+    if names is None:
+        return model.formula.terms
+    return find_terms(names, model.formula)
 
 
-def _panels(items: Sequence[Item]) -> tuple[Figure, list[Axes], Sequence[Item]]:
-    if not items:
+def _panels(count: int) -> tuple[Picture, list[Axes]]:
+    if count == 0:
         raise FastmlrError("The model has no terms to plot.")
-    figure, axes = panels(min(len(items), MOST_PANELS), across=2 if len(items) == 4 else 3)
-    if len(items) > MOST_PANELS:
-        figure.suptitle(f"The first {MOST_PANELS} of {len(items):,}. Choose others with terms=.", fontsize=11)
-    return figure, axes, items[:MOST_PANELS]
+    figure, axes = panels(min(count, MOST_PANELS), across=2 if count == 4 else 3)
+    if count > MOST_PANELS:
+        figure.suptitle(f"The first {MOST_PANELS} of {count:,}. Choose others with terms=.", fontsize=11)
+    return figure, axes
 
 
-def scatter(fit: Fit, *, terms: Iterable[str] | None = None) -> Figure:
-    """The response against each column that the terms use, untransformed."""
-    used_by_terms = [variable for term in _terms(fit, terms) for variable in fit._formula.variables(term)]
-    sample, response = fit._sample, fit._formula.response
-    parts = ([node] if node in sample.levels else map(column_node, columns_of(node)) for node in used_by_terms)
-    variables = dict.fromkeys(
-        v for part in parts for v in part if v in sample.levels or not sample.design.is_categorical(v)
-    )
-    figure, axes, shown = _panels(list(variables))
+def _untransformed(model: Model, terms: Sequence[Term]) -> list[Node]:
+    """The terms' categorical variables, and the numeric columns that their other variables are made from."""
+    design = model.sample.design
+    found = []
+    for term in terms:
+        for variable in model.formula.variables(term):
+            if design.is_categorical(variable):
+                found.append(variable)
+                continue
+            for column in map(column_node, columns_of(variable)):
+                if column in model.sample.levels or not design.is_categorical(column):
+                    found.append(column)
+    return list(dict.fromkeys(found))
 
-    def pairs(used: Used) -> list[tuple[Floats, Floats]]:
-        rows = used.rows.feed.evaluator(used.rows.start, used.rows.stop)
 
-        def values(variable: Node) -> Floats:
-            if variable not in sample.levels:
-                return rows.columns(variable)[0][used.offsets]
-            encoded = recoded(rows.levels(variable), dict.fromkeys(sample.levels[variable], 0), math.nan)
-            jitter = np.random.default_rng(used.rows.start).uniform(-0.25, 0.25, used.values.shape[1])
-            return np.add(encoded.whole_codes(0)[used.offsets], jitter)
+def _draw_scatter(model: Model, variable: Node, axes: Axes, cloud: clouds.Cloud) -> None:
+    cloud.draw(axes)
+    across = short(variable.label)
+    if variable in model.sample.levels:
+        labels = [short(label_text(level), 16) for level in model.sample.levels[variable]]
+        is_crowded = len("".join(labels)) > _MOST_LETTERS_LEVEL
+        tilt = {"rotation": 40, "ha": "right"} if is_crowded else {}
+        name_ticks(axes.xaxis, labels, 16, **tilt)
+    else:
+        cloud.draw_trend(axes)
+        kind = model.sample.design.kinds[variable.value]
+        if kind in TIME_UNITS:
+            across += f" ({TIME_UNITS[kind]})"
+    name(axes, "", across, short(model.formula.response.label))
 
-        return [(values(variable), y) for y in [values(response)] for variable in shown]
 
-    for variable, each, cloud in zip(shown, axes, clouds.gather(fit, own_forms(fit._factor), pairs), strict=True):
-        cloud.draw(each)
-        if variable in sample.levels:
-            labels = [short(label_text(level), 16) for level in sample.levels[variable]]
-            is_crowded = len("".join(labels)) > 36
-            name_ticks(each.xaxis, labels, 16, **({"rotation": 40, "ha": "right"} if is_crowded else {}))
-        else:
-            cloud.draw_trend(each)
-        unit = TIME_UNITS.get(sample.design.kinds.get(variable.value, ""))
-        name(each, "", short(variable.label) + (f" ({unit})" if unit else ""), short(response.label))
+def scatter(fit: Fit, *, terms: Iterable[str] | None = None) -> Picture:
+    """Plot the response against each column that the terms use, untransformed.
+
+    Args:
+        fit: The model, whose rows are read again.
+        terms: Which terms; by default all. The first 24 columns are drawn.
+
+    Returns:
+        A matplotlib Figure. A footnote names any level with very few rows.
+
+    Raises:
+        FastmlrError: If there is no such term, or none at all.
+        RowsUnavailableError: If the rows are gone or have changed.
+
+    Example:
+        >>> import fastmlr as fm
+        >>> figure = fm.plot.scatter(fm.lm("claim_cost ~ log(power) + region", "examples/motor.csv"))
+        >>> [axes.get_xlabel() for axes in figure.axes]
+        ['power', 'region']
+    """
+    model = model_of(fit, "A plot")
+    variables = _untransformed(model, _terms(model, terms))
+    figure, axes = _panels(len(variables))
+    shown = variables[:MOST_PANELS]
+    known = {variable: dict.fromkeys(levels, 0) for variable, levels in model.sample.levels.items()}
+
+    def pairs(used: UsedRows) -> list[tuple[Floats, Floats]]:
+        evaluator = used.evaluator()
+        y = evaluator.columns(model.formula.response)[0][used.kept]
+        found = []
+        for variable in shown:
+            if variable in known:
+                codes = evaluator.levels(variable).recoded(known[variable], math.nan).whole_codes(0)[used.kept]
+                x = codes + np.random.default_rng(used.first_position).uniform(-_JITTER, _JITTER, len(used))
+            else:
+                x = evaluator.columns(variable)[0][used.kept]
+            found.append((x, y))
+        return found
+
+    for variable, each, cloud in zip(shown, axes, clouds.gather(model, Wanted(), pairs), strict=True):
+        _draw_scatter(model, variable, each, cloud)
+    footnote(figure, doubts.rare_level_notes(model))
     return figure
 
 
@@ -85,72 +131,119 @@ class _Effect(NamedTuple):
     centre: float
     slope: float
     df: int
-    f: float
-    p: float
-    is_one_column: bool
+    test: FTest
+    is_in_own_units: bool
 
 
-def _effect(fit: Fit, term: Term, means: Floats) -> _Effect:
-    factor, span = fit._factor, fit._factor.coding.spans[term]
-    own, root = [j for j in span if factor.estimable[j]], factor.inverse_root()
-    if len(own) == 1:  # the column's residual on the others is X V[:, j] / V[j, j]
-        j = own[0]
-        return _Effect(
-            term,
-            root[:, j] @ root / factor.variances[j],
-            means[j],
-            factor.coefficients[j],
-            1,
-            *fit._wald_of(span),
-            True,
-        )
-    basis, triangle = np.linalg.qr(root[:, own])
-    form = np.linalg.solve(triangle.T, factor.coefficients[own]) @ basis.T @ root
-    return _Effect(term, form, means[-1], 1.0, len(own), *fit._wald_of(span), False)
+def _effect(model: Model, term: Term, means: Floats) -> _Effect:
+    """`means` are those of the columns of [X y]."""
+    factor = model.factor
+    inverse_root = factor.inverse_root()
+    own = [j for j in factor.coding.spans[term] if factor.estimable[j]]
+    if model.formula.containing(term):  # a margin cannot be dropped, so only its columns are
+        directions = np.linalg.qr(inverse_root[:, own]).Q
+    else:
+        directions = anova.own_directions(model, term)
+    df = directions.shape[1]
+    test = combinations.wald_test_along(model, directions)
+
+    if df == 1 and len(own) == 1:
+        (j,) = own
+        form = inverse_root[:, j] @ inverse_root / factor.variances[j]  # the column's residual on the others
+        return _Effect(term, form, means[j], factor.coefficients[j], df, test, is_in_own_units=True)
+    form = combinations.whitened_response(factor) @ directions @ directions.T @ inverse_root
+    return _Effect(term, form, means[-1], 1.0, df, test, is_in_own_units=False)
 
 
-def _draw_effect(fit: Fit, effect: _Effect, axes: Axes, cloud: clouds.Cloud, mean: float, alpha: float) -> None:
-    """Sall's curves: z ± sqrt(t² s² / n + z² F_alpha / F), which cross the mean exactly when F > F_alpha."""
+def _effect_title(model: Model, effect: _Effect) -> str:
+    label = short(model.formula.label(effect.term), 32)
+    if effect.df == 0:
+        return f"{label}: aliased"
+    if model.formula.containing(effect.term):  # its p-value would be for that case alone, and not the term's
+        return f"{label}\n(where what it interacts with is 0 or base)"
+    if math.isnan(effect.test.p):
+        return f"{label}: no test"
+    if effect.test.p < 1e-4:
+        return f"{label}: p < 0.0001"
+    return f"{label}: p = {format_number(effect.test.p, 2)}"
+
+
+def _draw_effect(model: Model, effect: _Effect, axes: Axes, cloud: clouds.Cloud, mean: float, level: float) -> None:
+    """Sall's curves: z ± sqrt(t² s² / n + z² F_level / F), which cross the mean exactly when F > F_level."""
     cloud.draw(axes)
-    share = special.fdtri(effect.df, fit._df_tests, 1 - alpha) / effect.f if effect.f > 0 else math.nan
-    waist = special.fdtri(1, fit._df_tests, 1 - alpha) * fit.sigma**2 / fit._factor.cross.gram[0, 0, 0]
-    left, right = cloud.frame[:2] - effect.centre
-    if share < 1:  # make sure that the crossing is in view
-        crossing = 1.15 * math.sqrt(waist / (1 - share)) / abs(effect.slope)
-        left, right = min(left, -crossing), max(right, crossing)
-    z = effect.slope * (x := np.linspace(left, right, 201))
+    critical_share = math.nan
+    if effect.test.f > 0:
+        critical_share = special.fdtri(effect.df, model.df_tests, level) / effect.test.f
+    waist = special.fdtri(1, model.df_tests, level) * model.sigma**2 / model.factor.cross.total_weight
+
+    left = cloud.frame.left
+    right = cloud.frame.right
+    if critical_share < 1:  # make sure that the crossing is in view
+        reach = 1.15 * math.sqrt(waist / (1 - critical_share)) / abs(effect.slope)
+        left = min(left, effect.centre - reach)
+        right = max(right, effect.centre + reach)
+    x = np.linspace(left, right, 201)
+    z = effect.slope * (x - effect.centre)
+    half_width = np.sqrt(waist + critical_share * z**2)
+    upper = mean + z + half_width
+    lower = mean + z - half_width
+
     axes.axhline(mean, color=GUIDE, lw=1, ls="--")
-    axes.plot(effect.centre + x, mean + z, color=LINE, lw=1.5)
-    width = np.sqrt(waist + share * z * z)
-    axes.fill_between(effect.centre + x, mean + z - width, mean + z + width, color=LINE, alpha=0.12, lw=0)
-    for side in 1, -1:
-        axes.plot(effect.centre + x, mean + z + side * width, color=LINE, lw=0.8)
-    axes.set_xlim(effect.centre + left, effect.centre + right)
-    label, response = short(fit._formula.label(effect.term), 32), short(fit._sample.design.target.label, 32)
-    test = "aliased" if not effect.df else "p < 0.0001" if effect.p < 1e-4 else f"p = {format_number(effect.p, 2)}"
-    caveat = "\n(where what it interacts with is 0 or base)" * bool(fit._formula.containing(effect.term))
-    units = f"{label} leverage" if effect.is_one_column else f"{label} leverage,\nin units of the response"
-    name(axes, f"{label}: {test}{caveat}", units, f"{response}, adjusted")
+    axes.plot(x, mean + z, color=LINE, lw=1.5)
+    axes.fill_between(x, lower, upper, color=LINE, alpha=0.12, lw=0)
+    axes.plot(x, upper, color=LINE, lw=0.8)
+    axes.plot(x, lower, color=LINE, lw=0.8)
+    axes.set_xlim(left, right)
+    across = f"{short(model.formula.label(effect.term), 32)} leverage"
+    if not effect.is_in_own_units:
+        across += ",\nin units of the response"
+    name(axes, _effect_title(model, effect), across, f"{short(model.sample.design.target.label, 32)}, adjusted")
 
 
-def leverage(fit: Fit, *, terms: Iterable[str] | None = None, level: float = 0.95) -> Figure:
-    """A leverage plot for each term: what it explains after all the others, in its own units.
+def leverage(fit: Fit, *, terms: Iterable[str] | None = None, level: float = 0.95) -> Picture:
+    """Plot what each term explains after all the others.
 
-    A point's distance to the sloped line is its residual, and to the flat one its residual without the
-    term. The confidence curves cross the flat line exactly when the term is significant at 1 - level.
+    A point's distance to the sloped line is its residual, and to the flat one its residual without the term.
+    The confidence curves cross the flat line exactly when the term is significant at 1 - level. A title's
+    p-value is that of `drop1`, so a margin of an interaction has none.
+
+    Args:
+        fit: The model, whose rows are read again.
+        terms: Which terms; by default all. The first 24 are drawn.
+        level: The confidence of the curves.
+
+    Returns:
+        A matplotlib Figure. A footnote names any level with very few rows.
+
+    Raises:
+        FastmlrError: If there is no such term, or none at all.
+        RowsUnavailableError: If the rows are gone or have changed.
+
+    Example:
+        >>> import fastmlr as fm
+        >>> figure = fm.plot.leverage(fm.lm("log(claim_cost) ~ power + colour", "examples/motor.csv"))
+        >>> [axes.get_title("left") for axes in figure.axes]
+        ['power: p < 0.0001', 'colour: p = 0.18']
     """
     require_probability("level", level)
-    figure, axes, shown = _panels(_terms(fit, terms))
-    factor, cross = fit._factor, fit._factor.cross
-    shifts = np.append(cross.shift, np.zeros(len(cross.noise) - len(cross.shift)))
-    means = (shifts + cross.gram[0, :, 0] / cross.gram[0, 0, 0])[factor.coding.columns]
-    effects = [_effect(fit, term, means) for term in shown]
+    model = model_of(fit, "A plot")
+    chosen = _terms(model, terms)
+    figure, axes = _panels(len(chosen))
+    means = model.factor.cross.means()[model.factor.coding.columns]
+    effects = [_effect(model, term, means) for term in chosen[:MOST_PANELS]]
 
-    def pairs(used: Used) -> list[tuple[Floats, Floats]]:
-        residual, *parts = used.values[1:] / used.values[0]
-        return [(e.centre + x, means[-1] + e.slope * x + residual) for e, x in zip(effects, parts, strict=True)]
+    def pairs(used: UsedRows) -> list[tuple[Floats, Floats]]:
+        residuals = used.weighted_residuals / used.root_weights
+        found = []
+        for effect, x in zip(effects, used["adjusted"] / used.root_weights, strict=True):
+            found.append((effect.centre + x, means[-1] + effect.slope * x + residuals))
+        return found
 
-    found = clouds.gather(fit, own_forms(factor, [effect.form for effect in effects]), pairs)
-    for effect, each, cloud in zip(effects, axes, found, strict=True):
-        _draw_effect(fit, effect, each, cloud, means[-1], 1 - level)
+    wanted = Wanted(linear={"adjusted": np.array([effect.form for effect in effects])})
+    for effect, each, cloud in zip(effects, axes, clouds.gather(model, wanted, pairs), strict=True):
+        _draw_effect(model, effect, each, cloud, means[-1], level)
+    notes = doubts.rare_level_notes(model)
+    if any(effect.df and math.isnan(effect.test.p) for effect in effects):
+        notes += doubts.missing_test_notes(model)
+    footnote(figure, notes)
     return figure

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastmlr as fm
-from fastmlr.diagnostics.cross_validation import _Folds
+from fastmlr.solve.folds import Dealer
 from tests.model.test_reference_data import CARS
 from tests.support import REFERENCE, close, e, exact_fit, i, mixed_data, needs_reference_data, take, u
 
@@ -49,7 +49,7 @@ def test_leverage_one(g):
     table = fm.influence(fit)
     assert table["leverage"][-1] == 1 and table["row"].tolist() == list(range(8))
     assert all(np.isnan(table[name]).tolist() == [False] * 7 + [True] for name in LEFT_OUT)
-    assert np.isnan(fm.press(fit).press)
+    close(fm.press(fit), fm.press(fm.lm("y ~ x", dict(y=LINE[:7], x=i[:7]))))
     close(fm.robust(fit).se["x"], fm.robust(fm.lm("y ~ x", dict(y=LINE[:7], x=i[:7]))).se["x"])
 
 
@@ -87,11 +87,20 @@ def test_changed_data_is_an_error(call):
         data.update(kept)
 
 
+def folds_of_rows(fit, count, seed):
+    """-1 for a row that is not used."""
+    is_used = ~np.isnan(fit.fitted(align=True))
+    folds = np.full(len(is_used), -1)
+    folds[is_used] = Dealer(fit.nobs, count, seed).deal(0, fit.nobs, None).folds
+    return folds
+
+
 @given(st.integers(0, 10**6), st.sampled_from(["y ~ a + b * g + c", "y ~ 0 + a + h"]), st.booleans())
 def test_cross_validation_equals_literal_folds(seed, formula, selects):
     data = mixed_data(seed, 150, gaps=0.03)
     fit, select = fm.lm(formula, data, weights="w"), fm.stepwise if selects else None
-    found, folds = fm.cross_validate(fit, folds=4, seed=seed, select=select), _Folds(fit, 4, seed)(None, 0, 150, 0)[0]
+    found = fm.cross_validate(fit, folds=4, seed=seed, select=select)
+    folds = folds_of_rows(fit, 4, seed)
     assert np.ptp(found["nobs"]) <= 1 and found["nobs"].sum() == fit.nobs
     chosen = []
     for fold in range(4):
@@ -105,11 +114,6 @@ def test_cross_validation_equals_literal_folds(seed, formula, selects):
 def test_a_fold_for_each_row_is_press():
     fit = fm.lm("y ~ a + g", mixed_data(0, 40, gaps=0.1), weights="w")
     close(fm.cross_validate(fit, folds=fit.nobs).mse * fit.nobs, fm.press(fit).press)
-
-
-def test_a_fold_with_a_level_of_its_own_has_no_error():
-    found = fm.cross_validate(fm.lm("y ~ g", dict(y=LINE, g=list("abbbbbbb"))), folds=4)
-    assert np.isnan(found["mse"]).sum() == 1 and "no other fold" in repr(found)
 
 
 def test_marginal_and_vif():

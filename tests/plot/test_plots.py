@@ -7,6 +7,7 @@ import pytest
 from matplotlib.text import Text
 
 import fastmlr as fm
+from fastmlr.model.fit import model_of
 from fastmlr.reporting.sentences import sentences
 from tests.support import close, mixed_data
 
@@ -84,7 +85,7 @@ def test_reports_of_unusual_fits(make, tmp_path):
 def test_sentences_say_where_the_plain_reading_is_wrong():
     data = DATA | {"y": np.exp(DATA["y"] / 10)}
     fit = fm.lm("log(y) ~ a + I(a^2) + b * g + h + log(w) + c", data)
-    said = {sentence.name: sentence for sentence in sentences(fit)}
+    said = {sentence.name: sentence for sentence in sentences(model_of(fit, "a test"))}
     assert not said["a"].reading and "I(a^2) stays fixed" in said["a"].caution
     assert "only where g is p" in said["b"].caution and "depends on g" in said["b:g[q]"].caution
     assert "is t rather than s" in said["h[t]"].reading and not said["h[t]"].caution

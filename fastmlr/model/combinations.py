@@ -1,0 +1,182 @@
+"""Linear combinations of a model's coefficients: their estimates, errors, estimability and joint tests.
+
+Errors are worked out in whitened coordinates: the combination m'b has the direction a = A m, where A'A = inv(X'X).
+Its classical variance is sigma² a'a, and its robust one is |B a|² for the sandwich's root B.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastmlr.model import statistics
+from fastmlr.model.model import Model
+from fastmlr.model.sandwich import is_zero, rests_on_isolated_rows
+from fastmlr.model.statistics import FTest
+from fastmlr.solve.factor import Factor
+from fastmlr_kernels.jit import Floats
+
+_NO_TEST = FTest(math.nan, math.nan)
+_CANCELLED = 1e-6  # of a sum's terms, below which the sum is 0; dependencies may be only as exact as float32
+_SINGULAR = 1e-7  # the least ratio of a robust covariance's smallest root to its largest
+
+
+class Combinations(NamedTuple):
+    """Some linear combinations of the coefficients.
+
+    Attributes:
+        estimate: With each aliased coefficient taken as 0.
+        se: NaN where robust errors cannot measure it.
+        estimable: False where the estimate depends on which of some dependent columns was aliased.
+        noise: In a perfect fit, the square of the estimate that rounding alone could give.
+    """
+
+    estimate: Floats
+    se: Floats
+    estimable: NDArray[np.bool_]
+    noise: Floats | None
+
+    def columns(self, model: Model, level: float) -> dict[str, Any]:
+        """`estimate se t p lower upper estimable`, for a table."""
+        df = model.df_tests
+        multiplier = statistics.t_multiplier(level, df)
+        columns = statistics.tidy(self.estimate, self.se, df, multiplier, self.noise)
+        columns["estimable"] = self.estimable
+        return columns
+
+
+def combine(model: Model, multiples: Floats, constants: Floats | float = 0.0) -> Combinations:
+    """`multiples @ coefficients + constants`, with a row of multiples for each combination."""
+    factor = model.factor
+    estimate = multiples @ np.nan_to_num(factor.coefficients) + constants
+    directions = whitened(factor, multiples)
+    estimable = np.count_nonzero(broken_dependencies(factor, multiples), axis=1) == 0
+    noise = _noise(model, _squared_lengths(directions))
+    return Combinations(estimate, _standard_errors(model, directions), estimable, noise)
+
+
+def coefficients(model: Model) -> Combinations:
+    """Each coefficient alone; NaN where it is aliased. Classical errors cost only O(p) this way."""
+    factor = model.factor
+    if model.robust is None:
+        se = model.sigma * np.sqrt(factor.variances)
+    else:
+        se = _standard_errors(model, factor.inverse_root(shifted=False))
+        se[~factor.estimable] = np.nan
+    return Combinations(factor.coefficients.copy(), se, factor.is_identified.copy(), _noise(model, factor.variances))
+
+
+def tidy_columns(model: Model, level: float = 0.95) -> dict[str, Any]:
+    """`name estimate se t p lower upper estimable` for the coefficients."""
+    return {"name": model.names, **coefficients(model).columns(model, level)}
+
+
+def covariance(model: Model) -> Floats:
+    """Of the coefficients; NaN in the row and column of each that has no standard error."""
+    root = covariance_root(model, shifted=False)
+    has_error = ~np.isnan(coefficients(model).se)
+    return np.where(np.outer(has_error, has_error), root.T @ root, np.nan)
+
+
+def covariance_root(model: Model, shifted: bool) -> Floats:
+    """C, where C'C is the covariance of the coefficients of the shifted columns, or of the user's."""
+    inverse_root = model.factor.inverse_root(shifted)
+    if model.robust is None:
+        return model.sigma * inverse_root
+    return model.robust.root @ inverse_root
+
+
+def whitened(factor: Factor, multiples: Floats) -> Floats:
+    """(rank, combinations): their directions."""
+    return factor.inverse_root(shifted=False) @ multiples.T
+
+
+def broken_dependencies(factor: Factor, multiples: Floats) -> NDArray[np.bool_]:
+    """(combinations, aliased columns): whether the combination changes when that column's dependency is added."""
+    dependencies = np.zeros((len(factor.estimable) - factor.rank, len(factor.estimable)))
+    with_rounding = factor.dependencies(shifted=False)
+    for k, (aliased, partners) in enumerate(factor.partners().items()):
+        involved = [*partners, aliased]
+        dependencies[k, involved] = with_rounding[k, involved]
+    return np.abs(multiples @ dependencies.T) > _CANCELLED * (np.abs(multiples) @ np.abs(dependencies.T))
+
+
+class Blindness(NamedTuple):
+    """For each of some directions, the reasons for which robust errors cannot measure it."""
+
+    isolated: NDArray[np.bool_]  # a row of leverage 1 decides it
+    zero: NDArray[np.bool_]  # otherwise, its robust variance is 0
+
+
+def blindness(model: Model, directions: Floats) -> Blindness:
+    assert model.robust is not None
+    unit_variance = _squared_lengths(directions)
+    unseen_variance = _squared_lengths(model.robust.unseen_directions() @ directions)
+    robust_variance = _squared_lengths(model.robust.root @ directions)
+    isolated = rests_on_isolated_rows(unseen_variance, unit_variance)
+    zero = is_zero(robust_variance, model.sigma**2 * unit_variance)
+    return Blindness(isolated, zero & ~isolated)
+
+
+def _squared_lengths(directions: Floats) -> Floats:
+    return np.einsum("ji,ji->i", directions, directions)
+
+
+def _standard_errors(model: Model, directions: Floats) -> Floats:
+    if model.robust is None:
+        return model.sigma * np.sqrt(_squared_lengths(directions))
+    se = np.sqrt(_squared_lengths(model.robust.root @ directions))
+    blind = blindness(model, directions)
+    se[blind.isolated | blind.zero] = np.nan
+    return se
+
+
+def _noise(model: Model, unit_variances: Floats) -> Floats | None:
+    if not model.is_perfect:
+        return None
+    return unit_variances * model.factor.floors[-1]
+
+
+def wald_test(model: Model, multiples: Floats, constants: Floats) -> FTest:
+    """Wald's test of the independent equations `multiples @ coefficients + constants = 0`."""
+    gaps = combine(model, multiples, constants).estimate
+    basis, triangle = np.linalg.qr(whitened(model.factor, multiples))
+    return _wald_test_of_effects(model, basis, np.linalg.solve(triangle.T, gaps))
+
+
+def wald_test_along(model: Model, basis: Floats) -> FTest:
+    """Wald's test that the fit has nothing along these orthonormal directions, which are columns."""
+    return _wald_test_of_effects(model, basis, basis.T @ whitened_response(model.factor))
+
+
+def whitened_response(factor: Factor) -> Floats:
+    return factor.root()[:, -1]
+
+
+def _wald_test_of_effects(model: Model, basis: Floats, effects: Floats) -> FTest:
+    """`effects` are estimates along the basis. Their classical covariance is sigma² I, so no scale matters."""
+    df = len(effects)
+    if df == 0 or not model.sigma > 0:
+        return _NO_TEST
+    if model.robust is None:
+        standardized = effects / model.sigma
+    else:
+        _, sizes, axes = np.linalg.svd(model.robust.root @ basis, full_matrices=False)
+        blind = blindness(model, basis @ axes.T)
+        is_singular = not sizes[-1] > _SINGULAR * sizes[0]  # too few clusters, say, for so many equations
+        if is_singular or blind.isolated.any() or blind.zero.any():
+            return _NO_TEST
+        standardized = axes @ effects / sizes
+    f, p = statistics.f_test(standardized @ standardized, df, 1.0, model.df_tests)
+    return FTest(float(f), float(p))
+
+
+def overall_test(model: Model) -> FTest:
+    """All the terms together."""
+    if model.robust is None:
+        return model.statistics.overall_test
+    beyond_intercept = np.eye(model.factor.rank)[:, model.formula.intercept :]
+    return wald_test_along(model, beyond_intercept)
