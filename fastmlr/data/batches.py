@@ -16,15 +16,16 @@ from fastmlr_kernels.columns import PIECE_FIELDS, STORAGE_TYPES
 from fastmlr_kernels.jit import Ints
 
 _STORAGE_OF_DTYPE = {dtype: code for code, dtype in enumerate(STORAGE_TYPES)}
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
+_CAPSULE_POINTER_TYPE = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+_capsule_pointer = _CAPSULE_POINTER_TYPE(("PyCapsule_GetPointer", ctypes.pythonapi))
 
 
 def _array_piece(array: NDArray[Any], first_row: int) -> tuple[int, ...]:
+    """The values of PIECE_FIELDS. A plain tuple, because a small fit feels a named one for each column."""
     stride = array.strides[0]
+    stop = first_row + len(array)
     address = array.ctypes.data - first_row * stride
-    return first_row + len(array), address, stride, _STORAGE_OF_DTYPE[array.dtype], 0, 0
+    return stop, address, stride, _STORAGE_OF_DTYPE[array.dtype], 0, 0
 
 
 def find_pieces(columns: Sequence[Column], first_row: int = 0) -> tuple[Ints, list[int]]:
@@ -32,7 +33,8 @@ def find_pieces(columns: Sequence[Column], first_row: int = 0) -> tuple[Ints, li
 
     The table holds bare addresses, so the caller keeps the columns alive.
     """
-    heads, count = [], 0
+    heads = []
+    count = 0
     for column in columns:
         heads.append(count)
         count += 1 if isinstance(column, np.ndarray) else column.num_chunks
@@ -42,20 +44,24 @@ def find_pieces(columns: Sequence[Column], first_row: int = 0) -> tuple[Ints, li
             pieces[head] = _array_piece(column, first_row)
             continue
         capsule = column.__arrow_c_stream__()
-        stream, storage = _capsule_pointer(capsule, b"arrow_array_stream"), STORAGE_OF_TYPE[column.type.id]
-        if list_pieces(stream, storage, first_row, pieces[head : head + column.num_chunks]):
+        stream = _capsule_pointer(capsule, b"arrow_array_stream")
+        own_pieces = pieces[head : head + column.num_chunks]
+        error = list_pieces(stream, STORAGE_OF_TYPE[column.type.id], first_row, own_pieces)
+        if error:
             raise DataError("Arrow could not export a column's buffers.")
     return pieces, heads
 
 
 class Batch:
-    """Some rows of the columns that a model needs."""
+    """Some rows of the columns that a model needs, which come after `n_skipped` rows that were passed over."""
 
-    __slots__ = ("_columns", "_converted", "n_rows")
+    __slots__ = ("_columns", "_pointed_into", "n_rows", "n_skipped")
 
-    def __init__(self, columns: Mapping[str, Column], n_rows: int) -> None:
-        self._columns, self.n_rows = columns, n_rows
-        self._converted: list[list[Column]] = []
+    def __init__(self, columns: Mapping[str, Column], n_rows: int, n_skipped: int = 0) -> None:
+        self._columns = columns
+        self._pointed_into: list[list[Column]] = []
+        self.n_rows = n_rows
+        self.n_skipped = n_skipped
 
     def column(self, name: str) -> Column:
         return self._columns[name]
@@ -63,13 +69,21 @@ class Batch:
     def kinds(self, names: tuple[str, ...]) -> tuple[Kind, ...]:
         return tuple([kind_of(name, self._columns[name]) for name in names])
 
+    def with_columns(self, columns: Mapping[str, Column]) -> Batch:
+        """The same rows, with these columns added or replaced."""
+        return Batch({**self._columns, **columns}, self.n_rows, self.n_skipped)
+
     def pieces(self, names: tuple[str, ...]) -> tuple[Ints, list[int]]:
         """`find_pieces` for columns that the model reads as plain numbers."""
-        columns = [self.column(name) for name in names]
-        for k, name in enumerate(names):
-            if kind_of(name, columns[k]) not in READ_IN_PLACE:
-                columns[k] = numbers(name, columns[k], "float64")
-        self._converted.append(columns)
+        columns = []
+        for name in names:
+            column = self.column(name)
+            if len(column) != self.n_rows:  # a kernel would read past its end
+                raise DataError(f"Column {name!r} has {len(column):,} rows, but the others have {self.n_rows:,}.")
+            if kind_of(name, column) not in READ_IN_PLACE:
+                column = numbers(name, column, "float64")
+            columns.append(column)
+        self._pointed_into.append(columns)
         return find_pieces(columns)
 
 
@@ -80,23 +94,33 @@ class MatrixBatch(Batch):
 
     def __init__(self, matrix: NDArray[Any], places: Mapping[str, int], others: Mapping[str, Column]) -> None:
         super().__init__(others, len(matrix))
-        self._matrix, self._places = matrix, places
+        self._matrix = matrix
+        self._places = places
 
     def column(self, name: str) -> Column:
-        return self._matrix[:, self._places[name]] if name in self._places else self._columns[name]
+        if name in self._places:
+            return self._matrix[:, self._places[name]]
+        return self._columns[name]
 
     def kinds(self, names: tuple[str, ...]) -> tuple[Kind, ...]:
-        shared, others = kind_of("X", self._matrix), self._columns
+        shared = kind_of("X", self._matrix)
+        others = self._columns
         return tuple([kind_of(name, others[name]) if name in others else shared for name in names])
 
+    def with_columns(self, columns: Mapping[str, Column]) -> Batch:
+        places = {name: place for name, place in self._places.items() if name not in columns}
+        return MatrixBatch(self._matrix, places, {**self._columns, **columns})
+
     def pieces(self, names: tuple[str, ...]) -> tuple[Ints, list[int]]:
-        if not all(isinstance(column, np.ndarray) for column in self._columns.values()):
-            return super().pieces(names)
+        for column in self._columns.values():
+            if not isinstance(column, np.ndarray) or len(column) != self.n_rows:
+                return super().pieces(names)
         stop, address, *rest = _array_piece(self._matrix, 0)
-        gap, fields = self._matrix.strides[1], list[int]()
+        column_gap = self._matrix.strides[1]
+        fields: list[int] = []
         for name in names:
             if name in self._places:
-                fields += (stop, address + gap * self._places[name], *rest)
+                fields += (stop, address + column_gap * self._places[name], *rest)
             else:
                 fields += _array_piece(self._columns[name], 0)
         return np.array(fields, np.int64).reshape(-1, len(PIECE_FIELDS)), list(range(len(names)))

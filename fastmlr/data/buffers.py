@@ -32,7 +32,7 @@ def validity(array: pa.Array) -> Mask | None:
 def stored_values(array: pa.Array, dtype: Any) -> NDArray[Any]:
     """A view of a fixed-width array's values. Those under a null are arbitrary."""
     if not len(array):
-        return np.empty(0, dtype)
+        return np.empty(0, np.dtype(dtype))
     return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
 
 

@@ -1,174 +1,231 @@
-"""Many files as one source: a glob, a folder, or hive partitions."""
+"""Many files as one source."""
 
 from __future__ import annotations
 
 import copy
-import glob
-import itertools
-import re
-from collections.abc import Iterator
-from pathlib import Path
-from urllib.parse import unquote
+import functools
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, Self
 
-import numpy as np
 import pyarrow as pa
 
 from fastmlr.data.batches import Batch
-from fastmlr.data.columns import CATEGORICAL, TIME_UNITS, Column, Kind, from_numpy
-from fastmlr.data.files import QUICK_BYTES, File, ReadOptions, file_format, open_file
-from fastmlr.data.sources import NO_LABELS, Scan, Source, places_of
-from fastmlr.data.text import cells
-from fastmlr.data.text.cells import Reading
-from fastmlr.data.text.numbers import is_number
+from fastmlr.data.buffers import from_numpy, from_texts
+from fastmlr.data.columns import Column, Kind, family_of
+from fastmlr.data.files import ArrowFile, File, is_quick_to_read
+from fastmlr.data.levels import encode, label_text
+from fastmlr.data.options import ReadOptions
+from fastmlr.data.partitions import Partitions, key_column
+from fastmlr.data.sources import NO_LABELS, MayHold, Scan, Source, Traits, places_of
+from fastmlr.data.text.readings import Reading
 from fastmlr.errors import DataError, listing
 
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-_COARSEST_FIRST: tuple[Kind, ...] = ("float16", "float32", "float64", "decimal", "integer", "boolean")
+# Where files differ, the column has the first of these that any of them has.
+_PREFERRED: tuple[Kind, ...] = (
+    "float16", "float32", "float64", "decimal", "integer", "boolean",
+    "timestamp", "date", "duration", "codes", "text", "ordered",
+)  # fmt: skip
+_WITH_EQUAL_LABELS = ({"float64", "float32", "float16", "integer"}, {"text", "ordered", "codes"}, {"date", "timestamp"})
 
 
-def _natural_order(path: Path) -> list[str | int]:
-    """part-2 comes before part-10."""
-    return [int(piece) if k % 2 else piece for k, piece in enumerate(re.split(r"([0-9]+)", str(path)))]
+class Member(NamedTuple):
+    file: File
+    keys: dict[str, str]  # from the folders above it
 
 
-def _data_files(folder: Path) -> list[Path]:
-    """Not those in a writer's own folders, such as _temporary."""
-    paths = (
-        path for path in folder.rglob("*") if not any(part[0] in "._" for part in path.relative_to(folder).parts[:-1])
-    )
-    return [path for path in paths if path.is_file() and file_format(path) and not _is_clutter(path)]
+class _Plan(NamedTuple):
+    """How one scan gets its columns."""
+
+    own: tuple[str, ...]  # read from the files
+    keys: list[Reading]  # read from the folders' names
+    respelled: list[str]  # labels that the files store in types whose values are not equal, as 1 and "1"
+    labels: frozenset[str]
 
 
-def _is_clutter(path: Path) -> bool:
-    """Hidden files, Excel's locks, and markers such as _SUCCESS."""
-    return path.name.startswith((".", "~$")) or (path.name[0] == "_" and not file_format(path))
+def _as_names(column: Column) -> Column:
+    encoded = encode(column)
+    codes = encoded.whole_codes(-1)
+    names = from_texts([label_text(label) for label in encoded.levels])
+    return pa.chunked_array([pa.DictionaryArray.from_arrays(from_numpy(codes, codes >= 0), names)])
 
 
-def _hive_keys(path: Path) -> dict[str, str]:
-    folders = (folder.partition("=") for folder in path.parts[:-1])
-    return {unquote(key): unquote(value) for key, sign, value in folders if sign}
+def _may_hold_in_file(may_hold: MayHold, keys: dict[str, Column], respelled: list[str], extremes: Any) -> bool:
+    if respelled:  # their bounds are of values that a scan does not give
+        extremes = {name: bounds for name, bounds in extremes.items() if name not in respelled}
+    return may_hold(ChainMap(keys, extremes))
 
 
-def open_path(path: Path, options: ReadOptions) -> Source:
-    if path.is_dir():
-        root, paths = path, _data_files(path)
-    elif glob.has_magic(str(path)) and not path.exists():
-        root = next(parent for parent in path.parents if not glob.has_magic(str(parent)))
-        matches = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207
-        paths = [
-            file
-            for match in matches
-            if not _is_clutter(match)
-            for file in (_data_files(match) if match.is_dir() else [match])
-        ]
-    else:
-        return open_file(path, options)
-    if not paths:
-        raise DataError(f"There are no data files at {path}.")
-    if len(formats := {file_format(file) or "text": str(file) for file in paths}) > 1:
-        raise DataError(
-            f"{path} has files of different formats, such as {listing(formats.values())}. Choose with a glob."
-        )
-    paths = sorted(set(paths), key=_natural_order)
-    keys = [_hive_keys(file.relative_to(root)) for file in paths]
-    return FileSet([open_file(file, options) for file in paths], keys)
+def _kinds_by_file(files: list[File], names: tuple[str, ...], labels: frozenset[str]) -> dict[str, dict[Kind, File]]:
+    """For each column, the kinds that it has, each with a file in which it has it."""
+    found: dict[str, dict[Kind, File]] = {name: {} for name in names}
+    for file in files:
+        kinds, _ = file.scan(names, labels)
+        for name, kind in zip(names, kinds, strict=True):
+            if kind != "empty":
+                found[name].setdefault(kind, file)
+    return found
 
 
-def _sort_of(kind: Kind) -> str:
-    return "categories" if kind in CATEGORICAL else "times" if kind in TIME_UNITS else "numbers"
+def _have_equal_labels(kinds: Mapping[Kind, File]) -> bool:
+    return len(kinds) < 2 or any(kinds.keys() <= alike for alike in _WITH_EQUAL_LABELS)
+
+
+def _one_for_each_schema(files: list[File]) -> list[File]:
+    chosen: list[ArrowFile] = []
+    for file in files:
+        if isinstance(file, ArrowFile) and not any(file.schema.equals(other.schema) for other in chosen):
+            chosen.append(file)
+    return list(chosen)
 
 
 def _common_type(types: set[pa.DataType]) -> pa.DataType:
-    are_numbers = types and all(pa.types.is_integer(each) or pa.types.is_floating(each) for each in types)
-    return types.pop() if len(types) == 1 else pa.float64() if are_numbers else pa.string()
+    types = types - {pa.null()}
+    if len(types) == 1:
+        return types.pop()
+    if types and all(map(pa.types.is_integer, types)):
+        return pa.int64()
+    if types and all(pa.types.is_integer(each) or pa.types.is_floating(each) for each in types):
+        return pa.float64()
+    return pa.string()
 
 
 class FileSet(Source):
     """Files laid end to end. Their columns are matched by name, and a folder `key=value` adds one."""
 
-    def __init__(self, files: list[File], keys: list[dict[str, str]]) -> None:
-        self._files: list[tuple[File, dict[str, str]]] = list(zip(files, keys, strict=True))
-        self._key_readings: dict[str, Reading] = {}
-        for name in (name for name in keys[0] if name not in files[0].names):
-            values = cells.present((each.get(name, "") for each in keys), [_HIVE_NULL])
-            reading = cells.decide(name, values, tuple)
-            is_mixed = reading.kind == "float64" and not all(map(is_number, values))
-            self._key_readings[name] = (
-                Reading(name, "codes", is_label=True) if is_mixed else reading._replace(decimal=".")
-            )
-        self.names = tuple(dict.fromkeys([*(name for file in files for name in file.names), *self._key_readings]))
-        self.index = tuple({name for file in files for name in file.index})
-        self.is_text = files[0].is_text
-        sizes = [file.largest_part for file in files if file.largest_part is not None]
-        self.largest_part = max(sizes) if len(sizes) == len(files) else None
-        counts = [file.n_rows for file in files if file.n_rows is not None]
-        self.n_rows = sum(counts) if len(counts) == len(files) else None
+    def __init__(self, members: list[Member], options: ReadOptions) -> None:
+        files = [member.file for member in members]
+        self._members = members
+        self._may_hold: MayHold | None = None
+        # A part keeps these two, so that it reads its file just as the whole set would.
+        self._examples = _one_for_each_schema(files)
+        self._partitions = Partitions([member.keys for member in members], files, options)
+        own_names = [name for file in files for name in file.names]
+        self.names = tuple(dict.fromkeys([*own_names, *self._partitions.names]))
+        self.index = tuple(dict.fromkeys(name for file in files for name in file.index))
+        self.traits = _traits_of(files)
 
-    def is_quick_to_read(self) -> bool:
-        return sum(file.n_bytes for file, _ in self._files) <= QUICK_BYTES
+    @property
+    def files(self) -> list[File]:
+        return [member.file for member in self._members]
+
+    def is_quoted(self, name: str) -> bool:
+        return name in self._partitions.names or all(file.is_quoted(name) for file in self.files)
 
     def scan(self, names: tuple[str, ...], labels: frozenset[str] = NO_LABELS, threads: int | None = None) -> Scan:
+        """Every file is checked before any is read."""
         places_of(names, self.names)
-        own = tuple(name for name in names if name not in self._key_readings)
-        kinds_by_file = [
-            file.scan(own, labels)[0] for file, _ in self._files
-        ]  # every file is checked before any is read
-        kinds = {name: reading.kind for name, reading in self._key_readings.items()}
-        for name, *found in zip(own, *kinds_by_file, strict=True):
-            files = {
-                kind: str(file.path) for kind, (file, _) in zip(found, self._files, strict=True) if kind != "empty"
-            }
-            sorts = {_sort_of(kind): path for kind, path in files.items()}
-            if (
-                name not in labels
-                and len(units := {file.is_in_percent(name): file.path for file, _ in self._files}) > 1
-            ):
-                raise DataError(f"Column {name!r} is in percent in {units[True]}, but not in {units[False]}.")
-            if len(sorts) > 1 and name not in labels:
-                where = " but ".join(f"{sort} in {path}" for sort, path in sorts.items())
-                raise DataError(f"Column {name!r} holds {where}.")
-            preferred: tuple[Kind, ...] = (
-                ("codes", "timestamp", *files) if sorts.keys() != {"numbers"} else _COARSEST_FIRST
-            )
-            kinds[name] = next((kind for kind in preferred if kind in files), "empty")
-        return tuple(kinds[name] for name in names), self._batches(own, set(names) - set(own), labels, threads)
+        own = tuple(name for name in names if name not in self._partitions.names)
+        keys = [self._partitions.reading(name, name in labels) for name in names if name not in own]
+        own_labels = tuple(name for name in own if name in labels)
+        label_kinds = _kinds_by_file(self._examples, own_labels, labels)
+        respelled = [name for name in own_labels if not _have_equal_labels(label_kinds[name])]
+        kinds = {key.name: key.kind for key in keys}
+        for name, found in _kinds_by_file(self.files, own, labels).items():
+            if name not in labels:
+                self._require_agreement(name, found)
+            kinds[name] = "codes" if name in respelled else self._common_kind(name, found)
+        plan = _Plan(own, keys, respelled, labels)
+        return tuple(kinds[name] for name in names), self._batches(plan, threads)
 
-    def _batches(
-        self, own: tuple[str, ...], added: set[str], labels: frozenset[str], threads: int | None
-    ) -> Iterator[Batch]:
-        for file, keys in self._files:
-            if absent := added - keys.keys():
-                raise DataError(f"{file.path} is not in a folder that gives {listing(absent)}.")
-            for batch in file.scan(own, labels, threads)[1]:
-                constants = {name: self._constant(name, keys[name], batch.n_rows) for name in added}
-                yield Batch({name: batch.column(name) for name in own} | constants, batch.n_rows)
+    def _require_agreement(self, name: str, found: Mapping[Kind, File]) -> None:
+        families = {family_of(kind): file for kind, file in found.items()}
+        if len(families) > 1:
+            where = " but ".join(f"{family} in {file.location}" for family, file in families.items())
+            raise DataError(f"Column {name!r} holds {where}.")
+        if not self.traits.is_text or "float64" not in found:
+            return
+        in_percent = {file.is_in_percent(name): file.location for file in self.files}
+        if True in in_percent and False in in_percent:
+            raise DataError(f"Column {name!r} is in percent in {in_percent[True]}, but not in {in_percent[False]}.")
 
-    def _constant(self, name: str, text: str, n_rows: int) -> Column:
-        try:
-            value = cells.convert(self._key_readings[name], pa.array([text]).dictionary_encode(), (_HIVE_NULL,))
-        except cells.BadCell as bad:
-            raise DataError(f"The folder {name}={text} {bad.problem}.") from None
-        return pa.chunked_array([value.take(from_numpy(np.zeros(n_rows, np.int8)))])
+    def _common_kind(self, name: str, found: Mapping[Kind, File]) -> Kind:
+        if "codes" in found and any(file.keeps_spelling(name) for file in self.files):
+            return "text"
+        if "ordered" in found and len({file.notes.n_categories.get(name) for file in self.files}) > 1:
+            file = found["ordered"]
+            is_declared = not isinstance(file, ArrowFile) or getattr(file.schema.field(name).type, "ordered", True)
+            if not is_declared:  # pandas found each file's categories in that file
+                return "text"
+        return next((kind for kind in _PREFERRED if kind in found), "empty")
+
+    def _batches(self, plan: _Plan, threads: int | None) -> Iterator[Batch]:
+        n_skipped = 0
+        empty = None
+        for member in self._members:
+            for batch in self._batches_of(member, plan, threads):
+                n_skipped += batch.n_skipped
+                batch.n_skipped = n_skipped
+                if batch.n_rows:
+                    yield batch
+                    n_skipped = 0
+                else:
+                    empty = batch
+        if n_skipped and empty is not None:
+            yield empty
+
+    def _batches_of(self, member: Member, plan: _Plan, threads: int | None) -> Iterator[Batch]:
+        absent = [key.name for key in plan.keys if key.name not in member.keys]
+        if absent:
+            raise DataError(f"{member.file.location} is not in a folder that gives {listing(absent)}.")
+        file: Source = member.file
+        if self._may_hold is not None:
+            bounds = {key.name: key_column(key, member.keys[key.name], 2) for key in plan.keys}
+            file = file.skipping(functools.partial(_may_hold_in_file, self._may_hold, bounds, plan.respelled))
+        for batch in file.scan(plan.own, plan.labels, threads)[1]:
+            added = {key.name: key_column(key, member.keys[key.name], batch.n_rows) for key in plan.keys}
+            respelled = {name: _as_names(batch.column(name)) for name in plan.respelled}
+            yield batch.with_columns(added | respelled)
 
     def tables(self) -> Iterator[pa.Table]:
-        """A column whose type differs between files becomes float64, or failing that text."""
+        """A column whose type differs between files becomes int64, float64, or failing those text."""
         found: dict[str, set[pa.DataType]] = {name: set() for name in self.names}
-        for field in (
-            field for file, _ in self._files for table in itertools.islice(file.tables(), 1) for field in table.schema
-        ):
-            found[field.name].add(field.type)
-        schema = pa.schema({name: _common_type(types) for name, types in found.items()})
-        for file, keys in self._files:
-            for table in file.tables():
-                own = (
-                    table[n] if n in table.column_names else pa.repeat(keys.get(n), table.num_rows) for n in self.names
-                )
-                yield pa.table(list(own), names=self.names).cast(schema)
+        for file in self.files:
+            first = next(file.tables(), None)
+            if first is not None:
+                for field in first.schema:
+                    found[field.name].add(field.type)
+        types = {name: _common_type(each) for name, each in found.items()}
+        for member in self._members:
+            with member.file.location.reading():
+                for table in member.file.tables():
+                    yield _with_every_column(table, member.keys, types)
+
+    def _copy(self, members: list[Member], may_hold: MayHold | None) -> FileSet:
+        other: Self = copy.copy(self)
+        other._members = members
+        other._may_hold = may_hold
+        other.traits = _traits_of(other.files)
+        return other
 
     def parts(self, rows_each: int) -> list[Source]:
-        parts = list[Source]()
-        for file, keys in self._files:
-            for piece in file.parts(rows_each):
-                parts.append(part := copy.copy(self))
-                part._files = [(piece, keys)]  # type: ignore[list-item]
+        parts: list[Source] = []
+        for member in self._members:
+            for piece in member.file.parts(rows_each):
+                assert isinstance(piece, File)
+                parts.append(self._copy([Member(piece, member.keys)], self._may_hold))
         return parts
+
+    def skipping(self, may_hold: MayHold) -> Source:
+        return self._copy(self._members, may_hold)
+
+
+def _traits_of(files: list[File]) -> Traits:
+    counts = [file.traits.n_rows for file in files if file.traits.n_rows is not None]
+    largest = [file.traits.largest_part for file in files if file.traits.largest_part is not None]
+    return Traits(
+        is_quick_to_read=is_quick_to_read(files[0].location, sum(file.n_bytes for file in files)),
+        is_text=files[0].traits.is_text,
+        n_rows=sum(counts) if len(counts) == len(files) else None,
+        largest_part=max(largest) if len(largest) == len(files) else None,
+    )
+
+
+def _with_every_column(table: pa.Table, keys: dict[str, str], types: dict[str, pa.DataType]) -> pa.Table:
+    columns = []
+    for name, wanted in types.items():
+        if name in table.column_names:
+            columns.append(table.column(table.column_names.index(name)).cast(wanted))
+        else:
+            columns.append(pa.repeat(keys.get(name), table.num_rows).cast(wanted))
+    return pa.table(columns, names=list(types))

@@ -1,197 +1,200 @@
-"""One file as a source: Parquet, Arrow IPC, delimited text or a workbook."""
+"""One file as a source, and the two formats that declare their types: Parquet and Arrow IPC."""
 
 from __future__ import annotations
 
-import codecs
-import contextlib
+import base64
 import copy
-import functools
-import os
-from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any, Self
 
 import pyarrow as pa
 
-from fastmlr.data.sources import NO_LABELS, STREAM_BATCH_ROWS, ArrowSource, Scan, Source, places_of, table_batch
-from fastmlr.errors import DataError, FastmlrError
+from fastmlr.data.batches import Batch
+from fastmlr.data.extremes import Extremes, leaf_places
+from fastmlr.data.locations import Location
+from fastmlr.data.schemas import NO_NOTES, is_unloaded_pandas_type, load_pandas_types
+from fastmlr.data.sources import (
+    NO_LABELS,
+    STREAM_BATCH_ROWS,
+    ArrowSource,
+    MayHold,
+    Scan,
+    Skipped,
+    Source,
+    Traits,
+    places_of,
+)
+from fastmlr.errors import DataError
 
-QUICK_BYTES = 1 << 24
-_FORMATS = {
-    **dict.fromkeys((".parquet", ".pq", ".parq"), "parquet"),
-    **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), "ipc"),
-    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), "workbook"),
-    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), "text"),
-}
-_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zip": "", ".xz": ""}
+_QUICK_BYTES = 1 << 24
 _BATCH_CELLS = 1 << 21
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
-class ReadOptions(NamedTuple):
-    sep: str | None = None
-    decimal: str | None = None
-    encoding: str | None = None
-    na: tuple[str, ...] | None = None
-    sheet: str | int | None = None
-
-
-def file_format(path: Path) -> str | None:
-    inner = path.with_suffix("") if path.suffix.lower() in _COMPRESSIONS else path
-    return _FORMATS.get(inner.suffix.lower())
-
-
-@contextlib.contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Name the file in whatever goes wrong."""
-    try:
-        yield
-    except UnicodeError:
-        raise DataError(
-            f"Cannot read {path}: it is not text in the expected encoding, which by default is UTF-8. "
-            "Name its encoding, as in read(path, encoding='cp1252') or --encoding utf-16."
-        ) from None
-    except (pa.ArrowException, OSError, DataError) as error:
-        reason = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
-        raise DataError(f"Cannot read {path}: {reason}") from None
+def is_quick_to_read(location: Location, n_bytes: int) -> bool:
+    return location.is_local and n_bytes <= _QUICK_BYTES
 
 
 class File(Source):
-    def _locate(self, path: Path) -> None:
-        self.path, self._shown = path.absolute(), path
-        with reading(path):
-            self.n_bytes = self.path.stat().st_size
-            if not self.path.is_file():
-                raise DataError("it is not an ordinary file, so it cannot be read more than once.")
+    location: Location
+    n_bytes: int
+    notes = NO_NOTES
+    has_rows = True  # false only where that is known without reading
 
-    def is_quick_to_read(self) -> bool:
-        return self.n_bytes <= QUICK_BYTES
+    def is_in_percent(self, name: str) -> bool | None:
+        """None if the column has no number that would show it."""
+        return None
 
-    def is_in_percent(self, name: str) -> bool:
+    def keeps_spelling(self, name: str) -> bool:
+        """Whether the column's cells look like numbers, but show that they are text."""
+        return False
+
+    def is_quoted(self, name: str) -> bool:
+        """Whether the file's quotes declare the column to be text."""
         return False
 
 
-class _ArrowFile(File, ArrowSource):
+class ArrowFile(File, ArrowSource):
+    def __init__(self, location: Location, n_bytes: int) -> None:
+        self.location = location
+        self.n_bytes = n_bytes
+        self.traits = Traits(is_quick_to_read=is_quick_to_read(location, n_bytes))
+        with location.reading():
+            schema = self._inspect()
+            if any(map(is_unloaded_pandas_type, schema)):
+                load_pandas_types()
+                schema = self._inspect()
+        ArrowSource.__init__(self, schema)
+
+    def _inspect(self) -> pa.Schema:
+        """Learn what can be known without reading any row, and give the schema."""
+        raise NotImplementedError
+
     def scan(self, names: tuple[str, ...], labels: frozenset[str] = NO_LABELS, threads: int | None = None) -> Scan:
-        with reading(self._shown):
+        with self.location.reading():
             return super().scan(names, labels, threads)
 
     def tables(self) -> Iterator[pa.Table]:
-        return (pa.Table.from_batches([batch]) for batch in self.record_batches(self.names, None))
+        for record_batch in self.record_batches(self.names, None):
+            yield pa.Table.from_batches([record_batch])
 
 
-class ParquetFile(_ArrowFile):
-    def __init__(self, path: Path) -> None:
+def _categories_stored_plain(file: Any) -> frozenset[str]:
+    """Columns that were written as categories of numbers or dates, which Arrow reads back as plain values."""
+    written = (file.metadata.metadata or {}).get(b"ARROW:schema")
+    if written is None:
+        return frozenset()
+    fields = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written)))
+    declared = frozenset(field.name for field in fields if pa.types.is_dictionary(field.type))
+    if not declared:
+        return declared
+    return declared - {field.name for field in file.schema_arrow if pa.types.is_dictionary(field.type)}
+
+
+def _with_categories(batch: Batch, names: frozenset[str]) -> Batch:
+    columns: dict[str, pa.ChunkedArray] = {name: batch.column(name) for name in names}
+    return batch.with_columns({name: column.dictionary_encode() for name, column in columns.items()})
+
+
+class ParquetFile(ArrowFile):
+    _groups: range | None = None  # all of them, unless this is a part
+    _may_hold: MayHold | None = None
+
+    def _open(self, stream: pa.NativeFile) -> Any:
         from pyarrow import parquet
 
-        self._locate(path)
-        with reading(path), parquet.ParquetFile(path) as file:
-            super().__init__(file.schema_arrow)
-            self.n_rows, self._n_groups = file.metadata.num_rows, file.num_row_groups
-            self.largest_part = max((file.metadata.row_group(k).num_rows for k in range(self._n_groups)), default=0)
-        self._groups: range | None = None
+        return parquet.ParquetFile(
+            stream,
+            buffer_size=1 << 20,
+            pre_buffer=not self.location.is_local,
+            page_checksum_verification=True,
+            coerce_int96_timestamp_unit="us",  # in nanoseconds, Spark's year 9999 would wrap round to 1816
+        )
 
-    def record_batches(self, names: tuple[str, ...], threads: int | None) -> Iterator[pa.RecordBatch]:
-        from pyarrow import parquet
+    def _inspect(self) -> pa.Schema:
+        with self.location.open() as stream:
+            file = self._open(stream)
+            self._categories = _categories_stored_plain(file)
+            self._sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
+            self.traits = self.traits._replace(n_rows=sum(self._sizes), largest_part=max(self._sizes, default=0))
+            self.has_rows = any(self._sizes)
+            return file.schema_arrow
 
-        size = max(1024, min(STREAM_BATCH_ROWS, _BATCH_CELLS // (len(names) + 1)))
-        with reading(self._shown), parquet.ParquetFile(self.path, buffer_size=1 << 20, pre_buffer=False) as file:
-            places_of(names, tuple(file.schema_arrow.names))
-            for group in range(file.num_row_groups) if self._groups is None else self._groups:
-                # One reader for each row group, because a reader keeps the buffers of those it has read.
-                yield from file.iter_batches(size, [group], list(names), use_threads=threads != 1)
+    def scan(self, names: tuple[str, ...], labels: frozenset[str] = NO_LABELS, threads: int | None = None) -> Scan:
+        kinds, batches = super().scan(names, labels, threads)
+        categories = self._categories.intersection(names)
+        if not categories:
+            return kinds, batches
+        kinds = tuple("text" if name in categories else kind for name, kind in zip(names, kinds, strict=True))
+        return kinds, (_with_categories(batch, categories) for batch in batches)
+
+    def record_batches(self, names: tuple[str, ...], threads: int | None) -> Iterator[pa.RecordBatch | Skipped]:
+        if self._may_hold and not self._may_hold({}):  # its partition is not wanted, so it need not be opened
+            yield Skipped(self.traits.n_rows or 0)
+            return
+        batch_rows = max(1024, min(STREAM_BATCH_ROWS, _BATCH_CELLS // (len(names) + 1)))
+        with self.location.reading(), self.location.open() as stream:
+            file = self._open(stream)
+            schema = file.schema_arrow
+            places_of(names, tuple(schema.names))
+            places = {}
+            if self._may_hold:
+                places = leaf_places(file.metadata)
+                places = {name: place for name, place in places.items() if name not in self._categories}
+            for group in self._own_groups(file):
+                metadata = file.metadata.row_group(group)
+                if self._may_hold and not self._may_hold(Extremes(metadata, places, schema)):
+                    yield Skipped(metadata.num_rows)
+                else:  # one reader for each row group, because a reader keeps the buffers of those it has read
+                    yield from file.iter_batches(batch_rows, [group], list(names), use_threads=threads != 1)
+
+    def _own_groups(self, file: Any) -> range:
+        if self._groups is None:
+            return range(file.num_row_groups)
+        if file.num_row_groups != len(self._sizes):
+            raise DataError("it has changed since it was opened.")
+        return self._groups
+
+    def _copy(self, groups: range | None, may_hold: MayHold | None) -> ParquetFile:
+        other: Self = copy.copy(self)
+        other._groups = groups
+        other._may_hold = may_hold
+        if groups is not None:
+            other.traits = self.traits._replace(n_rows=sum(self._sizes[groups.start : groups.stop]))
+        return other
 
     def parts(self, rows_each: int) -> list[Source]:
-        step, parts = max(1, rows_each * self._n_groups // max(1, self.n_rows or 0)), list[Source]()
-        for first in range(0, self._n_groups, step):
-            parts.append(part := copy.copy(self))
-            part._groups = range(first, min(first + step, self._n_groups))
-        return parts
+        groups = range(len(self._sizes)) if self._groups is None else self._groups
+        step = max(1, rows_each * len(groups) // max(1, self.traits.n_rows or 0))
+        return [self._copy(groups[first : first + step], self._may_hold) for first in range(0, len(groups), step)]
+
+    def skipping(self, may_hold: MayHold) -> Source:
+        return self._copy(self._groups, may_hold)
 
 
-class IpcFile(_ArrowFile):
-    def __init__(self, path: Path) -> None:
-        self._locate(path)
-        with reading(path), pa.OSFile(str(self.path)) as file:
-            self._is_stream = file.read(6) != b"ARROW1"
-            if self._is_stream and file.read_at(8, max(self.n_bytes - 8, 0)) != b"\xff\xff\xff\xff\0\0\0\0":
+class IpcFile(ArrowFile):
+    def _inspect(self) -> pa.Schema:
+        with self.location.open() as stream:
+            self._is_stream = stream.read(6) != b"ARROW1"
+            if self._is_stream and stream.read_at(8, max(self.n_bytes - 8, 0)) != _END_OF_STREAM:
                 raise DataError("it is not an Arrow file, or its end is missing.")
-            file.seek(0)
-            super().__init__((pa.ipc.open_stream if self._is_stream else pa.ipc.open_file)(file).schema)
+            stream.seek(0)
+            if self._is_stream:
+                return pa.ipc.open_stream(stream).schema
+            file = pa.ipc.open_file(stream)
+            self.has_rows = file.num_record_batches > 0
+            return file.schema
 
     def record_batches(self, names: tuple[str, ...], threads: int | None) -> Iterator[pa.RecordBatch]:
         options = pa.ipc.IpcReadOptions(included_fields=sorted(places_of(names, self.names).values()))
-        with reading(self._shown), pa.OSFile(str(self.path)) as file:
-            reader = (pa.ipc.open_stream if self._is_stream else pa.ipc.open_file)(file, options=options)
-            for batch in reader if self._is_stream else map(reader.get_batch, range(reader.num_record_batches)):
-                places_of(names, tuple(batch.schema.names))
-                yield batch.select(names)
-
-
-def _open_text(path: Path, options: ReadOptions) -> Any:
-    if file_format(path) == "workbook":
-        return pa.BufferReader(
-            _sheet(path, options.sheet, options.decimal or ".", (status := path.stat()).st_mtime_ns, status.st_size)
-        )
-    if (compression := _COMPRESSIONS.get(path.suffix.lower())) == "":
-        raise DataError(f"a {path.suffix} file must be unpacked first.")
-    stream = pa.input_stream(path, compression)
-    return pa.transcoding_input_stream(stream, options.encoding, "utf8") if options.encoding else stream
-
-
-@functools.lru_cache(maxsize=1)
-def _sheet(path: Path, sheet: str | int | None, decimal: str, *version: int) -> bytes:
-    from fastmlr.data.text.workbook import sheet_as_csv
-
-    return sheet_as_csv(path, sheet, decimal)
-
-
-class TextFile(File):
-    is_text = True
-
-    def __init__(self, path: Path, options: ReadOptions) -> None:
-        from fastmlr.data.text.delimited import DelimitedText
-
-        self._locate(path)
-        separator = "," if file_format(path) == "workbook" else options.sep
-        with reading(path):
-            opener = functools.partial(_open_text, self.path, options)
-            self._text = DelimitedText(opener, separator, options.decimal, options.na)
-        self.names, self.index = self._text.layout.names, self._text.layout.unnamed
-
-    def scan(self, names: tuple[str, ...], labels: frozenset[str] = NO_LABELS, threads: int | None = None) -> Scan:
-        def tables() -> Iterator[pa.Table]:
-            with reading(self._shown):
-                self._text.require_same_header()
-                yield from self._text.tables(names, labels, threads)
-
-        with reading(self._shown):
-            places_of(names, self.names)
-            kinds = self._text.kinds(names, labels)
-        return kinds, (table_batch(table, names) for table in tables())
-
-    def is_in_percent(self, name: str) -> bool:
-        return "%" in self._text.reading(name, is_label=False).example
-
-    def tables(self) -> Iterator[pa.Table]:
-        with reading(self._shown):
-            yield from self._text.as_typed()
-
-
-def open_file(path: Path, options: ReadOptions) -> File:
-    kind = file_format(path)
-    return ParquetFile(path) if kind == "parquet" else IpcFile(path) if kind == "ipc" else TextFile(path, options)
-
-
-def checked_options(sep: Any, decimal: Any, encoding: Any, na: str | Iterable[str] | None, sheet: Any) -> ReadOptions:
-    sep = "\t" if sep == "\\t" else sep
-    if sep is not None and not (isinstance(sep, str) and len(sep) == 1 and sep.isascii() and sep not in '"\r\n\0'):
-        raise FastmlrError(f"sep must be one ASCII character, not {sep!r}.")
-    if decimal not in (None, ".", ","):
-        raise FastmlrError(f"decimal must be '.' or ',', not {decimal!r}.")
-    try:
-        "".encode(encoding or "utf-8")
-    except (LookupError, TypeError):
-        raise FastmlrError(f"There is no encoding called {encoding!r}.") from None
-    encoding = None if codecs.lookup(encoding or "utf-8").name.startswith("utf-8") else encoding
-    tokens = None if na is None else tuple(map(str, na if isinstance(na, list | tuple | set) else [na]))
-    return ReadOptions(sep, decimal, encoding, tokens, sheet)
+        with self.location.reading(), self.location.open() as stream:
+            if self._is_stream:
+                record_batches = pa.ipc.open_stream(stream, options=options)
+            else:
+                file = pa.ipc.open_file(stream, options=options)
+                record_batches = map(file.get_batch, range(file.num_record_batches))
+            for record_batch in record_batches:
+                places_of(names, tuple(record_batch.schema.names))
+                chosen = record_batch.select(names)
+                chosen.validate()  # the kernels trust that each buffer is as long as the file says
+                yield chosen

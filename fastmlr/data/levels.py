@@ -88,7 +88,7 @@ def sort_key(label: Label | tuple[Label | None, ...] | None) -> tuple[Any, ...]:
     if label is None:
         return (5,)
     if isinstance(label, datetime.date):
-        return 1, _as_moment(label)
+        return 1, as_moment(label)
     if isinstance(label, datetime.time):
         return 2, label
     if isinstance(label, datetime.timedelta):
@@ -96,7 +96,7 @@ def sort_key(label: Label | tuple[Label | None, ...] | None) -> tuple[Any, ...]:
     return 0, label
 
 
-def _as_moment(label: datetime.date) -> datetime.datetime:
+def as_moment(label: datetime.date) -> datetime.datetime:
     """A date as its midnight, and a time in some zone as the time in UTC."""
     if not isinstance(label, datetime.datetime):
         return datetime.datetime.combine(label, datetime.time())
@@ -127,7 +127,7 @@ def spelled_value(text: str) -> Label:
 def _values_meant(label: Label) -> set[Hashable]:
     """The values that a label which is not text may have become on its way through another kind of source."""
     if isinstance(label, datetime.date):
-        return {_as_moment(label)}
+        return {as_moment(label)}
     if isinstance(label, datetime.time):
         return {datetime.datetime.combine(_EPOCH, label, tzinfo=None) - _EPOCH}
     if isinstance(label, datetime.timedelta):
@@ -245,7 +245,7 @@ def key_column(labels: Sequence[Label | None]) -> list[Label | None]:
     elif types <= {int, float, Decimal}:
         convert = _as_decimal
     elif all(issubclass(each, datetime.date) for each in types):
-        convert = _as_moment
+        convert = as_moment
     return [None if label is None else convert(label) for label in labels]
 
 
@@ -422,4 +422,17 @@ def encode(column: Column, kind: Kind = "text") -> Encoded:
     if isinstance(column, np.ndarray):
         column = pa.chunked_array([from_numpy(column)])
     encoded = _encoded(column)
-    return encoded.as_codes() if kind == "codes" else encoded
+    if kind == "codes":
+        return encoded.as_codes()
+    if kind in ("date", "timestamp"):  # one part of a source may store as dates what another stores as timestamps
+        labels = [_as_kind(label, kind) for label in encoded.levels]
+        return _relabelled(encoded.codes, labels, list(encoded.levels.values()))
+    return encoded
+
+
+def _as_kind(label: Label, kind: Kind) -> Label:
+    if kind == "timestamp" and type(label) is datetime.date:
+        return as_moment(label)
+    if kind == "date" and type(label) is datetime.datetime and label.timetz() == datetime.time():
+        return label.date()
+    return label

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator
+import functools
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from fastmlr.data.batches import Batch
-from fastmlr.data.sources import NO_LABELS, FrameSource, Result, Scan, Source
+from fastmlr.data.columns import Kind
+from fastmlr.data.frames import PandasSource
+from fastmlr.data.sources import NO_LABELS, MayHold, Result, Scan, Source, Task, Traits
+from fastmlr.data.text.spellings import Spelled
 from fastmlr.errors import FastmlrError, import_extra
 
 ROWS_A_TASK = 1 << 21
@@ -18,75 +21,102 @@ def require_client(client: Any) -> None:
         raise FastmlrError(f"client must be a distributed.Client, not a {type(client).__name__}.")
 
 
-def _run(task: Callable[..., Result], part: Any, names: tuple[str, ...], labels: frozenset[str], number: int) -> Result:
-    source = part if isinstance(part, Source) else FrameSource(part, "pandas")
+def _run(task: Task[Result], part: Any, names: tuple[str, ...], labels: frozenset[str], number: int) -> Result:
+    source = part if isinstance(part, Source) else PandasSource(part)
     try:
-        return task(source.scan(names, labels, 1)[1], 1)
+        _, batches = source.scan(names, labels, 1)
+        return task(batches, 1)
     except FastmlrError as error:
         raise type(error)(f"In partition {number}, whose rows are counted from its start: {error}") from None
 
 
-class _Remote(Source):
-    is_remote = True
-
-    def __init__(self, client: Any) -> None:
-        self._client, self._dask = client, import_extra("dask", "dask")
-
-    def _parts(self, names: tuple[str, ...]) -> list[Any]:
-        raise NotImplementedError
-
-    def map(
-        self,
-        names: tuple[str, ...],
-        labels: frozenset[str],
-        task: Callable[[Iterable[Batch], int | None], Result],
-        threads: int | None,
-    ) -> Iterable[Result]:
-        """Each task is a pure function of its part, so Dask may rerun one, and no part counts twice."""
-        delay, parts = self._dask.delayed(_run, traverse=False), self._parts(names)
-        job = self._dask.delayed(task, traverse=False)
-        return self._dask.compute(
-            *(delay(job, part, names, labels, k) for k, part in enumerate(parts)), scheduler=self._client
-        )
+def _map_on_workers(
+    client: Any, names: tuple[str, ...], labels: frozenset[str], parts: list[Any], task: Task[Result]
+) -> Iterable[Result]:
+    """One graph for all the parts. Each task is a pure function of its part, so Dask may run it again."""
+    dask = import_extra("dask", "dask")
+    run = dask.delayed(_run, traverse=False)
+    shared_task = dask.delayed(task, traverse=False)
+    calls = [run(shared_task, part, names, labels, number) for number, part in enumerate(parts)]
+    return dask.compute(*calls, scheduler=client)
 
 
-class RemoteFiles(_Remote):
+class RemoteFiles(Source):
     """Files that every worker can reach by the same path."""
 
     def __init__(self, files: Source, client: Any) -> None:
-        super().__init__(client)
-        self._files, self.names, self.index, self.n_rows = files, files.names, files.index, files.n_rows
-        self.is_text = files.is_text
+        self._files = files
+        self._client = client
+        self.names = files.names
+        self.index = files.index
+        self.traits = files.traits._replace(is_remote=True)
 
     def scan(self, names: tuple[str, ...], labels: frozenset[str] = NO_LABELS, threads: int | None = None) -> Scan:
         return self._files.scan(names, labels, threads)
 
-    def is_quick_to_read(self) -> bool:
-        return self._files.is_quick_to_read()
+    def map(
+        self, names: tuple[str, ...], labels: frozenset[str], task: Task[Result], threads: int | None
+    ) -> Iterable[Result]:
+        on_workers = functools.partial(_map_on_workers, self._client, names, labels)
+        if isinstance(self._files, Spelled):
+            return self._files.map_apart(names, labels, task, on_workers)
+        return on_workers(self._files.parts(ROWS_A_TASK), task)
 
-    def _parts(self, names: tuple[str, ...]) -> list[Any]:
-        return self._files.parts(ROWS_A_TASK)
+    def skipping(self, may_hold: MayHold) -> Source:
+        return RemoteFiles(self._files.skipping(may_hold), self._client)
 
 
-class DaskFrame(_Remote):
+def _share_work(partitions: list[Any]) -> bool:
+    """Whether some task feeds several others, as in a shuffle, so that separate partitions would each repeat it."""
+    from dask.core import get_deps
+
+    _, dependents = get_deps(dict(partitions[0].dask))  # they all have the whole frame's graph
+    return any(len(users) > 1 for users in dependents.values())
+
+
+class DaskFrame(Source):
+    """A Dask DataFrame. Its index counts as a column, outside `.`, if it has a name."""
+
+    traits = Traits(
+        is_remote=True,
+        keeps_order=False,
+        order_advice="A shuffle, merge or sort may order its rows differently each time: persist() the frame first.",
+    )
+
     def __init__(self, frame: Any, client: Any) -> None:
-        super().__init__(client)
-        self._frame, self.names = frame, tuple(map(str, frame.columns))
+        dispatch = import_extra("dask.dataframe.dispatch", "dask")
+        self._frame = frame
+        self._client = client
+        self._example = PandasSource(dispatch.meta_nonempty(dispatch.make_meta(frame)))
+        self._keys = {str(key): key for key in frame.columns}
+        self.names = self._example.names
+        self.index = self._example.index
+
+    def _partitions(self, names: tuple[str, ...]) -> list[Any]:
+        wanted = [key for name, key in self._keys.items() if name in names]
+        return self._frame[wanted].to_delayed()
+
+    def _kind(self, name: str, kind: Kind) -> Kind:
+        """Categories that Dask does not know differ between partitions, so they declare no order."""
+        column = self._frame[self._keys[name]] if name in self._keys else self._frame.index
+        if kind == "ordered" and column.dtype == "category" and not column.cat.known:
+            return "text"
+        return kind
 
     def scan(self, names: tuple[str, ...], labels: frozenset[str] = NO_LABELS, threads: int | None = None) -> Scan:
+        kinds, _ = self._example.scan(names)
+        return tuple(map(self._kind, names, kinds)), self._batches(names)
+
+    def _batches(self, names: tuple[str, ...]) -> Iterator[Batch]:
         """Brings the partitions here, one at a time."""
-        kinds, _ = FrameSource(self._frame._meta_nonempty, "pandas").scan(names)
-        columns = [self._frame[self._frame.columns[self.names.index(name)]] for name in names]
-        # Categories that Dask does not know differ between partitions, so they declare no order.
-        kinds = tuple(
-            "text" if k == "ordered" and not column.cat.known else k for k, column in zip(kinds, columns, strict=True)
-        )
+        dask = import_extra("dask", "dask")
+        partitions = self._partitions(names)
+        if _share_work(partitions):
+            partitions = list(dask.persist(*partitions, scheduler=self._client))
+        for partition in partitions:
+            yield from PandasSource(partition.compute(scheduler=self._client)).scan(names)[1]
 
-        def batches() -> Iterator[Batch]:
-            frames = (part.compute(scheduler=self._client) for part in self._parts(names))
-            yield from itertools.chain.from_iterable(FrameSource(frame, "pandas").scan(names)[1] for frame in frames)
-
-        return kinds, batches()
-
-    def _parts(self, names: tuple[str, ...]) -> list[Any]:
-        return self._frame[[key for key in self._frame.columns if str(key) in names]].to_delayed()
+    def map(
+        self, names: tuple[str, ...], labels: frozenset[str], task: Task[Result], threads: int | None
+    ) -> Iterable[Result]:
+        return _map_on_workers(self._client, names, labels, self._partitions(names), task)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Mapping
+import datetime
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
 from fastmlr.data.batches import Batch
-from fastmlr.data.columns import CATEGORICAL, Column, Encoded, Kind, encode, label_text, numbers
+from fastmlr.data.columns import CATEGORICAL, Column, Kind
+from fastmlr.data.levels import Encoded, Label, as_moment, encode, label_text, spelled_value
+from fastmlr.design import quantities
 from fastmlr.design.functions import POINTWISE, options
+from fastmlr.design.quantities import Clock, Quantity
 from fastmlr.design.syntax import COMPARISONS, Node
 from fastmlr.errors import DataError, FormulaError
 from fastmlr_kernels.jit import Floats
@@ -18,32 +22,34 @@ from fastmlr_kernels.jit import Floats
 # What each center, scale, poly and bs learnt from the rows it was first fitted on.
 State = Mapping[Node, tuple[tuple[float, ...], ...]]
 
-_OPERATORS: dict[str, Callable[..., Any]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": np.divide,
-    "^": operator.pow,
-    "negate": operator.neg,
-    **dict(
-        zip(COMPARISONS, (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal), strict=True)
-    ),
+_COMPARISONS = {
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+    "==": np.equal,
+    "!=": np.not_equal,
 }
+_CONSTANTS = ("text", "number")
 
 
 def orthogonal_polynomials(x: Floats, centres: tuple[float, ...], norms: tuple[float, ...]) -> list[Floats]:
     """Degrees 0 to len(centres), by the three-term recurrence. Those with a known norm are normalised."""
     columns = [np.full_like(x, 1 / norms[0] if norms else 1.0)]
-    for k, centre in enumerate(centres):
-        column = (x - centre) * columns[k] - (norms[k] * columns[k - 1] if k else 0.0)
-        columns.append(column / norms[k + 1] if k + 1 < len(norms) else column)
+    for degree, centre in enumerate(centres):
+        column = (x - centre) * columns[degree]
+        if degree > 0:
+            column -= norms[degree] * columns[degree - 1]
+        if degree + 1 < len(norms):
+            column /= norms[degree + 1]
+        columns.append(column)
     return columns
 
 
 def _spline_basis(x: Floats, knots: tuple[float, ...], degree: int) -> list[Floats]:
     from scipy.interpolate import BSpline
 
-    padded = [knots[0]] * degree + list(knots) + [knots[-1]] * degree
+    padded = np.pad(knots, degree, mode="edge")
     finite = np.isfinite(x)
     basis = BSpline.design_matrix(np.where(finite, x, knots[0]), padded, degree, extrapolate=True)
     columns = basis.toarray(order="F")
@@ -51,18 +57,70 @@ def _spline_basis(x: Floats, knots: tuple[float, ...], degree: int) -> list[Floa
     return list(columns.T[1:])
 
 
+def _unless_missing(truth: Any, *operands: Any) -> Floats:
+    """1 or 0, but NaN where any operand is."""
+    is_missing = np.isnan(operands[0])
+    for operand in operands[1:]:
+        is_missing = is_missing | np.isnan(operand)
+    return np.where(is_missing, np.nan, truth)
+
+
+def _both(left: Any, right: Any) -> Floats:
+    """False if either is, whatever the other."""
+    return np.where((left == 0) | (right == 0), 0.0, _unless_missing(1.0, left, right))
+
+
+def _negation(truth: Any) -> Floats:
+    return _unless_missing(truth == 0, truth)
+
+
+def _constant_label(constant: Node) -> Label:
+    if constant.op == "text" or isinstance(constant.value, bool):
+        return constant.value
+    return quantities.written_number(constant)
+
+
+def _is_among(encoded: Encoded, constants: Sequence[Node]) -> Floats:
+    """Whether each row's level is one of those that the formula names. Text is matched to the letter."""
+    labels = [_constant_label(constant) for constant in constants]
+    names = set(map(label_text, labels))
+    values = {spelled_value(label) if isinstance(label, str) else label for label in labels}
+    names_of_values = set(map(label_text, values))
+    answers = []
+    for level in encoded.levels:
+        if isinstance(level, str):
+            answers.append(level in names)
+        else:
+            answers.append(level in values or label_text(level) in names_of_values)
+    return encoded.looked_up(answers)
+
+
+def _levels_as_quantity(encoded: Encoded) -> Quantity | None:
+    """Categories that are all numbers, or all dates, can be put in order."""
+    encoded = encoded.only_used()
+    values = [spelled_value(level) if isinstance(level, str) else level for level in encoded.levels]
+    moments = [as_moment(value) for value in values if isinstance(value, datetime.date)]
+    if moments and len(moments) == len(values):
+        seconds = [moment.replace(tzinfo=datetime.UTC).timestamp() for moment in moments]
+        return Quantity(encoded.looked_up(seconds), Clock(1, is_moment=True))
+    numbers = [float(value) for value in values if isinstance(value, int | float | Decimal)]
+    if len(numbers) == len(values):
+        return Quantity(encoded.looked_up(numbers))
+    return None
+
+
 class Evaluator:
-    """Rows [start, stop) of a batch. Missing inputs and values outside a domain both give NaN."""
+    """Rows [start, stop) of a batch. Missing inputs and values outside a domain both give NaN.
+
+    A condition is 1, 0, or NaN where it is unknown, by R's three-valued logic.
+    """
 
     def __init__(self, batch: Batch, start: int, stop: int, kinds: Mapping[str, Kind], state: State) -> None:
-        self._batch, self._rows, self._kinds, self._state = batch, slice(start, stop), kinds, state
+        self._batch = batch
+        self._rows = slice(start, stop)
+        self._kinds = kinds
+        self._state = state
         self._variables: dict[Node, list[Floats]] = {}
-
-    def _column(self, name: str) -> Column:
-        return self._batch.column(name)[self._rows]
-
-    def _is_categorical(self, node: Node) -> bool:
-        return node.op == "column" and self._kinds[node.value] in CATEGORICAL
 
     def columns(self, variable: Node) -> list[Floats]:
         """The columns of a numeric variable."""
@@ -71,57 +129,191 @@ class Evaluator:
                 self._variables[variable] = self._basis(variable)
         return self._variables[variable]
 
+    def levels(self, variable: Node) -> Encoded:
+        """The codes of a categorical variable."""
+        inner = variable.args[0] if variable.calls("factor") else variable
+        if inner.op == "column":
+            kind = self._kinds[inner.value]
+            # A model that was fitted on numbers or booleans may be given a file's text.
+            is_text_or_dates = kind in ("text", "ordered", "date", "timestamp")
+            return encode(self._column(inner.value), kind if is_text_or_dates else "codes")
+        encoded = encode(self.columns(inner)[0])
+        if inner.is_condition:
+            return Encoded(encoded.codes, {bool(label): place for label, place in encoded.levels.items()})
+        return encoded
+
+    def comparison_sign(self, left: Node, right: Node) -> Floats:
+        """-1, 0 or 1 as left is below, equal to or above right, and NaN where that is missing or not certain.
+
+        This is for a column's least and greatest values, to tell whether a comparison can hold between them.
+        """
+        if self._is_categorical(right) and left.op in _CONSTANTS:
+            return -self._level_signs(right, left)
+        if self._is_categorical(left) and right.op in _CONSTANTS:
+            return self._level_signs(left, right)
+        if self._is_categorical(left) or self._is_categorical(right):
+            return np.full(len(range(self._batch.n_rows)[self._rows]), np.nan)
+        with np.errstate(all="ignore"):
+            first, second = self._comparable(left, right, Node("==", None, (left, right), f"{left} and {right}"))
+            return _unless_missing(np.greater(first, second) * 1.0 - np.less(first, second), first, second)
+
+    def _level_signs(self, column: Node, constant: Node) -> Floats:
+        """Bounds on text are in code-point order, which is not that of the numbers or dates that it may spell."""
+        encoded = self.levels(column).only_used()
+        label = _constant_label(constant)
+        if isinstance(label, str) and isinstance(spelled_value(label), str):
+            names = map(label_text, encoded.levels)
+            signs = encoded.looked_up([(name > label) - (name < label) for name in names])
+            can_be_a_time = any(character.isdigit() for character in label) and _levels_as_quantity(encoded)
+            return signs * np.nan if can_be_a_time else signs
+        is_equal = _is_among(encoded, [constant])
+        quantity = _levels_as_quantity(encoded)
+        if len(encoded.levels) != 1 or quantity is None or (constant.op == "text") != bool(quantity.clock):
+            return is_equal * np.nan
+        node = Node("==", None, (column, constant), f"{column} and {constant}")
+        first, second = self._comparable(column, constant, node)
+        signs = np.sign(first - second)
+        return np.where((signs == 0) == is_equal, signs, np.nan)
+
+    def _column(self, name: str) -> Column:
+        return self._batch.column(name)[self._rows]
+
+    def _is_categorical(self, node: Node) -> bool:
+        return node.op == "column" and self._kinds[node.value] in CATEGORICAL
+
     def _basis(self, variable: Node) -> list[Floats]:
         if not variable.calls("poly", "bs"):
-            return [self._value(variable)]
-        x, chosen = self._value(variable.args[0]), options(variable)
+            return [self._values(variable)]
+        x = self._values(variable.args[0])
+        chosen = options(variable)
         if variable.calls("bs"):
             return _spline_basis(x, self._state[variable][0], chosen["degree"])
         if chosen["raw"]:
             return [x**power for power in range(1, chosen["degree"] + 1)]
         return orthogonal_polynomials(x, *self._state[variable])[1:]
 
-    def levels(self, variable: Node) -> Encoded:
-        """The codes of a categorical variable."""
-        inner = variable.args[0] if variable.calls("factor") else variable
-        if inner.op == "column":
-            encoded = encode(self._column(inner.value))
-            return encoded if self._kinds[inner.value] in ("text", "ordered") else encoded.as_codes()
-        encoded = encode(self.columns(inner)[0])
-        if inner.op in COMPARISONS:
-            return Encoded(encoded.codes, {bool(label): place for label, place in encoded.levels.items()})
-        return encoded
+    def _values(self, node: Node) -> Any:
+        return self._quantity(node).values
 
-    def _value(self, node: Node) -> Any:
-        if node.op == "number":
-            return np.float64(node.value)
-        if node.op == "text":
-            raise FormulaError(f"The text {node.text} can only be compared with a text column, by == or !=.")
+    def _quantity(self, node: Node) -> Quantity:
         if node.op == "column":
             if self._is_categorical(node):
                 raise DataError(f"Column {node.value!r} holds categories, so it cannot be used as a number.")
-            return numbers(node.value, self._column(node.value), self._kinds[node.value])
-        if node.op in ("==", "!=") and any(map(self._is_categorical, node.args)):
-            return self._text_comparison(node)
+            return quantities.column_quantity(node.value, self._column(node.value), self._kinds[node.value])
+        if node.op == "number":
+            return quantities.number_quantity(node)
+        if node.op == "text":
+            raise FormulaError(f"The text {node.text} can only be compared with a column of text or of dates.")
+        if node.is_condition:
+            return Quantity(self._truth(node))
+        if node.op == "call":
+            return self._call(node)
+        if node.op == "negate":
+            return quantities.negated(self._quantity(node.args[0]))
+        if node.op in ("+", "-"):
+            return quantities.added(*self._pair(node.args[0], node.args[1], node), node)
+        left = self._quantity(node.args[0])
+        right = self._quantity(node.args[1])
+        if node.op == "^":
+            return Quantity(left.values**right.values)
+        return quantities.multiplied(left, right, node)
+
+    def _call(self, node: Node) -> Quantity:
+        argument = self._quantity(node.args[0])
         if node.calls("center", "scale"):
             ((centre, spread),) = self._state[node]
-            return (self._value(node.args[0]) - centre) / spread
-        if node.op == "call":
-            return POINTWISE[node.value](self._value(node.args[0]))
-        values = [self._value(arg) for arg in node.args]
-        result = _OPERATORS[node.op](*values)
-        if node.op in COMPARISONS:
-            return np.where(np.isnan(values[0]) | np.isnan(values[1]), np.nan, result)
-        return result
+            return Quantity((argument.values - centre) / spread)
+        if node.calls("I", "offset"):
+            return argument
+        values = POINTWISE[node.value](argument.values)
+        if node.calls("abs"):
+            return argument._replace(values=values, exact=None)
+        return Quantity(values)
 
-    def _text_comparison(self, node: Node) -> Floats:
+    def _operand(self, node: Node, whole: Node) -> Quantity:
+        if whole.op not in COMPARISONS or not self._is_categorical(node):
+            return self._quantity(node)
+        quantity = _levels_as_quantity(self.levels(node))
+        if quantity is None:
+            raise DataError(f"Column {node.value!r} holds categories, so it can only be compared by ==, != or %in%.")
+        return quantity
+
+    def _pair(self, left: Node, right: Node, whole: Node) -> tuple[Quantity, Quantity]:
+        """Two operands, of which one may be a quoted date."""
+        if left.op == "text" and right.op != "text":
+            second, first = self._pair(right, left, whole)
+            return first, second
+        first = self._operand(left, whole)
+        if right.op != "text":
+            return first, self._operand(right, whole)
+        if first.clock is None and np.isnan(first.values).all():  # a column with no values has no type either
+            return first, first
+        if first.clock is None and self._is_categorical(left):
+            return first, Quantity(np.float64(_number_spelled(right)))
+        return first, quantities.quoted_time(right, first, whole)
+
+    def _comparable(self, left: Node, right: Node, whole: Node) -> tuple[Any, Any]:
+        return quantities.comparable(*self._pair(left, right, whole), whole)
+
+    def _truth(self, node: Node) -> Floats:
+        if node.op in COMPARISONS:
+            return self._comparison(node)
+        if node.op == "%in%":
+            return self._membership(node)
+        if node.calls("is.na"):
+            return self._is_missing(node.args[0])
+        if node.op == "!":
+            return _negation(self._values(node.args[0]))
+        left = self._values(node.args[0])
+        right = self._values(node.args[1])
+        if node.op == "&":
+            return _both(left, right)
+        return _negation(_both(_negation(left), _negation(right)))
+
+    def _comparison(self, node: Node) -> Floats:
+        left, right = node.args
+        if node.op in ("==", "!=") and (self._is_categorical(left) or self._is_categorical(right)):
+            is_same = self._is_same_level(left, right)
+            return is_same if node.op == "==" else 1 - is_same
+        first, second = self._comparable(left, right, node)
+        return _unless_missing(_COMPARISONS[node.op](first, second), first, second)
+
+    def _is_same_level(self, left: Node, right: Node) -> Floats:
+        if right.op == "negate" and right.args[0].op == "number":
+            right = Node("number", -right.args[0].value, (), right.text)
+        if right.op in _CONSTANTS:
+            return _is_among(self.levels(left), [right])
+        if not self._is_categorical(left):
+            return self._is_same_level(right, left)
         numbering: dict[str, int] = {}
         sides = []
-        for side in node.args:
-            if side.op in ("text", "number"):
-                sides.append(np.array(numbering.setdefault(label_text(side.value), len(numbering))))
-            else:
-                encoded = self.levels(side)
-                texts = map(label_text, encoded.levels)
-                sides.append(encoded.looked_up([numbering.setdefault(text, len(numbering)) for text in texts]))
-        return np.where(np.isnan(sides[0] + sides[1]), np.nan, _OPERATORS[node.op](*sides))
+        for encoded in self.levels(left), self.levels(right):
+            names = map(label_text, encoded.levels)
+            sides.append(encoded.looked_up([numbering.setdefault(name, len(numbering)) for name in names]))
+        return _unless_missing(sides[0] == sides[1], *sides)
+
+    def _membership(self, node: Node) -> Floats:
+        """As in R, a missing value is in no list."""
+        operand, items = node.args
+        if self._is_categorical(operand):
+            return np.nan_to_num(_is_among(self.levels(operand), items.args))
+        value = self._quantity(operand)
+        is_member = np.zeros(np.shape(value.values), np.bool_)
+        if np.isnan(value.values).all():
+            return is_member.astype(np.float64)
+        for item in items.args:
+            wanted = quantities.quoted_time(item, value, node) if item.op == "text" else self._quantity(item)
+            is_member |= np.equal(*quantities.comparable(value, wanted, node))
+        return is_member.astype(np.float64)
+
+    def _is_missing(self, node: Node) -> Floats:
+        if self._is_categorical(node):
+            return (self.levels(node).whole_codes(-1) < 0).astype(np.float64)
+        return np.isnan(self._values(node)).astype(np.float64)
+
+
+def _number_spelled(text: Node) -> float:
+    value = spelled_value(text.value)
+    if not isinstance(value, int | float | Decimal):
+        raise FormulaError(f"The text {text.text} is not a number, as the categories that it is compared with are.")
+    return float(value)

@@ -94,7 +94,7 @@ SAME = {
 @pytest.fixture(params=["whole", "streamed"])
 def file(request, tmp_path, monkeypatch):
     if request.param == "streamed":
-        monkeypatch.setattr("fastmlr.data.text.layout.BLOCK_BYTES", 200)
+        monkeypatch.setattr("fastmlr.data.text.rows.BLOCK_BYTES", 200)
 
     def write(content, name="data.csv"):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
@@ -162,10 +162,8 @@ def test_na_in_a_text_column(file):
     close(fm.lm("y ~ 0 + region", fm.read(path, na=[])).coef["region[NA]"], 2.5)
 
 
-def test_levels_that_look_alike(file):
+def test_an_accent_is_the_same_however_it_is_encoded(file):
     assert fm.lm("y ~ g", file("y,g\n" + "1,\u00c5s\n2,A\u030as\n3,Oslo\n" * 3)).rank == 2
-    with pytest.warns(UserWarning, match="both 'Oslo' and 'oslo'"):
-        fm.lm("y ~ g", file("y,g\n" + "1,oslo\n3,Oslo\n" * 3))
 
 
 def test_factor_takes_stray_words_and_sorts_numbers(file):

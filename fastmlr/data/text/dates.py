@@ -125,8 +125,9 @@ def parse_moment(cell: str, day_first: bool) -> Moment | None:
     """The date, time of day or duration that a cell holds."""
     text = cell.strip().lower()
     fields = _fields(_DATES, text)
-    if fields is not None:
-        return _date(fields, day_first)
+    date = None if fields is None else _date(fields, day_first)
+    if date is not None:
+        return date
     fields = _fields([_TIME_OF_DAY], text)
     time = None if fields is None else _time_of_day(fields)
     if time is not None:
@@ -147,6 +148,11 @@ def parse_formatted(cell: str, date_format: str) -> Moment | None:
     if not re.search("%[YyGcx]", date_format):  # strptime puts a time with no date in 1900
         return Moment((moment.replace(tzinfo=None) - datetime.datetime(1900, 1, 1)) // _MICROSECOND, False)
     return Moment(since_1970 // _MICROSECOND, True)
+
+
+def padded_length(date_format: str) -> int:
+    """The length of a date in this format when no zero is left out, as strptime would allow."""
+    return len(datetime.datetime(2010, 10, 10).strftime(date_format))
 
 
 def is_moment(cell: str) -> bool:

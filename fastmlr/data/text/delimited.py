@@ -1,226 +1,286 @@
-"""Read CSV and TSV, a block on each thread. A clean block goes straight through pyarrow."""
+"""A CSV file or a sheet as a source. Its blocks are read on several threads."""
 
 from __future__ import annotations
 
 import functools
-import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import csv
 
-from fastmlr.data.columns import Kind, from_numpy, numbers
-from fastmlr.data.text import cells, layout
-from fastmlr.data.text.cells import BadCell, Reading
+from fastmlr.data.batches import Batch
+from fastmlr.data.buffers import from_numpy, whole
+from fastmlr.data.columns import numbers
+from fastmlr.data.files import File, is_quick_to_read
+from fastmlr.data.formats import COMPRESSIONS, ending
+from fastmlr.data.locations import Location
+from fastmlr.data.options import ReadOptions
+from fastmlr.data.sources import NO_LABELS, Scan, Traits, places_of
+from fastmlr.data.text import cells, readings
+from fastmlr.data.text.layout import find_layout
 from fastmlr.data.text.numbers import are_mostly_numbers, are_plain, decimal_marks, parse_number
+from fastmlr.data.text.parsing import CELLS, BlockParser
+from fastmlr.data.text.readings import Reading
+from fastmlr.data.text.rows import Cut
 from fastmlr.data.text.totals import find_totals
 from fastmlr.errors import DataError
 from fastmlr.threads import ordered_map
 
-_CELLS = pa.dictionary(pa.int32(), pa.string())
+_LATER_CELLS = 5000  # distinct ones from each block, to settle a doubt
+_TAIL_ROWS = 100
+_LONGEST_CELL_SHOWN = 60
 
 
-class Block(NamedTuple):
-    table: pa.Table
-    sums: dict[str, float]
+class _Block(NamedTuple):
+    cut: Cut
+    batch: Batch
+    sums: dict[str, float]  # of the numeric columns
     bare_na: list[str]  # text columns in which NA was taken as missing
-    offset: int
-    data: bytes
 
 
-class DelimitedText:
-    """One file of UTF-8 text, given a function that opens its bytes."""
+def _open_text(location: Location, options: ReadOptions) -> Any:
+    stream = pa.input_stream(location.open(), COMPRESSIONS.get(ending(location.name)))
+    if options.encoding is None:
+        return stream
+    return pa.transcoding_input_stream(stream, options.encoding, "utf8")
 
-    def __init__(self, open_stream: Callable[[], Any], sep: str | None, decimal: str | None, na: Sequence[str] | None):
-        self._open, self._given_decimal, self._warns = open_stream, decimal, na is None
-        self._missing = ("NA",) if na is None else tuple(na)
-        self._missing_numbers = [n.value for token in self._missing if (n := parse_number(token, decimal or "."))]
-        with open_stream() as stream:
-            self.layout = layout.find_layout(stream, sep)
-        with open_stream() as stream:
-            self._header = stream.read(self.layout.body_offset)
-        self._readings: dict[str, Reading] = {}
+
+def _open_sheet(location: Location, options: ReadOptions) -> Any:
+    from fastmlr.data.text.workbook import sheet_as_csv
+
+    with location.open() as file:
+        return pa.BufferReader(sheet_as_csv(file.read(), options.sheet, options.decimal or "."))
+
+
+class TextFile(File):
+    def __init__(self, location: Location, n_bytes: int, options: ReadOptions, is_workbook: bool) -> None:
+        if is_workbook:
+            options = options._replace(sep=",", quote=True)
+        self.location = location
+        self.n_bytes = n_bytes
+        self._options = options
+        self._missing = ("NA",) if options.na is None else options.na
+        self._open = functools.partial(_open_sheet if is_workbook else _open_text, location, options)
+        with location.reading():
+            with self._open() as stream:
+                self._layout = find_layout(stream, options)
+            self._header = self._read_header()
+        self._parser = BlockParser(self._open, self._layout, self._missing, trusts_quotes=bool(options.quote))
+        self._readings: dict[tuple[str, bool], Reading] = {}
+        self.names = self._layout.names
+        self.index = self._layout.unnamed
+        self.has_rows = self._layout.has_rows
+        self.traits = Traits(is_text=True, is_quick_to_read=is_quick_to_read(location, n_bytes))
+
+    def _read_header(self) -> bytes:
+        with self._open() as stream:
+            return stream.read(self._layout.body_offset)
+
+    @functools.cached_property
+    def _places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.names)}
 
     @functools.cached_property
     def _first_cells(self) -> dict[str, list[str]]:
-        columns = list(zip(*self.layout.sample, strict=True)) or [()] * len(self.layout.names)
-        return {
-            name: cells.present(column, self._missing) for name, column in zip(self.layout.names, columns, strict=True)
-        }
-
-    @functools.cached_property
-    def _decimal(self) -> str | None:
-        """The file's mark, for a column that does not show its own."""
-        columns = (column for column in self._first_cells.values() if are_plain(column) or are_mostly_numbers(column))
-        marks = set().union(*map(decimal_marks, columns))
-        return marks.pop() if len(marks) == 1 else None
-
-    def _borrowed_decimal(self, first: list[str]) -> str | None:
-        """The file's mark, unless that would take the one that suits the separator for thousands."""
-        usual = "," if self.layout.separator == ";" else "."
-        return ".," if self._decimal not in (None, usual) and usual in "".join(first) else self._decimal
-
-    def require_same_header(self) -> None:
-        with self._open() as stream:
-            if stream.read(self.layout.body_offset) != self._header:
-                raise DataError("its header has changed.")
+        found: dict[str, list[str]] = {name: [] for name in self.names}
+        for name, column in zip(self.names, zip(*self._layout.sample, strict=True), strict=False):
+            found[name] = readings.present(column, self._missing)
+        return found
 
     def _later_cells(self, name: str) -> Iterator[list[str]]:
-        for offset, data in layout.blocks(self._open, self.layout):
-            column = self._parse(offset, data, {name: _CELLS})[name].combine_chunks()
-            yield cells.present(column.dictionary.to_pylist()[:5000], self._missing)
+        for cut in self._parser.cuts():
+            column = whole(self._parser.parse(cut, {self._places[name]: CELLS}).column(0))
+            yield readings.present(column.dictionary[:_LATER_CELLS].to_pylist(), self._missing)
 
-    def reading(self, name: str, is_label: bool) -> Reading:
+    @functools.cached_property
+    def _quoted_names(self) -> frozenset[str]:
+        return self._layout.quoted_names()
+
+    def is_quoted(self, name: str) -> bool:
+        return self._options.types.get(name) == "text" or name in self._quoted_names
+
+    def keeps_spelling(self, name: str) -> bool:
         first = self._first_cells[name]
-        if is_label:
-            is_coded = bool(first) and (are_plain(first) or are_mostly_numbers(first))
-            return Reading(name, "codes" if is_coded else "text", is_label=True)
-        if name not in self._readings:
-            found = cells.decide(name, first, lambda: self._later_cells(name))
-            if found.kind == "float64":
-                found = found._replace(decimal=self._given_decimal or found.decimal or self._borrowed_decimal(first))
-            self._readings[name] = found
-        return self._readings[name]
+        return readings.has_padded_number(first) or (readings.has_unusual_spelling(first) and self.is_quoted(name))
 
-    def kinds(self, names: tuple[str, ...], labels: frozenset[str]) -> tuple[Kind, ...]:
-        return tuple(self.reading(name, name in labels).kind for name in names)
+    def is_in_percent(self, name: str) -> bool | None:
+        example = self._reading(name, is_label=False).example
+        return "%" in example if example else None
 
-    def _fail(self, offset: int, line: int, problem: str) -> NoReturn:
-        raise DataError(f"In line {layout.lines_before(self._open, offset) + line:,}, {problem}.")
+    @functools.cached_property
+    def _file_decimal(self) -> str | None:
+        """The mark that the file's columns show, if they agree."""
+        marks: set[str] = set()
+        for column in self._first_cells.values():
+            if are_plain(column) or are_mostly_numbers(column):
+                marks |= decimal_marks(column)
+        return marks.pop() if len(marks) == 1 else None
 
-    def _require_regular(self, offset: int, data: bytes) -> None:
-        text, separator, width = data.decode(), self.layout.separator, len(self.layout.names)
-        for line, last, row in layout.read_rows(text, separator):
-            if len(row) != width:
-                unclosed = "a quote is not closed" if last > line or not row else None
-                self._fail(offset, line, unclosed or f"the row has {len(row)} of the header's {width} fields")
-        for line, _, row in layout.read_rows(re.sub(r'" +(?=\W|$)', '"', text), separator, strict=True):
-            if not row:
-                self._fail(offset, line, "a quote is not closed")
+    @property
+    def _usual_decimal(self) -> str:
+        return "," if self._layout.dialect.separator == ";" else "."
 
-    def _read(self, data: bytes, types: dict[str, Any], decimal: str, nulls: Iterable[str]) -> pa.Table:
-        return csv.read_csv(
-            pa.BufferReader(data or b"\n"),
-            csv.ReadOptions(column_names=self.layout.names, use_threads=False, block_size=len(data) + 2),
-            csv.ParseOptions(delimiter=self.layout.separator, newlines_in_values=True),
-            csv.ConvertOptions(
-                column_types=types,
-                include_columns=list(types),
-                null_values=list(nulls),
-                strings_can_be_null=True,
-                quoted_strings_can_be_null=False,
-                decimal_point=decimal,
-            ),
-        )
+    def _with_decimal(self, reading: Reading) -> Reading:
+        """A column that does not show its mark takes the file's, unless it holds the one that suits the separator."""
+        if self._options.decimal is not None:
+            return reading._replace(decimal=self._options.decimal)
+        if reading.decimal is not None:
+            return reading
+        has_usual_mark = any(self._usual_decimal in cell for cell in self._first_cells[reading.name])
+        if has_usual_mark and self._file_decimal not in (None, self._usual_decimal):
+            return reading._replace(is_mark_contested=True)
+        return reading._replace(decimal=self._file_decimal)
 
-    def _without_blank_rows(self, data: bytes) -> bytes:
-        if len(self.layout.names) == 1:  # "" is how a missing value is written
-            return data
-        blank = rb'(?:^|(?<=[\r\n]))(?:[ \t%s]|"")++(?=[\r\n]|\Z)' % re.escape(self.layout.separator.encode())
-        return re.sub(blank, b"", data)
+    def _decide(self, name: str, is_label: bool) -> Reading:
+        first = self._first_cells[name]
+        later = functools.partial(self._later_cells, name)
+        reading = readings.declared(name, first, self._options, later)
+        if reading is None and (is_label or self._is_declared_by_quotes(name)):
+            reading = readings.as_labels(name, first or next(filter(None, later()), []), self.keeps_spelling(name))
+            if reading.kind == "codes" and (self._options.decimal == "," or decimal_marks(first) == {","}):
+                reading = reading._replace(decimal=",")
+        if reading is None:
+            reading = readings.decide(name, first, later)
+        return self._with_decimal(reading) if reading.kind in ("float64", "empty") else reading
 
-    def _parse(self, offset: int, data: bytes, types: dict[str, Any], decimal: str = ".") -> pa.Table:
-        """The columns as these types where they all convert, and otherwise as cells."""
-        nulls = ("", *self._missing)
+    def _is_declared_by_quotes(self, name: str) -> bool:
+        """Numbers are often quoted too, but no program both quotes and pads them."""
+        return name in self._quoted_names and readings.has_padded_number(self._first_cells[name])
+
+    def _reading(self, name: str, is_label: bool) -> Reading:
+        if (name, is_label) not in self._readings:
+            self._readings[name, is_label] = self._decide(name, is_label)
+        return self._readings[name, is_label]
+
+    def scan(self, names: tuple[str, ...], labels: frozenset[str] = NO_LABELS, threads: int | None = None) -> Scan:
+        with self.location.reading():
+            if len(self._places) < len(self.names):
+                self._refuse_repeated(names)
+            places_of(names, self.names)
+            wanted = [self._reading(name, name in labels) for name in names]
+        return tuple(reading.kind for reading in wanted), self._batches(wanted, threads)
+
+    def _refuse_repeated(self, names: tuple[str, ...]) -> None:
+        for name in names:
+            if self.names.count(name) > 1:
+                line = self._layout.header_line
+                raise DataError(f"The header in line {line} has the name {name!r} more than once.")
+
+    def _batches(self, wanted: list[Reading], threads: int | None) -> Iterator[Batch]:
+        sums: dict[str, float] = {}
+        n_rows = 0
+        last = None
+        warned: set[str] = set()
+        with self.location.reading():
+            if self._read_header() != self._header:
+                raise DataError("its header has changed.")
+            for block in ordered_map(functools.partial(self._block, wanted), self._parser.cuts(), threads):
+                for name in sorted(set(block.bare_na) - warned):
+                    warned.add(name)
+                    _warn_of_bare_na(name)
+                if not block.batch.n_rows:
+                    continue
+                for name, more in block.sums.items():
+                    sums[name] = sums.get(name, 0.0) + more
+                n_rows += block.batch.n_rows
+                last = block
+                yield block.batch
+            if last is not None:
+                self._refuse_totals(last, sums, n_rows)
+
+    def _quick_type(self, reading: Reading, decimal: str) -> pa.DataType:
+        """The type that Arrow itself can read the column as, given the block's decimal mark."""
+        if reading.kind == "integer":
+            return pa.int64()
+        if reading.kind != "float64" or reading.is_mark_contested or "%" in reading.example:
+            return CELLS
+        if reading.decimal is None:  # in doubt, only a file separated by semicolons is likely to mean a comma
+            return pa.float64() if decimal == self._usual_decimal == "." else CELLS
+        return pa.float64() if reading.decimal == decimal else CELLS
+
+    def _block(self, wanted: list[Reading], cut: Cut) -> _Block:
+        has_decimal_commas = any(reading.kind == "float64" and reading.decimal == "," for reading in wanted)
+        decimal = "," if has_decimal_commas else "."
+        types = {self._places[reading.name]: self._quick_type(reading, decimal) for reading in wanted}
+        table = self._parser.parse(cut, types or {0: CELLS}, decimal)
+        columns = {}
+        sums = {}
+        bare_na = []
+        for reading, parsed in zip(wanted, table.columns, strict=False):
+            if self._has_bare_na(reading, parsed, cut):
+                bare_na.append(reading.name)
+            column = self._converted(reading, parsed, cut) if parsed.type == CELLS else parsed
+            if reading.kind in ("float64", "integer"):
+                column = self._without_missing_numbers(reading.name, column)
+            if reading.kind == "float64":
+                sums[reading.name] = _present_sum(numbers(reading.name, column, "float64"))
+            columns[reading.name] = column
+        return _Block(cut, Batch(columns, table.num_rows), sums, bare_na)
+
+    def _has_bare_na(self, reading: Reading, parsed: pa.ChunkedArray, cut: Cut) -> bool:
+        if reading.kind != "text" or reading.is_coded or self._options.na is not None:
+            return False
+        if not parsed.null_count or b"NA" not in cut.data:
+            return False
+        return self._parser.n_empty(cut, self._places[reading.name]) < parsed.null_count
+
+    def _converted(self, reading: Reading, parsed: pa.ChunkedArray, cut: Cut) -> pa.ChunkedArray:
         try:
-            table = self._read(data, types, decimal, nulls)
-            may_be_blank = all(column.null_count or column.type == _CELLS for column in table.columns)
-            if may_be_blank and len(tidied := self._without_blank_rows(data)) < len(data):
-                table = self._read(tidied, types, decimal, nulls)
-        except pa.ArrowInvalid:
-            try:
-                table = self._read(self._without_blank_rows(data), dict.fromkeys(types, _CELLS), ".", nulls)
-            except pa.ArrowInvalid:
-                self._require_regular(offset, data)
-                raise
-        if b'"' in data:  # an unclosed quote in the last column silently swallows rows
-            codes = np.frombuffer(data, np.uint8)
-            n_lines = (np.count_nonzero(codes == 10) or np.count_nonzero(codes == 13)) + (data[-1] not in b"\r\n")
-            if table.num_rows < n_lines:
-                self._require_regular(offset, data)
-        return table
+            return pa.chunked_array([cells.convert(reading, whole(parsed), self._missing)])
+        except cells.BadCell as bad:
+            place = self._places[reading.name]
+            lines = (row.first_line for row in self._parser.rows_of(cut) if row.cells[place].strip() == bad.cell)
+            shown = bad.cell if len(bad.cell) <= _LONGEST_CELL_SHOWN else bad.cell[:_LONGEST_CELL_SHOWN] + "..."
+            self._parser.fail(cut, next(lines, 1), f"{shown!r} in column {reading.name!r} {bad.problem}")
 
-    def _block(self, readings: list[Reading], offset: int, data: bytes) -> Block:
-        # Where the mark is in doubt, only a file separated by semicolons is likely to mean a comma.
-        marks = {
-            r.name: r.decimal or ("" if self.layout.separator == ";" else ".") for r in readings if r.kind == "float64"
-        }
-        decimal = "," if "," in marks.values() else "."
-        types = {
-            r.name: pa.float64() if marks.get(r.name) == decimal and "%" not in r.example else _CELLS for r in readings
-        }
-        table, columns, bare_na = self._parse(offset, data, types or {self.layout.names[0]: _CELLS}, decimal), {}, []
-        for reading in readings:
-            column = table[reading.name].combine_chunks()
-            if reading.kind == "text" and column.null_count and self._warns and b"NA" in data:
-                only_empty = self._read(self._without_blank_rows(data), {reading.name: _CELLS}, ".", [""])
-                bare_na += [reading.name] * (only_empty.column(0).null_count < column.null_count)
-            try:
-                columns[reading.name] = (
-                    cells.convert(reading, column, self._missing) if column.type == _CELLS else column
-                )
-            except BadCell as bad:
-                place, rows = self.layout.names.index(bad.name), layout.read_rows(data.decode(), self.layout.separator)
-                line = next((line for line, _, row in rows if row[place].strip() == bad.cell), 1)
-                self._fail(offset, line, f"{bad.cell!r} in column {bad.name!r} {bad.problem}")
-        for name in marks if self._missing_numbers else ():
-            values = numbers(name, pa.chunked_array([columns[name]]), "float64")
-            columns[name] = from_numpy(values, ~np.isin(values, self._missing_numbers))
-        table = pa.table(columns) if columns else table
-        with np.errstate(all="ignore"):
-            sums = {name: _present_sum(numbers(name, table[name], "float64")) for name in marks}
-        return Block(table, sums, bare_na, offset, data)
+    @functools.cached_property
+    def _missing_numbers(self) -> list[float]:
+        found = (parse_number(token, self._options.decimal or ".") for token in self._missing)
+        return [number.value for number in found if number is not None]
 
-    def tables(self, names: tuple[str, ...], labels: frozenset[str], threads: int | None) -> Iterator[pa.Table]:
-        readings = [self.reading(name, name in labels) for name in names]
-        sums, n_rows, last, warned = dict.fromkeys(names, 0.0), 0, None, set[str]()
-        for block in ordered_map(
-            lambda cut: self._block(readings, *cut), layout.blocks(self._open, self.layout), threads
-        ):
-            for name in sorted(set(block.bare_na) - warned):
-                warned.add(name)
-                message = (
-                    f"NA in the text column {name!r} was taken as missing. If it is a level, read the file with na=[]."
-                )
-                warnings.warn(message, stacklevel=2)
-            if block.table.num_rows:
-                sums, n_rows, last = (
-                    {name: sums[name] + more for name, more in block.sums.items()},
-                    n_rows + block.table.num_rows,
-                    block,
-                )
-                yield block.table
-        if last is not None:
-            self._refuse_totals(last, sums, n_rows)
+    def _without_missing_numbers(self, name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
+        """With na=-99, the cell -99.00 is missing too."""
+        if not self._missing_numbers:
+            return column
+        values = numbers(name, column, "float64")
+        is_present = ~np.isin(values, self._missing_numbers)
+        if is_present.all():
+            return column
+        return column.take(from_numpy(np.arange(len(column)), is_present))
 
-    def as_typed(self) -> Iterator[pa.Table]:
-        """Every column. One that has only bare numbers throughout is of numbers, and any other is its text."""
+    def _refuse_totals(self, last: _Block, sums: dict[str, float], n_rows: int) -> None:
+        tail = {name: numbers(name, last.batch.column(name)[-_TAIL_ROWS:], "float64") for name in sums}
+        foot = self._parser.without_blank_rows(last.cut.data[-200 * len(self.names) - 500 :])
+        lines = [line for line in foot.splitlines() if line]
+        back = find_totals(lines[-last.batch.n_rows :], tail, sums, n_rows)
+        if back is not None:
+            row = self._parser.rows_of(last.cut)[-back:][0]
+            self._parser.fail(last.cut, row.first_line, "the row holds the totals of the columns. Remove it")
 
-        def parsed() -> Iterator[pa.Table]:
-            for offset, data in layout.blocks(self._open, self.layout):
-                yield self._parse(offset, data, dict.fromkeys(self.layout.names, _CELLS))
+    def _tables_of_cells(self) -> Iterator[pa.Table]:
+        every_column = dict.fromkeys(range(len(self.names)), CELLS)
+        return (self._parser.parse(cut, every_column) for cut in self._parser.cuts())
 
-        types = dict.fromkeys(self.layout.names, pa.int64())
-        for table in parsed():
-            for name, column in zip(types, table.columns, strict=True):
-                types[name] = cells.lossless_type(column.combine_chunks().dictionary.to_pylist(), types[name])
-        for table in parsed():
-            yield pa.table({name: table[name].cast(pa.string()).cast(kind) for name, kind in types.items()})
+    def tables(self) -> Iterator[pa.Table]:
+        """A column that has only bare numbers throughout is of numbers, and any other is its text."""
+        with self.location.reading():
+            types = [pa.string() if self.is_quoted(name) else pa.int64() for name in self.names]
+            for table in self._tables_of_cells():
+                for place, column in enumerate(table.columns):
+                    types[place] = cells.lossless_type(whole(column).dictionary.to_pylist(), types[place])
+            for table in self._tables_of_cells():
+                typed = [column.cast(pa.string()).cast(own) for column, own in zip(table.columns, types, strict=True)]
+                yield pa.table(typed, names=self.names)
 
-    def _refuse_totals(self, block: Block, sums: dict[str, float], n_rows: int) -> None:
-        tail = {name: numbers(name, block.table[name][-100:], "float64") for name in sums}
-        lines = [
-            line
-            for line in self._without_blank_rows(block.data[-200 * len(self.layout.names) - 500 :]).splitlines()
-            if line
-        ]
-        if (back := find_totals(lines[-block.table.num_rows :], tail, sums, n_rows)) is not None:
-            rows = [line for line, _, _ in layout.read_rows(block.data.decode(), self.layout.separator)]
-            self._fail(block.offset, rows[-back:][0], "the row holds the totals of the columns. Remove it")
+
+def _warn_of_bare_na(name: str) -> None:
+    message = f"NA in the text column {name!r} was taken as missing. If it is a level, read the file with na=[]."
+    warnings.warn(message, stacklevel=3)
 
 
 def _present_sum(values: Any) -> float:
-    return float(total if (total := values.sum()) == total else np.nansum(values))
+    with np.errstate(all="ignore"):
+        total = values.sum()
+        return float(np.nansum(values) if np.isnan(total) else total)

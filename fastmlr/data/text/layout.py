@@ -1,175 +1,232 @@
-"""Find a delimited file's separator and header, and cut its body into blocks of whole rows."""
+"""Find a delimited file's separator and header, from its first rows."""
 
 from __future__ import annotations
 
 import codecs
-import csv
-import io
 import itertools
-import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from fastmlr.data.options import ReadOptions
 from fastmlr.data.text.numbers import MISSING, is_number
+from fastmlr.data.text.rows import LONGEST_ROW, Dialect, Row, quoted_cells, read_rows, split_lines
 from fastmlr.errors import DataError
 
-SAMPLE_BYTES, BLOCK_BYTES, LONGEST_ROW = 1 << 16, 1 << 22, 1 << 26
+SAMPLE_BYTES = 1 << 16
+_FEWEST_SAMPLE_ROWS = 20
+_FIRST_ROWS = 60  # the header is among these
 _SEPARATORS = "\t;|,"  # a tie goes to the earliest, since commas also turn up inside numbers
-_FIRST_ROWS = 60
+
+
+class EmptyFileError(DataError):
+    """A file with no header and no rows, as some writers leave for a part that got none."""
 
 
 class Layout(NamedTuple):
-    separator: str
+    dialect: Dialect
     names: tuple[str, ...]  # one for each field of a row
     unnamed: tuple[str, ...]  # row numbers, notes in the margin, or nothing
+    header_line: int
     body_offset: int  # in bytes
     sample: list[list[str]]  # the first rows
+    first_texts: list[str]  # the first few of them, as they are written
+    has_rows: bool
+
+    def quoted_names(self) -> frozenset[str]:
+        """The columns that are in quotes throughout, in a file that leaves some numbers bare."""
+        always_quoted = set(self.names)
+        has_bare_number = False
+        for cells, text in zip(self.sample, self.first_texts, strict=False):
+            are_quoted = quoted_cells(text, self.dialect.separator)
+            for name, cell, is_quoted in zip(self.names, cells, are_quoted, strict=False):
+                if not is_quoted and cell.strip() not in MISSING:
+                    always_quoted.discard(name)
+                    has_bare_number = has_bare_number or is_number(cell)
+        return frozenset(always_quoted if has_bare_number and self.dialect.has_quotes else ())
 
 
-def read_rows(text: str, separator: str, strict: bool = False) -> Iterator[tuple[int, int, list[str]]]:
-    """(first line, last line, cells) of each row that is not blank. Lines count from 1."""
-    reader, first = csv.reader(io.StringIO(text, newline=""), delimiter=separator, strict=strict), 1
-    try:
-        for cells in reader:
-            if "".join(cells).strip():
-                yield first, reader.line_num, cells
-            first = reader.line_num + 1
-    except csv.Error:
-        yield first, first, []
+class _Head(NamedTuple):
+    """The start of a file."""
+
+    dialect: Dialect
+    lines: list[str]
+    rows: list[Row]  # the whole ones, after any skipped lines
+    has_byte_order_mark: bool
 
 
 def _usual_width(rows: list[list[str]]) -> int:
+    """A tie goes to the later rows, which are less likely to be titles."""
     return Counter(map(len, reversed(rows))).most_common(1)[0][0]
 
 
-def _separator(text: str) -> str:
+def _is_header_like(cells: list[str]) -> bool:
+    return not any(is_number(cell) or (cell.strip() and cell.strip() in MISSING) for cell in cells)
+
+
+def _regularity(text: str, dialect: Dialect) -> tuple[bool, int]:
+    """Whether the first full row looks like a header, and how many rows have the usual number of fields."""
+    rows = [row.cells for row in read_rows(text, dialect, _FIRST_ROWS)]
+    width = _usual_width(rows) if rows else 1
+    if width < 2:
+        return False, 0
+    first_full = next(row for row in rows if len(row) >= max(2, width - 1))
+    return _is_header_like(first_full), sum(len(row) == width for row in rows)
+
+
+def _separator(text: str, has_quotes: bool) -> str:
     """The one that splits the most rows into the same number of fields.
 
     csv.Sniffer gives up on a title above the header, and takes decimal commas for separators.
     """
-
-    def regularity(separator: str) -> tuple[bool, int]:
-        rows = [cells for _, _, cells in itertools.islice(read_rows(text, separator), _FIRST_ROWS)]
-        width = _usual_width(rows) if rows else 1
-        return width > 1 and any(map(_is_header_like, [row for row in rows if len(row) >= max(2, width - 1)][:1])), (
-            sum(len(row) == width for row in rows) * (width > 1)
-        )
-
-    if len(found := [separator for separator in _SEPARATORS if separator in text]) < 2:
-        return (found or [","])[0]
-    best = max(found, key=regularity)
-    return best if regularity(best)[1] else ","
+    candidates = [separator for separator in _SEPARATORS if separator in text]
+    if len(candidates) == 1:
+        return candidates[0]
+    regularities = {separator: _regularity(text, Dialect(separator, has_quotes)) for separator in candidates}
+    splitting = [separator for separator, (_, n_regular) in regularities.items() if n_regular]
+    return max(splitting, key=regularities.__getitem__, default=",")
 
 
-def _is_header_like(cells: list[str]) -> bool:
-    return not any(is_number(cell) or cell.strip() in MISSING[1:] for cell in cells)
+def _parse_head(data: bytes, is_whole: bool, options: ReadOptions) -> _Head:
+    if not is_whole:
+        data = data[: max(data.rfind(b"\n"), data.rfind(b"\r")) + 1]
+    text = data.decode("utf-8-sig")
+    if "\0" in text:
+        raise UnicodeError
+    lines = split_lines(text)
+    if options.skip:  # as blank lines, so that the others keep their numbers
+        text = "\n" * min(options.skip, len(lines)) + "".join(lines[options.skip :])
+    has_quotes = options.quote is not False
+    dialect = Dialect(options.sep or _separator(text, has_quotes), has_quotes)
+    rows = [row for row in read_rows(text, dialect) if row.cells]
+    if not is_whole:
+        rows = rows[:-1]  # it may have been cut inside quotes
+    return _Head(dialect, lines, rows, data.startswith(codecs.BOM_UTF8))
 
 
-def _filled(cells: list[str]) -> int:
+def _read_head(stream: Any, options: ReadOptions) -> _Head:
+    data = b""
+    while True:
+        wanted = max(SAMPLE_BYTES, len(data))
+        more = stream.read(wanted)
+        data += more
+        is_whole = len(more) < wanted
+        head = _parse_head(data, is_whole, options)
+        if is_whole or len(head.rows) >= _FEWEST_SAMPLE_ROWS:
+            return head
+        if len(data) >= LONGEST_ROW:
+            if len(head.rows) < 2:
+                raise DataError(f"A quote is not closed, or a row is longer than the limit of {LONGEST_ROW >> 20} MB.")
+            return head
+
+
+def _n_filled(cells: list[str]) -> int:
     return len(cells) - list(map(str.strip, cells)).count("")
 
 
-def _find_header(found: list[tuple[int, int, list[str]]]) -> int:
-    """The fullest row of words before the data begins. Titles and notes fill fewer cells, or look like prose."""
-    rows = [cells for _, _, cells in found]
-    usual = max(map(_filled, rows[len(rows) // 2 :]))
-    is_data = itertools.chain((2 * _filled(row) > usual and not _is_header_like(row) for row in rows), [True])
-    first_data = next((k for k, both in enumerate(itertools.pairwise(is_data)) if all(both)), len(rows))
+def _first_data_row(rows: list[Row], usual: int) -> int:
+    """The first of two running that are mostly filled, and not just with words. The last row needs no second."""
+    was_data = False
+    for place, row in enumerate(rows):
+        is_data = 2 * _n_filled(row.cells) > usual and not _is_header_like(row.cells)
+        if was_data and is_data:
+            return place - 1
+        was_data = is_data
+    return len(rows) - 1 if was_data else len(rows)
 
-    def merit(k: int) -> tuple[int, bool]:
-        is_prose = rows[k][0].strip().endswith(":") or (k + 1 < first_data and found[k + 1][0] > found[k][1] + 1)
-        is_prose |= k + 1 < first_data and rows[k][-1].startswith(" ") and not rows[k + 1][-1].startswith(" ")
-        return min(_filled(rows[k]) + (not rows[k][0].strip()), usual), not is_prose
+
+def _is_prose(row: Row, following: Row | None) -> bool:
+    """Whether a row reads as a note, given the row after it if that too is above the data."""
+    if row.cells[0].strip().endswith(":"):
+        return True
+    if following is None:
+        return False
+    stands_apart = following.first_line > row.last_line + 1
+    has_comma_and_space = row.cells[-1].startswith(" ") and not following.cells[-1].startswith(" ")
+    return stands_apart or has_comma_and_space
+
+
+def _find_header(rows: list[Row]) -> int:
+    """The fullest row of words before the data begins. Titles and notes fill fewer cells, or look like prose."""
+    usual = max(_n_filled(row.cells) for row in rows[len(rows) // 2 :])
+    first_data = _first_data_row(rows, usual)
+
+    def merit(place: int) -> tuple[int, bool]:
+        cells = rows[place].cells
+        n_named = _n_filled(cells)
+        if not cells[0].strip():  # row names have no heading
+            n_named += 1
+        following = rows[place + 1] if place + 1 < first_data else None
+        return min(n_named, usual), not _is_prose(rows[place], following)
 
     best = max(range(first_data), key=merit, default=first_data)
-    return best if first_data == len(rows) or _filled(rows[best]) >= max(usual - 1, usual / 2) else first_data
+    if first_data == len(rows) or _n_filled(rows[best].cells) >= max(usual - 1, usual / 2):
+        return best
+    return first_data  # a header with numbers in it, such as years
 
 
 def _are_row_names(cells: list[str], is_quoted: bool) -> bool:
     """Whether these could be what R writes without a name: distinct words, or row numbers."""
-    if all(cell.isdecimal() for cell in cells):
-        return is_quoted or all(int(a) < int(b) for a, b in itertools.pairwise(cells))
+    if all(cell.isdecimal() and len(cell) < 20 for cell in cells):
+        return is_quoted or all(int(earlier) < int(later) for earlier, later in itertools.pairwise(cells))
     return len(set(cells)) == len(cells) and not any(map(is_number, cells))
 
 
-def find_layout(stream: Any, separator: str | None) -> Layout:
-    head, is_whole = b"", False
-    while not is_whole and max(head.count(b"\n"), head.count(b"\r")) < 20 and len(head) < LONGEST_ROW:
-        more = stream.read(max(SAMPLE_BYTES, len(head)))
-        head, is_whole = head + more, not more
-    is_whole = is_whole or not stream.read(1)
-    text = (head if is_whole else head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1]).decode("utf-8-sig")
-    if "\0" in text:
-        raise UnicodeError
-    is_guessed, separator = separator is None, separator or _separator(text)
-    found = list(read_rows(text, separator))
-    found = found[:-1] if not is_whole and len(found) > 2 else found
-    if not (found := [row for row in found if row[2]]):
-        raise DataError("It is empty.")
-    rows = [cells for _, _, cells in found]
-    place, lines = _find_header(found[:_FIRST_ROWS]), io.StringIO(text, newline="").readlines()
-    names = [unicodedata.normalize("NFC", " ".join(cell.splitlines()).strip()) for cell in rows[place]]
-    body = rows[place + 1 :]
-    width = _usual_width(body) if body else len(names)
+def _header_names(header: Row, body: list[Row], lines: list[str]) -> list[str]:
+    """A name, which may be empty, for each field of the body's rows."""
+    names = [unicodedata.normalize("NFC", " ".join(cell.splitlines()).strip()) for cell in header.cells]
+    width = _usual_width([row.cells for row in body]) if body else len(names)
     while len(names) > width and not names[-1]:
         names.pop()
-    if is_guessed and len(names) == 1 < width and separator == ",":  # one column, with commas in its numbers
-        separator, body = ";", [[",".join(row)] for row in body]
-    elif width == len(names) + 1:  # a separator ends each row, or else R has left its row names unnamed
-        if 2 * sum(bool(row[-1].strip()) for row in body) < len(body):
-            names.append("")
-        elif _are_row_names([row[0].strip() for row in body], lines[found[place + 1][0] - 1].startswith('"')):
-            names.insert(0, "")
-    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise DataError(f"The header in line {found[place][0]} has the name {repeated[0]!r} more than once.")
-    body = [row for row in body if len(row) == len(names)]
-    hidden = [k for k, name in enumerate(names) if not name or (k == 0 and name == "Unnamed: 0")]
-    names = [name or f"(column {k + 1})" for k, name in enumerate(names)]
-    offset = len("".join(lines[: found[place][1]]).encode()) + len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
-    return Layout(separator, tuple(names), tuple(names[k] for k in hidden), offset, body)
+    if width != len(names) + 1:
+        return names
+    ends_with_separator = 2 * sum(bool(row.cells[-1].strip()) for row in body) < len(body)
+    if ends_with_separator:
+        return [*names, ""]
+    if _are_row_names([row.cells[0].strip() for row in body], lines[body[0].first_line - 1].startswith('"')):
+        return ["", *names]
+    return names
 
 
-def _last_break(data: bytes, separator: str) -> int:
-    """Just past the last line break that is outside quotes, or 0."""
-    end = data.rfind(b"\n") + 1 or data.rfind(b"\r") + 1
-    if b'"' not in data:
-        return end
-    codes = np.frombuffer(data, np.uint8, end)
-    quotes = np.flatnonzero(codes == ord('"'))
-    if not len(quotes) % 2 and np.isin(codes[quotes[::2] - 1], list(f'\r\n"{separator}'.encode())).all():
-        return end
-    # A quote opens a cell only at its start, so 5'11" is left alone.
-    cells = re.compile(rb'(?:^|(?<=[\r\n%s]))"(?:[^"]++|"")*+("|\Z)' % re.escape(separator.encode()))
-    for match in reversed(list(cells.finditer(data))):
-        if match.end() < end:
-            break
-        if match.start() < end:
-            end = max(data.rfind(b"\n", 0, match.start()), data.rfind(b"\r", 0, match.start())) + 1
-    return end
+def _is_one_column_with_commas(header: Row, body: list[Row], dialect: Dialect) -> bool:
+    if dialect.separator != "," or not body or len(header.cells) > 1:
+        return False
+    return _usual_width([row.cells for row in body]) > 1
 
 
-def blocks(open_stream: Callable[[], Any], layout: Layout) -> Iterator[tuple[int, bytes]]:
-    """(offset, bytes) of runs of whole rows."""
-    with open_stream() as stream:
-        offset, rest = len(stream.read(layout.body_offset)), b""
-        while more := stream.read(BLOCK_BYTES):
-            data = rest + more
-            end = len(data) if len(data) > LONGEST_ROW else _last_break(data, layout.separator)
-            if end:
-                yield offset, data[:end]
-            offset, rest = offset + end, data[end:]
-        if rest:
-            yield offset, rest
+def find_layout(stream: Any, options: ReadOptions) -> Layout:
+    head = _read_head(stream, options)
+    if not head.rows:
+        raise EmptyFileError(f"It is empty after line {options.skip}." if options.skip else "It is empty.")
+    dialect = head.dialect
+    if options.header in (None, True):
+        place = 0 if options.header else _find_header(head.rows[:_FIRST_ROWS])
+        header = head.rows[place]
+        body = head.rows[place + 1 :]
+        if options.sep is None and _is_one_column_with_commas(header, body, dialect):
+            dialect = dialect._replace(separator=";")
+            body = [row._replace(cells=[",".join(row.cells)]) for row in body]
+        names = _header_names(header, body, head.lines)
+    else:
+        header = Row(options.skip, options.skip, [])
+        body = head.rows
+        width = _usual_width([row.cells for row in body])
+        names = [f"V{place + 1}" for place in range(width)]
+        if isinstance(options.header, tuple):
+            names = list(options.header)
+        if len(names) != width:
+            raise DataError(f"header= has {len(names):,} names, but the rows have {width:,} fields.")
 
-
-def lines_before(open_stream: Callable[[], Any], offset: int) -> int:
-    count, last = 0, b""
-    with open_stream() as stream:
-        while offset and (data := stream.read(min(offset, BLOCK_BYTES))):
-            count += data.count(b"\n") + data.count(b"\r") - (last + data).count(b"\r\n")
-            offset, last = offset - len(data), data[-1:]
-    return count
+    offset = len("".join(head.lines[: header.last_line]).encode())
+    if head.has_byte_order_mark:
+        offset += len(codecs.BOM_UTF8)
+    unnamed = []
+    for place, name in enumerate(names):
+        if not name:
+            names[place] = f"(column {place + 1})"
+        if not name or (place == 0 and name == "Unnamed: 0"):
+            unnamed.append(names[place])
+    regular = [row for row in body if len(row.cells) == len(names)]
+    first_texts = ["".join(head.lines[row.first_line - 1 : row.last_line]) for row in regular[:_FIRST_ROWS]]
+    sample = [row.cells for row in regular]
+    return Layout(dialect, tuple(names), tuple(unnamed), header.first_line, offset, sample, first_texts, bool(body))

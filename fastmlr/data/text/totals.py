@@ -11,6 +11,21 @@ from fastmlr_kernels.jit import Floats
 
 _LABEL = re.compile(rb"(^|[,;|\t])[ \"]*((grand )?totals?|sum|summe|gesamt)[ :\"]*($|[,;|\t])", re.IGNORECASE)
 _FOOT_ROWS = 6  # notes and averages may follow the totals
+_AS_ROUNDED = 1e-3
+_EXACTLY = 1e-9
+
+
+def _agreements(tail: dict[str, Floats], sums: dict[str, float], back: int, is_labelled: bool) -> list[bool]:
+    """For each column that can tell, whether the row this far from the end holds the sum of those above it."""
+    tolerance = _AS_ROUNDED if is_labelled or len(sums) > 1 else _EXACTLY
+    agreements = []
+    for name, values in tail.items():
+        sum_above = sums[name] - sum(filter(math.isfinite, values[-back:].tolist()))
+        if len(values) <= back or not math.isfinite(values[-back]) or not sum_above:
+            continue
+        could_be_chance = not is_labelled and np.count_nonzero(values[:-back]) < 2
+        agreements.append(not could_be_chance and math.isclose(values[-back], sum_above, rel_tol=tolerance))
+    return agreements
 
 
 def find_totals(lines: list[bytes], tail: dict[str, Floats], sums: dict[str, float], n_rows: int) -> int | None:
@@ -19,16 +34,13 @@ def find_totals(lines: list[bytes], tail: dict[str, Floats], sums: dict[str, flo
     Without a label to say so, it must be the last row, and more evidence is needed.
     """
     for back, line in enumerate(reversed(lines[-_FOOT_ROWS:]), start=1):
-        is_labelled, matches = bool(_LABEL.search(line)), []
-        for name, values in tail.items() if is_labelled or back == 1 else ():
-            above, tolerance = (
-                sums[name] - sum(filter(math.isfinite, values[-back:].tolist())),
-                1e-3 if is_labelled or len(sums) > 1 else 1e-9,
-            )
-            if len(values) > back and math.isfinite(values[-back]) and above:
-                is_telling = is_labelled or np.count_nonzero(values[:-back]) > 1
-                matches.append(is_telling and math.isclose(values[-back], above, rel_tol=tolerance))
-        is_evident = (sum(matches) > 1 and n_rows > 4) or (all(matches) and n_rows > 8)
-        if any(matches) and (is_labelled or (back == 1 and is_evident)):
-            return back
+        if _LABEL.search(line):
+            if any(_agreements(tail, sums, back, is_labelled=True)):
+                return back
+        elif back == 1:
+            agreements = _agreements(tail, sums, back, is_labelled=False)
+            several_agree = sum(agreements) > 1 and n_rows > 4
+            all_agree = bool(agreements) and all(agreements) and n_rows > 8
+            if several_agree or all_agree:
+                return back
     return None

@@ -1,0 +1,146 @@
+"""Rows of delimited text: split into cells by Python, for samples and messages, and cut into blocks for Arrow."""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import io
+import re
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastmlr.data.text.numbers import is_number
+
+BLOCK_BYTES = 1 << 22
+LONGEST_ROW = 1 << 26
+_FIELD_LIMIT_LOCK = threading.Lock()
+
+OpenStream = Callable[[], Any]  # gives a file's bytes, as UTF-8, from the start
+
+
+class Dialect(NamedTuple):
+    separator: str
+    has_quotes: bool = True  # otherwise a quote is a character like any other
+
+
+class Row(NamedTuple):
+    first_line: int  # counting from 1
+    last_line: int
+    cells: list[str]  # none, if a quote made the row unreadable
+
+
+class Cut(NamedTuple):
+    """A run of whole rows."""
+
+    offset: int  # in bytes
+    data: bytes
+
+
+@contextlib.contextmanager
+def _long_cells_allowed() -> Iterator[None]:
+    """The csv module has one limit for the whole process, so it is put back."""
+    with _FIELD_LIMIT_LOCK:
+        before = csv.field_size_limit(2 * LONGEST_ROW)
+        try:
+            yield
+        finally:
+            csv.field_size_limit(before)
+
+
+def read_rows(text: str, dialect: Dialect, most: int | None = None, strict: bool = False) -> list[Row]:
+    """The rows that are not blank, up to and including the first that cannot be read."""
+    quoting: Any = csv.QUOTE_MINIMAL if dialect.has_quotes else csv.QUOTE_NONE
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=dialect.separator, quoting=quoting, strict=strict)
+    rows: list[Row] = []
+    line = 1
+    with _long_cells_allowed():
+        try:
+            for cells in reader:
+                if "".join(cells).strip():
+                    rows.append(Row(line, reader.line_num, cells))
+                if len(rows) == most:
+                    break
+                line = reader.line_num + 1
+        except csv.Error:
+            rows.append(Row(line, line, []))
+    return rows
+
+
+def split_lines(text: str) -> list[str]:
+    """With their ends, and only where the csv module would split them."""
+    return io.StringIO(text, newline="").readlines()
+
+
+def quoted_cells(line: str, separator: str) -> list[bool]:
+    """Whether each of a row's cells is in quotes."""
+    gap = re.escape(separator)
+    cells = re.findall(rf'(?:^|{gap})("(?:[^"]++|"")*+"[^{gap}]*|[^{gap}]*)', line)
+    return [cell.startswith('"') for cell in cells]
+
+
+def are_rows_of_their_own(lines: list[str], separator: str, width: int) -> bool:
+    """Whether the lines that a pair of quotes joins into one row would each be a good row without them."""
+    rows = [line.split(separator) for line in lines if line.strip()]
+    if len(rows) < 2 or width < 2 or any(len(row) != width for row in rows):
+        return False
+    numeric_places = [place for place, cell in enumerate(rows[0]) if is_number(cell)]
+    return not numeric_places or any(is_number(rows[-1][place]) for place in numeric_places)
+
+
+def _last_line_end(data: bytes, stop: int) -> int:
+    return max(data.rfind(b"\n", 0, stop), data.rfind(b"\r", 0, stop)) + 1
+
+
+def _last_break(data: bytes, dialect: Dialect) -> int:
+    """Just past the last line break that is outside quotes, or 0."""
+    end = data.rfind(b"\n") + 1
+    if not end:
+        end = data.rfind(b"\r") + 1
+    if not dialect.has_quotes or b'"' not in data:
+        return end
+    codes = np.frombuffer(data, np.uint8, end)
+    quotes = np.flatnonzero(codes == ord('"'))
+    may_precede_opening = list(f'\r\n"{dialect.separator}'.encode())
+    if len(quotes) % 2 == 0 and np.isin(codes[quotes[::2] - 1], may_precede_opening).all():
+        return end
+    # A quote opens a cell only at its start, so 5'11" is left alone.
+    quoted_cell = re.compile(rb'(?:^|(?<=[\r\n%s]))"(?:[^"]++|"")*+("|\Z)' % re.escape(dialect.separator.encode()))
+    for match in reversed(list(quoted_cell.finditer(data))):
+        if match.end() < end:
+            break
+        if match.start() < end:
+            end = _last_line_end(data, match.start())
+    return end
+
+
+def cut_blocks(open_stream: OpenStream, offset: int, dialect: Dialect) -> Iterator[Cut]:
+    """The file from this offset on."""
+    with open_stream() as stream:
+        stream.read(offset)
+        rest = b""
+        while more := stream.read(BLOCK_BYTES):
+            data = rest + more
+            end = len(data) if len(data) > LONGEST_ROW else _last_break(data, dialect)
+            if end:
+                yield Cut(offset, data[:end])
+            offset += end
+            rest = data[end:]
+        if rest:
+            yield Cut(offset, rest)
+
+
+def lines_before(open_stream: OpenStream, offset: int) -> int:
+    count = 0
+    last_byte = b""
+    with open_stream() as stream:
+        while offset:
+            data = stream.read(min(offset, BLOCK_BYTES))
+            if not data:
+                break
+            count += data.count(b"\n") + data.count(b"\r") - (last_byte + data).count(b"\r\n")
+            offset -= len(data)
+            last_byte = data[-1:]
+    return count
