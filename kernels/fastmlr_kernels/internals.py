@@ -1,6 +1,6 @@
 """Every use of a name that Numba does not promise to keep. tests/kernels/test_internals.py checks each one.
 
-Other modules use only `numba.njit`, `numba.types`, `numba.config` and `numba.extending`.
+Other modules use only Numba's public names, `numba.config` and `numba.extending`.
 """
 
 import pickle
@@ -11,7 +11,7 @@ from typing import Any, NoReturn, Protocol
 import numba
 from llvmlite import ir
 from numba import types
-from numba.core import caching, cgutils, compiler, compiler_lock, registry, serialize, typeconv
+from numba.core import caching, cgutils, codegen, compiler, compiler_lock, registry, runtime, serialize, typeconv
 
 # Compiling and caching
 
@@ -48,7 +48,7 @@ class _StoreAsCache(caching.NullCache):  # type: ignore[misc]
         code = self._store.read()
         if code is None:
             return None
-        context.refresh()
+        runtime.rtsys.initialize(context)  # Numba would refresh the whole context, which only compiling needs
         return compiler.CompileResult._rebuild(context, *pickle.loads(code))
 
     def save_overload(self, signature: Any, result: Any) -> None:
@@ -63,12 +63,37 @@ def compile_kernel(function: Callable[..., Any], signature: tuple[Any, ...], sto
     dispatcher._cache = _StoreAsCache(store)
     dispatcher.compile(signature)
     dispatcher.disable_compile()
+    (result,) = dispatcher.overloads.values()
+    for environment in result._find_referenced_environments():  # what a helper needs to print
+        result.library.codegen.set_env(environment.env_name, environment)
     return dispatcher
+
+
+class _LibraryForLinking(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """A helper's IR. Each kernel optimises its own copy and makes machine code of that, so none is made here."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _HelperCompiler(compiler.Compiler):  # type: ignore[misc]
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        context = self.state.targetctx
+        self.state.library = _LibraryForLinking(context.codegen(), function.__qualname__)
+        self.state.flags.no_compile = True
+        result = super().compile_extra(function)
+        # Callers find a function by its entry point. This one has none, so its description stands in.
+        context.insert_user_function(result.fndesc, result.fndesc, [result.library])
+        return result._replace(entry_point=result.fndesc)
 
 
 def compile_helper(function: Callable[..., Any], is_inlined: bool) -> Any:
     """A function that compiled code can call, and that is compiled when some first does."""
-    dispatcher = numba.njit(**_OPTIONS, no_cpython_wrapper=True, forceinline=is_inlined)(function)
+    options = _OPTIONS | {"no_cpython_wrapper": True, "forceinline": is_inlined}
+    dispatcher = numba.njit(**options, pipeline_class=_HelperCompiler)(function)
     find = dispatcher.get_call_template
 
     def find_without_literals(kinds: Sequence[Any], named: Any) -> Any:
@@ -76,7 +101,7 @@ def compile_helper(function: Callable[..., Any], is_inlined: bool) -> Any:
         return find(tuple(map(types.unliteral, kinds)), named)
 
     def refuse_python(*arguments: Any, **named: Any) -> NoReturn:
-        """There is no wrapper for Python to call, and Numba would jump to address 0."""
+        """There is no machine code for Python to call."""
         raise TypeError(f"{function.__name__} is a helper, which only compiled code can call. Wrap it in a @kernel.")
 
     dispatcher.get_call_template = find_without_literals

@@ -101,6 +101,35 @@ def test_load_compiles_without_calling(start_afresh):
     assert not start_afresh()
 
 
+HELPED = """
+from fastmlr_kernels.jit import INT, helper, kernel
+
+@helper
+def inner(x):
+    print("seen", x)
+    if x < 0:
+        raise ValueError("negative")
+
+@kernel(INT)
+def outer(x):
+    inner(x)
+
+try:
+    outer(-1)
+except ValueError as error:
+    print(error)
+"""
+
+
+def test_a_helper_can_print_and_raise_whether_compiled_or_loaded(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(HELPED)
+    for is_compiled in True, False:
+        done = subprocess.run([sys.executable, script], capture_output=True, text=True)
+        assert done.stdout == "seen -1\nnegative\n"
+        assert ("compiling" in done.stderr) == is_compiled
+
+
 SCRIPT = """
 import numpy as np
 from fastmlr_kernels.updates import update_row

@@ -22,10 +22,16 @@ NAMES = {
     "numba.core.cgutils:get_item_pointer": ["boundscheck"],
     "numba.core.cgutils:get_or_insert_function": [],
     "numba.core.cgutils:memset": [],
+    "numba.core.codegen:JITCodeLibrary._finalize_final_module": [],
+    "numba.core.codegen:JITCodeLibrary._optimize_final_module": [],
+    "numba.core.compiler:Compiler.compile_extra": [],
+    "numba.core.compiler:Flags.no_compile": [],
+    "numba.core.compiler:CompileResult._find_referenced_environments": [],
     "numba.core.compiler:CompileResult._rebuild": [],
     "numba.core.compiler:CompileResult._reduce": [],
     "numba.core.compiler_lock:global_compiler_lock": [],
     "numba.core.registry:cpu_target.target_context": [],
+    "numba.core.runtime:rtsys.initialize": [],
     "numba.core.serialize:dumps": [],
     "numba.core.typeconv:Conversion.safe": [],
     "numba.np.arrayobj:populate_array": ["data", "shape", "strides", "itemsize", "meminfo"],
@@ -37,12 +43,19 @@ OF_THE_CONTEXT = [
     "cast",
     "get_dummy_value",
     "get_value_type",
+    "insert_user_function",
     "make_array",
     "make_tuple",
     "populate_array",
-    "refresh",
 ]
-OF_A_RESULT = ["fndesc.qualname", "library.codegen.magic_tuple", "library.has_dynamic_globals"]
+OF_A_RESULT = [
+    "environment.env_name",
+    "fndesc.qualname",
+    "library._finalized",
+    "library.codegen.magic_tuple",
+    "library.codegen.set_env",
+    "library.has_dynamic_globals",
+]
 
 
 @pytest.fixture(scope="module")
