@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections import ChainMap
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any
 
 import pyarrow as pa
 from pyarrow import dataset as arrow_dataset
@@ -58,7 +58,7 @@ class DatasetSource(ArrowSource):
         self._may_hold: MayHold | None = None
 
     def skipping(self, may_hold: MayHold) -> Source:
-        chosen: Self = copy.copy(self)
+        chosen: DatasetSource = copy.copy(self)
         chosen._may_hold = may_hold
         return chosen
 

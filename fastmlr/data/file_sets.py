@@ -6,7 +6,7 @@ import copy
 import functools
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -192,7 +192,7 @@ class FileSet(Source):
                     yield _with_every_column(table, member.keys, types)
 
     def _copy(self, members: list[Member], may_hold: MayHold | None) -> FileSet:
-        other: Self = copy.copy(self)
+        other: FileSet = copy.copy(self)
         other._members = members
         other._may_hold = may_hold
         other.traits = _traits_of(other.files)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import copy
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any
 
 import pyarrow as pa
 
@@ -156,7 +156,7 @@ class ParquetFile(ArrowFile):
         return self._groups
 
     def _copy(self, groups: range | None, may_hold: MayHold | None) -> ParquetFile:
-        other: Self = copy.copy(self)
+        other: ParquetFile = copy.copy(self)
         other._groups = groups
         other._may_hold = may_hold
         if groups is not None:
