@@ -10,12 +10,24 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
+from fastmlr.cpu_quota import quota_in_cores
+
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
+_TASKS_A_THREAD = 2  # under way at once: enough to keep it busy, and few enough to bound memory
+
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may run on, or fewer if a container's quota would not keep them busy."""
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
+    else:
+        cores = os.cpu_count() or 1
+    quota = quota_in_cores()
+    if quota is None:
+        return cores
+    return min(cores, quota)
 
 
 @functools.lru_cache(maxsize=4)
@@ -25,22 +37,31 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
 
 
 def ordered_map(function: Callable[[Task], Result], tasks: Iterable[Task], threads: int | None) -> Iterator[Result]:
-    """map(function, tasks), with only a few tasks a thread under way at once."""
+    """map(function, tasks), on this many threads or else one for each core. A single task runs on the caller's."""
     tasks = iter(tasks)
     first_two = list(itertools.islice(tasks, 2))
     tasks = itertools.chain(first_two, tasks)
-    count = 1 if len(first_two) < 2 else threads or usable_cores()
-    yield from map(function, tasks) if count == 1 else _threaded_map(function, tasks, count)
+    if len(first_two) < 2:
+        threads = 1
+    elif threads is None:
+        threads = usable_cores()
+    if threads == 1:
+        yield from map(function, tasks)
+    else:
+        yield from _threaded_map(function, tasks, threads)
 
 
 def _threaded_map(function: Callable[[Task], Result], tasks: Iterator[Task], threads: int) -> Iterator[Result]:
-    executor, pending = _pool(threads, os.getpid()), deque[Future[Result]]()
+    pool = _pool(threads, os.getpid())
+    pending: deque[Future[Result]] = deque()
     try:
         for task in tasks:
-            pending.append(executor.submit(function, task))
-            if len(pending) > 2 * threads:
+            pending.append(pool.submit(function, task))
+            if len(pending) > _TASKS_A_THREAD * threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
     finally:
-        wait([future for future in pending if not future.cancel()])
+        # A running task reads buffers that the caller may be about to free.
+        running = [future for future in pending if not future.cancel()]
+        wait(running)
