@@ -21,13 +21,23 @@ def as_path(given: str | os.PathLike[str]) -> Path:
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A new file that takes the path's place only once it is complete and on disk."""
     given = as_path(path)
-    target = given.resolve()
-    draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
+    if "\0" in str(given):
+        raise FastmlrError(f"{str(given)!r} is not a path.")
     try:
         if given.exists() and not given.is_file():  # a device or a pipe must not be replaced
             with given.open("wb") as file:
                 yield file
-            return
+        else:
+            with _draft_of(Path(os.path.realpath(given))) as file:
+                yield file
+    except OSError as error:
+        raise FastmlrError(f"Cannot write {path}: {error.strerror or error}") from None
+
+
+@contextlib.contextmanager
+def _draft_of(target: Path) -> Iterator[BinaryIO]:
+    draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
+    try:
         with draft.open("xb") as file:
             if target.exists():
                 shutil.copymode(target, draft)
@@ -35,8 +45,6 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
-    except OSError as error:
-        raise FastmlrError(f"Cannot write {path}: {error.strerror or error}") from None
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()

@@ -6,7 +6,6 @@ from .blocks import BLOCK_STRIDE, SPARE_ROWS
 from .codegen.memory import new_arena, release, zero_matrix, zero_table, zero_vector
 from .codegen.simd import LANES
 from .columns import BLOCK_ROWS
-from .grid import count_in_grid as count_in_grid  # SHIM
 from .jit import Floats, Ints, floats, ints, kernel
 from .tiles import STREAMS, TILE_FIELDS, add_dense_products, count_tiles, unpack_tiles
 
