@@ -11,10 +11,11 @@ if TYPE_CHECKING:
     from fastmlr.diagnostics.assumptions import check
     from fastmlr.diagnostics.collinearity import marginal, vif
     from fastmlr.diagnostics.cross_validation import cross_validate
-    from fastmlr.diagnostics.influence import influence, press
+    from fastmlr.diagnostics.influence import influence
+    from fastmlr.diagnostics.press import press
     from fastmlr.diagnostics.robust import robust
     from fastmlr.many.fits import Fits
-    from fastmlr.many.grouped import lm_many
+    from fastmlr.many.fitting import lm_many
     from fastmlr.many.rolling import rolling
     from fastmlr.model.comparison import compare
     from fastmlr.model.fit import Fit, load
@@ -62,12 +63,12 @@ _HOMES = {
     "marginal": "diagnostics.collinearity",
     "vif": "diagnostics.collinearity",
     "check": "diagnostics.assumptions",
-    "press": "diagnostics.influence",
+    "press": "diagnostics.press",
     "influence": "diagnostics.influence",
     "load": "model.fit",
     "rolling": "many.rolling",
     "Fits": "many.fits",
-    "lm_many": "many.grouped",
+    "lm_many": "many.fitting",
     "read": "data.opening",
     "best_subsets": "selection.subsets",
     "stepwise": "selection.stepwise",

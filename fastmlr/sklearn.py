@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import warnings
 from abc import abstractmethod
 from collections.abc import Iterable
@@ -12,15 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastmlr.errors import DataError, import_extra
-from fastmlr.model.fit import Fit, model_of
+from fastmlr.model.fit import Fit
 from fastmlr.model.fitting import lm_fit
-from fastmlr.model.model import Model
 from fastmlr.selection.selection import Selection
 from fastmlr.selection.stepwise import stepwise
 from fastmlr.selection.subsets import best_subsets
-from fastmlr.solve.rows import Rows
-from fastmlr.solve.sample import Sample
-from fastmlr_kernels.blocks import USED
+from fastmlr.solve.faults import MOST_FREQUENCY
 from fastmlr_kernels.jit import Floats
 
 import_extra("sklearn", "sklearn")
@@ -134,17 +130,8 @@ class OLS(_Regressor):
         self.threads = threads
 
 
-def _with_count(fit: Fit, n_rows: int) -> Fit:  # SHIM: until lm_fit takes frequencies
-    sample = model_of(fit, "A search").sample
-    cross = dataclasses.replace(
-        sample.cross, n_rows=n_rows, tally=np.zeros_like(sample.cross.tally), sums=0 * sample.cross.sums
-    )
-    cross.tally[USED] = n_rows
-    return Fit(Model.of(Sample(sample.wiring, cross, Rows(()), sample.settings)))
-
-
 def _are_counts(weights: Floats) -> bool:
-    return bool((weights % 1 == 0).all() and weights.sum() < 2**53)
+    return bool((weights % 1 == 0).all() and weights.max() <= MOST_FREQUENCY)
 
 
 def _is_saturated(scope: Fit) -> bool:
@@ -164,7 +151,7 @@ class _Search(SelectorMixin, _Regressor):  # type: ignore[misc]
 
     def _fit_chosen(self, X: Any, y: Any, weights: Floats | None) -> Fit:
         if weights is not None and _are_counts(weights):
-            scope = _with_count(self._fit_all(X, y, weights=weights), int(weights.sum()))  # SHIM: frequencies=weights
+            scope = self._fit_all(X, y, frequencies=weights)
         else:
             scope = self._fit_all(X, y, weights=weights)
         if scope.nobs <= self.fit_intercept + 2:

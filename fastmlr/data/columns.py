@@ -20,8 +20,8 @@ from fastmlr.data.levels import label_text as label_text  # SHIM
 from fastmlr.data.rare_types import as_common, common_type
 from fastmlr.errors import DataError
 from fastmlr_kernels.columns import STORAGE_TYPES
-from fastmlr_kernels.groups import take_words
 from fastmlr_kernels.jit import Floats
+from fastmlr_kernels.sorting import take_words
 
 Label: TypeAlias = Any  # SHIM
 encode: Any = levels.encode  # SHIM

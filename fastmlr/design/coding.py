@@ -4,31 +4,38 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from fastmlr.data.columns import Label, label_text
-from fastmlr.design.feed import Levels
+from fastmlr.data.levels import Label, label_text, level_names, matched, sort_key
 from fastmlr.design.formula import Formula, Term
 from fastmlr.design.functions import options, width
-from fastmlr.design.spec import ONE, Design, Product, Slot, alone
+from fastmlr.design.spec import ONE, Design, Levels, Product, Slot, alone
 from fastmlr.design.syntax import Node
 from fastmlr.errors import DataError, FormulaError, listing
-from fastmlr_kernels.cells import FIRST_COLUMN, STRIDES
 from fastmlr_kernels.jit import Floats, Ints
 
 INTERCEPT = "Intercept"
 
-# What a column is, whichever design holds it: a product of numbers, and a level of each categorical.
-Meaning = tuple[Product, frozenset[tuple[Node, Label]]]
+
+class Meaning(NamedTuple):
+    """What a column is, whichever design holds it: a product of numbers, times the indicator of some levels."""
+
+    product: Product
+    cell: frozenset[tuple[Node, Label]] = frozenset()
+
+
+def level_meaning(variable: Node, level: Label) -> Meaning:
+    return Meaning(ONE, frozenset([(variable, level)]))
 
 
 class Coding(NamedTuple):
     names: tuple[str, ...]
     meanings: tuple[Meaning, ...]  # these and the next two end with the response
     columns: Ints
-    rounding: Floats
+    rounding: Floats  # the relative error of each column's values
     spans: dict[Term, range]
     contrasted: frozenset[tuple[Term, Node]]  # where a categorical goes without its base level
 
@@ -37,67 +44,104 @@ class ColumnFinder:
     """Finds a column in a design's layout."""
 
     def __init__(self, design: Design, levels: Levels) -> None:
-        self._dense, (table, self.width) = design.dense, design.layout([len(each) for each in levels])
-        self._slots = dict(zip(design.slots, table.tolist(), strict=True))
-        self._codes = {
-            (variable, label): (STRIDES + c, code)
-            for c, variable in enumerate(design.categoricals)
-            for code, label in enumerate(levels[c])
-        }
+        self.layout = design.layout(levels)
+        self.width = self.layout.width
+        self._dense = design.dense
+        self._slot_numbers = {slot: number for number, slot in enumerate(design.slots)}
+        self._variable_numbers = {variable: number for number, variable in enumerate(design.categoricals)}
+        self._codes = [{label: code for code, label in enumerate(each)} for each in levels]
 
     def __call__(self, meaning: Meaning) -> int:
         product, cell = meaning
         if not cell:
             return self._dense[product]
-        slot = self._slots[Slot(frozenset(variable for variable, _ in cell), product)]
-        return slot[FIRST_COLUMN] + sum(slot[field] * code for field, code in map(self._codes.__getitem__, cell))
+        slot = self._slot_numbers[Slot(frozenset(variable for variable, _ in cell), product)]
+        column = self.layout.firsts[slot]
+        for variable, label in cell:
+            number = self._variable_numbers[variable]
+            column += self.layout.strides[slot][number] * self._codes[number][label]
+        return column
 
 
 def order_levels(design: Design, variable: Node, used: dict[Label, int]) -> list[Label]:
     """A categorical's levels in their declared or natural order, with the base first."""
     inner = variable.args[0] if variable.calls("factor") else variable
-    declared = inner.op == "column" and design.kinds[inner.value] == "ordered"
-    levels = sorted(used, key=lambda label: (used[label] if declared else 0, isinstance(label, str), label))
-    if variable.calls("factor") and (base := options(variable)["base"]) is not None:
-        matches = [label for label in levels if label == base or label_text(label) == label_text(base)]
-        if not matches:
+    levels = sorted(used, key=sort_key)
+    if inner.op == "column" and design.kinds[inner.value] == "ordered":
+        levels.sort(key=used.__getitem__)
+    if variable.calls("factor") and options(variable)["base"] is not None:
+        (base,) = matched([options(variable)["base"]], levels)
+        if base not in used:
             raise DataError(f"The base of {variable.text} is not among its levels, {listing(map(label_text, levels))}.")
-        levels.sort(key=lambda label: label != matches[0])
+        levels.remove(base)
+        levels.insert(0, base)
     return levels
 
 
 def _contrasted(formula: Formula, design: Design) -> frozenset[tuple[Term, Node]]:
     """R's rule: a categorical loses its base level where an earlier term holds the rest of its term."""
-    found, needs_constant = set(), not formula.intercept
+    found = set()
+    has_constant = formula.intercept
     for place, term in enumerate(formula.terms):
         for variable in filter(design.is_categorical, formula.variables(term)):
             rest = term - {variable}
-            if not needs_constant and (not rest or any(rest <= earlier for earlier in formula.terms[:place])):
+            has_margin = not rest or any(rest <= earlier for earlier in formula.terms[:place])
+            if has_constant and has_margin:
                 found.add((term, variable))
-            needs_constant = False
+            has_constant = True  # the first categorical supplies it
     return frozenset(found)
 
 
-def code(formula: Formula, design: Design, levels: dict[Node, list[Label]], find: ColumnFinder) -> Coding:
+class _Part(NamedTuple):
+    """One variable's share of a column: a number or a level."""
+
+    name: str
+    number: tuple[Node, int] | None = None
+    level: tuple[Node, Label] | None = None
+
+
+def _parts(variable: Node, levels: list[Label] | None, is_contrasted: bool) -> list[_Part]:
+    if levels is not None:
+        names = level_names(levels)
+        kept = levels[1:] if is_contrasted else levels
+        return [_Part(f"{variable.label}[{names[level]}]", level=(variable, level)) for level in kept]
+    if variable.calls("poly", "bs"):
+        return [_Part(f"{variable.label}[{k + 1}]", (variable, k)) for k in range(width(variable))]
+    return [_Part(variable.label, (variable, 0))]
+
+
+def code(
+    formula: Formula, design: Design, levels: dict[Node, list[Label]], find: ColumnFinder, input_rounding: Floats
+) -> Coding:
     """The columns of `formula`, whose terms are among the design's."""
-    names, contrasted, spans = [INTERCEPT] * formula.intercept, _contrasted(formula, design), {}
-    meanings: list[Meaning] = [(ONE, frozenset())] * formula.intercept
+    names = []
+    meanings = []
+    if formula.intercept:
+        names.append(INTERCEPT)
+        meanings.append(Meaning(ONE))
+
+    contrasted = _contrasted(formula, design)
+    spans = {}
     for term in formula.terms:
-        variables, start = formula.variables(term), len(names)
-        choices = [
-            [(v, level, f"{v.label}[{label_text(level)}]") for level in levels[v][(term, v) in contrasted :]]
-            if v in levels
-            else [(v, k, f"{v.label}[{k + 1}]" if v.calls("poly", "bs") else v.label) for k in range(width(v))]
-            for v in variables
-        ]
-        for choice in itertools.product(*reversed(choices)):  # the first variable varies fastest, as in R
-            names.append(":".join(name for _, _, name in reversed(choice)))
-            product = frozenset((v, int(k)) for v, k, _ in choice if v not in levels)
-            meanings.append((product, frozenset((v, level) for v, level, _ in choice if v in levels)))
+        start = len(names)
+        choices = [_parts(v, levels.get(v), (term, v) in contrasted) for v in formula.variables(term)]
+        for backwards in itertools.product(*reversed(choices)):  # the first variable varies fastest, as in R
+            names.append(":".join([part.name for part in reversed(backwards)]))
+            product = frozenset([part.number for part in backwards if part.number])
+            cell = frozenset([part.level for part in backwards if part.level])
+            meanings.append(Meaning(product, cell))
         spans[term] = range(start, len(names))
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+    if len(set(names)) < len(names):
+        repeated = [name for name, count in Counter(names).items() if count > 1]
         raise FormulaError(f"Two coefficients would both be called {listing(repeated)}. Rename a column or level.")
-    meanings.append((alone(design.target), frozenset()))
+
+    meanings.append(Meaning(alone(design.target)))
     columns = np.array([find(meaning) for meaning in meanings], np.int64)
-    rounding = np.array([design.rounding(product) for product, _ in meanings])
-    return Coding(tuple(names), tuple(meanings), columns, rounding, spans, contrasted)
+    return Coding(
+        tuple(names), tuple(meanings), columns, input_rounding[inputs_of(meanings, design)], spans, contrasted
+    )
+
+
+def inputs_of(meanings: Iterable[Meaning], design: Design) -> list[int]:
+    """For each column, the input that holds its number."""
+    return [design.input_of_product[meaning.product] for meaning in meanings]

@@ -8,20 +8,20 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from fastmlr.data.columns import CATEGORICAL, READ_IN_PLACE, Kind
+from fastmlr.data.columns import CATEGORICAL, Kind
+from fastmlr.data.levels import Label
 from fastmlr.design.evaluate import State
 from fastmlr.design.formula import Formula, Term
-from fastmlr.design.functions import columns_of, label_columns, width
-from fastmlr.design.syntax import COMPARISONS, Node, column_node
+from fastmlr.design.functions import columns_of, label_columns, operands, width
+from fastmlr.design.rules import RowRules
+from fastmlr.design.syntax import Node, column_node
 from fastmlr.errors import DataError
-from fastmlr_kernels.cells import FIRST_COLUMN, STRIDES, VALUE_ROW
-from fastmlr_kernels.cholesky import EPSILON
 from fastmlr_kernels.jit import Ints
 
 MAX_WIDTH = 10_000
@@ -30,9 +30,8 @@ MAX_WIDTH = 10_000
 Product = frozenset[tuple[Node, int]]
 ONE: Product = frozenset()
 
-# How far a stored value may be from the one meant. 16 epsilons cover a file of 15 significant digits.
-_FLOAT64_ROUNDING = 16 * EPSILON
-_ROUNDING = {"float32": 2.0**-23, "float16": 2.0**-10, "integer": EPSILON / 4, "boolean": 0.0}
+# For each categorical: its levels, in the order of their codes, each with its place in a declared order.
+Levels = tuple[dict[Label, int], ...]
 
 
 def alone(variable: Node) -> Product:
@@ -45,153 +44,218 @@ class Slot(NamedTuple):
 
 
 class Input(NamedTuple):
-    """A row of the kernels' block: a product of numbers, or else the codes of a categorical."""
+    """Values that a pass reads for each row: a product of numbers, or else the codes of a categorical."""
 
     values: Product | Node
     column: str | None  # the column that it simply is, if any: only there does NaN mean missing
     weighted: bool = False
 
+    @property
+    def variables(self) -> list[Node]:
+        if isinstance(self.values, Node):
+            return [self.values]
+        return [variable for variable, _ in self.values]
 
-class RowRules(NamedTuple):
-    """Which rows count, and for how much."""
+    @property
+    def label(self) -> str:
+        if isinstance(self.values, Node):
+            return self.values.label
+        parts = [node.label if width(node) == 1 else f"{node.label}[{k + 1}]" for node, k in self.values]
+        return ":".join(sorted(parts))
 
-    weights: Node | None = None
-    frequencies: Node | None = None
-    where: Node | None = None
+
+class Layout(NamedTuple):
+    """Where each slot's indicators are among all the columns, for some numbers of levels."""
+
+    firsts: tuple[int, ...]  # each slot's first column
+    strides: tuple[dict[int, int], ...]  # for each slot, the step of each of its categoricals, by their number
+    width: int
+
+    def cells(self, slot: int, codes: Sequence[Sequence[int]]) -> Ints:
+        """The columns of a slot for these codes of each categorical, the first varying fastest."""
+        places = np.array([self.firsts[slot]])
+        for categorical, stride in self.strides[slot].items():
+            places = np.add.outer(np.array(codes[categorical], np.int64) * stride, places).ravel()
+        return places
+
+
+def _plain_column(node: Node) -> str | None:
+    return node.value if node.op == "column" else None
+
+
+def _numeric_input(product: Product, weighted: bool = False) -> Input:
+    if len(product) != 1:
+        return Input(product, None, weighted)
+    ((variable, _),) = product
+    return Input(product, _plain_column(variable), weighted)
+
+
+def _required_columns(node: Node) -> Iterator[str]:
+    """Those without which a row is incomplete."""
+    if node.op == "column":
+        yield node.value
+    elif not node.calls("is.na"):
+        for operand in operands(node):
+            yield from _required_columns(operand)
+
+
+def _require_narrow(count: int, cause: str) -> None:
+    if count > MAX_WIDTH:
+        raise DataError(f"The model has over {MAX_WIDTH:,} columns, which is the limit, because of {cause}.")
 
 
 class Design:
     """The columns to accumulate for a formula, on data of the given kinds.
 
     `with_response=False` is for new rows. `more_responses` are accumulated beside the formula's own.
+
+    Attributes:
+        target: What is fitted: the response less the offsets.
+        dense: The place of each dense column.
+        columns: The names of the source's columns that are read.
+        labels: Those of them that are wanted only as categories.
     """
 
     def __init__(
         self,
         formula: Formula,
-        weights: str | None,
+        rules: RowRules,
         kinds: Mapping[str, Kind],
         state: State,
         with_response: bool = True,
         more_responses: tuple[Node, ...] = (),
     ) -> None:
-        self.formula, self.weights, self.kinds, self.state = formula, weights, kinds, state
-        self.rules = RowRules(None if weights is None else column_node(weights))
-        for role, node in ("response", formula.response), ("weights", weights and column_node(weights)):
-            if node and self.is_categorical(node):
+        self.formula = formula
+        self.rules = rules
+        self.kinds = kinds
+        self.state = state
+        self.responses = (formula.response, *more_responses) if with_response else ()
+        roles = {"response": formula.response, "weights": rules.weights, "frequencies": rules.frequencies}
+        for role, node in roles.items():
+            if node is not None and self.is_categorical(node):
                 raise DataError(f"Column {node.label!r} holds categories, so it cannot be the {role}.")
+
+        self.target = formula.response
+        for offset in formula.offsets:
+            self.target = Node("-", None, (self.target, offset), f"{self.target.text} - {offset.text}")
+
         self.categoricals = tuple(filter(self.is_categorical, formula.predictors))
-        dense, slots = {ONE: None}, dict.fromkeys(Slot(frozenset([node]), ONE) for node in self.categoricals)
+        dense = {ONE: None}
+        slots = dict.fromkeys(Slot(frozenset([node]), ONE) for node in self.categoricals)
         for term in formula.terms:
             categoricals = term.intersection(self.categoricals)
-            for product in self.products(term):
+            for product in self._products(term):
                 if categoricals:
                     slots[Slot(categoricals, product)] = None
                 else:
                     dense[product] = None
-            self._require_narrow(len(dense) + len(slots), formula.label(term))
-
-        # The response less the offsets is what is fitted; the response itself tells fits apart.
-        self.target = formula.response
-        for offset in formula.offsets:
-            self.target = Node("-", None, (self.target, offset), f"{self.target.text} - {offset.text}")
-        extra = (formula.response, self.target, *more_responses) if with_response else ()
-        dense.update(dict.fromkeys(map(alone, (*formula.offsets, *extra))))
+            _require_narrow(len(dense) + len(slots), formula.label(term))
+        dense.update(dict.fromkeys(map(alone, formula.offsets)))
+        if with_response:  # the response itself tells fits apart, whatever their offsets
+            dense.update(dict.fromkeys(map(alone, (formula.response, self.target, *more_responses))))
         self.dense = {product: place for place, product in enumerate(dense)}
         self.slots = tuple(slots)
-        used = columns_of(*formula.predictors, *extra)
-        self.columns = tuple(dict.fromkeys((*used, *([] if weights is None else [weights]))))
-        self.labels = label_columns((*formula.predictors, *extra))
+
+        expressions = (*formula.predictors, *self.responses, *rules.expressions)
+        self.columns = columns_of(*expressions)
+        self.labels = label_columns(expressions)
         # In other data, a column that was text here is text even if it has only numbers.
         self.labels_elsewhere = self.labels | {name for name in self.columns if kinds[name] in CATEGORICAL}
 
     def is_categorical(self, variable: Node) -> bool:
-        return variable.calls("factor") or (variable.op == "column" and self.kinds[variable.value] in CATEGORICAL)
+        if variable.op == "column":
+            return self.kinds[variable.value] in CATEGORICAL
+        return variable.calls("factor")
 
     def is_true_or_false(self, variable: Node) -> bool:
         if variable.op == "column":
             return self.kinds[variable.value] == "boolean"
-        return variable.calls("I") and variable.args[0].op in COMPARISONS
+        if variable.calls("I"):
+            return variable.args[0].is_condition
+        return variable.is_condition
 
-    def products(self, term: Term) -> list[Product]:
+    def _products(self, term: Term) -> list[Product]:
         numeric = [variable for variable in self.formula.variables(term) if not self.is_categorical(variable)]
-        self._require_narrow(math.prod(map(width, numeric)), self.formula.label(term))
+        _require_narrow(math.prod(map(width, numeric)), self.formula.label(term))
         choices = [[(variable, k) for k in range(width(variable))] for variable in numeric]
         return [frozenset(choice) for choice in itertools.product(*choices)]
 
-    @staticmethod
-    def _require_narrow(count: int, cause: str) -> None:
-        if count > MAX_WIDTH:
-            raise DataError(f"The model has over {MAX_WIDTH:,} columns, which is the limit, because of {cause}.")
-
     @cached_property
     def inputs(self) -> tuple[Input, ...]:
-        """The weights, dense columns, slots' multipliers, columns only checked for gaps, and then codes."""
-
-        def plain_column(node: Node) -> str | None:
-            return node.value if node.op == "column" else None
-
-        def numeric(product: Product, weighted: bool) -> Input:
-            return Input(product, plain_column(next(iter(product))[0]) if len(product) == 1 else None, weighted)
-
-        weights = ONE if self.weights is None else alone(column_node(self.weights))
+        """The weights, the other dense columns, the slots' multipliers, values that are only checked, and the codes."""
+        weights = ONE if self.rules.weights is None else alone(self.rules.weights)
         multipliers = dict.fromkeys(slot.times for slot in self.slots if slot.times)
-        numbers = [numeric(weights, False)] + [numeric(p, True) for p in (*list(self.dense)[1:], *multipliers)]
-        codes = [Input(node, plain_column(node.args[0] if node.args else node)) for node in self.categoricals]
-        seen = {each.column for each in numbers + codes}
-        unseen = [column_node(name) for name in self.columns if name not in seen]
-        checks = [Input(node if self.is_categorical(node) else alone(node), node.value) for node in unseen]
+        numbers = [_numeric_input(weights)]
+        for product in (*list(self.dense)[1:], *multipliers):
+            numbers.append(_numeric_input(product, weighted=True))
+
+        codes = []
+        for node in self.categoricals:
+            inner = node.args[0] if node.calls("factor") else node
+            codes.append(Input(node, _plain_column(inner)))
+
+        # Every column is read as itself somewhere, for its gaps and its summary. The weights give no summary.
+        as_numbers = {each.column for each in numbers[1:]}
+        as_codes = {each.column for each in codes}
+        checks = []
+        for name in self._required_columns():
+            node = column_node(name)
+            if name in as_numbers or (name in as_codes and name in self.labels_elsewhere):
+                continue
+            checks.append(Input(node if self.is_categorical(node) else alone(node), name))
+        for amount in self.rules.amounts:
+            if amount.op != "column":
+                checks.append(_numeric_input(alone(amount)))
         return (*numbers, *checks, *codes)
 
-    def is_read_in_place(self, source: Input) -> bool:
-        is_number = isinstance(source.values, frozenset)
-        return is_number and source.column is not None and self.kinds[source.column] in READ_IN_PLACE
+    def _required_columns(self) -> list[str]:
+        """The columns of the model and its amounts, but for a bare column of weights, which is an input already."""
+        amounts = [node for node in self.rules.amounts if node is not self.rules.weights or node.op != "column"]
+        expressions = (*self.formula.predictors, *self.responses, *amounts)
+        return list(dict.fromkeys(name for node in expressions for name in _required_columns(node)))
 
     @cached_property
-    def _slot_template(self) -> Ints:
-        table = np.zeros((len(self.slots), STRIDES + len(self.categoricals)), np.int64)
-        rows = {source.values: row for row, source in enumerate(self.inputs) if source.weighted}
-        table[:, VALUE_ROW] = [rows[slot.times] if slot.times else 0 for slot in self.slots]
-        return table
-
-    def layout(self, sizes: Sequence[int]) -> tuple[Ints, int]:
-        """The kernels' table of slots, and the number of columns, given each categorical's levels."""
-        table, total = self._slot_template.copy(), len(self.dense)
-        for row, slot in zip(table, self.slots, strict=True):
-            row[FIRST_COLUMN], cells = total, 1
-            for c, variable in enumerate(self.categoricals):
-                if variable in slot.categoricals:
-                    row[STRIDES + c], cells = cells, cells * sizes[c]
-                    if total + cells > MAX_WIDTH:
-                        self._refuse_levels(total + cells, slot, sizes)
-            total += cells
-        return table, total
-
-    def _refuse_levels(self, count: int, slot: Slot, sizes: Sequence[int]) -> None:
-        size, variable = max(zip(sizes, self.categoricals, strict=True), key=lambda each: each[0])
-        names = ":".join(node.label for node in self.formula.variables(slot.categoricals))
-        advice = f"If it only names the rows, leave it out, as in {self.formula.response.text} ~ . - {variable.text}"
-        self._require_narrow(count, f"{names}: {variable.label!r} has {size:,} levels or more. {advice}")
-
-    def cells(self, table: Ints, s: int, codes: Sequence[Sequence[int]]) -> Ints:
-        """The columns of slot s for these codes of each categorical, the first varying fastest."""
-        places = table[s, FIRST_COLUMN : FIRST_COLUMN + 1]
-        for c, variable in enumerate(self.categoricals):
-            if variable in self.slots[s].categoricals:
-                places = np.add.outer(np.array(codes[c], np.int64) * table[s, STRIDES + c], places).ravel()
+    def input_of_product(self) -> dict[Product, int]:
+        """Where each dense column and multiplier is among the inputs. One that is both is its multiplier, unshifted."""
+        places = {ONE: 0}
+        for place, each in enumerate(self.inputs):
+            if each.weighted and not isinstance(each.values, Node):
+                places[each.values] = place
         return places
 
     @cached_property
-    def _transformed(self) -> frozenset[str]:
-        return frozenset(columns_of(*(node for node in self.formula.predictors if node.op != "column")))
+    def input_of_column(self) -> dict[str, int]:
+        """Where each column that is read as a number is among the inputs."""
+        places: dict[str, int] = {}
+        for place, each in enumerate(self.inputs):
+            if place > 0 and each.column is not None and not isinstance(each.values, Node):
+                places.setdefault(each.column, place)
+        return places
 
-    def rounding(self, product: Product) -> float:
-        """The relative error that a column has from being stored.
+    def layout(self, levels: Levels) -> Layout:
+        firsts = []
+        strides = []
+        total = len(self.dense)
+        for slot in self.slots:
+            steps = {}
+            n_cells = 1
+            for c, variable in enumerate(self.categoricals):
+                if variable in slot.categoricals:
+                    steps[c] = n_cells
+                    n_cells *= len(levels[c])
+            if total + n_cells > MAX_WIDTH:
+                self._refuse_levels(slot, levels)
+            firsts.append(total)
+            strides.append(steps)
+            total += n_cells
+        return Layout(tuple(firsts), tuple(strides), total)
 
-        A column that is also transformed counts as float64: its powers share its rounding exactly.
-        """
-        kinds = (
-            self.kinds[node.value] if node.op == "column" and node.value not in self._transformed else ""
-            for node, _ in product
+    def _refuse_levels(self, slot: Slot, levels: Levels) -> NoReturn:
+        sizes = dict(zip(self.categoricals, map(len, levels), strict=True))
+        widest = max(sizes, key=sizes.__getitem__)
+        names = ":".join(node.label for node in self.formula.variables(slot.categoricals))
+        raise DataError(
+            f"The model has over {MAX_WIDTH:,} columns, which is the limit, because of {names}: {widest.label!r} has "
+            f"{sizes[widest]:,} levels or more. If it only names the rows, leave it out, as in "
+            f"{self.formula.response.text} ~ . - {widest.text}."
         )
-        return max((_ROUNDING.get(kind, _FLOAT64_ROUNDING) for kind in kinds), default=0.0)

@@ -2,147 +2,226 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
-from fastmlr.data.columns import as_label
-from fastmlr.errors import DataError
+from fastmlr.errors import DataError, require_probability
+from fastmlr.many.keys import Keys
+from fastmlr.many.solved import Models, Solved
 from fastmlr.model import statistics
 from fastmlr.model.fit import Fit
-from fastmlr.table import Table
+from fastmlr.model.statistics import Statistics
+from fastmlr.table import MOST_ROWS_SHOWN, Table
 from fastmlr.threads import ordered_map
 from fastmlr_kernels.jit import Floats, Ints
 
 OK = "ok"
+_FITS_KEPT = 64
+_WORTH_THREADS = 5000  # coefficients
 
 
-class Solved(NamedTuple):
-    """The numbers of some models that have the same coefficients."""
+class NotFittedError(DataError, KeyError):
+    """The key is that of a group, but not of the mapping: its model could not be fitted."""
 
-    models: Ints  # their places in the result
-    names: tuple[str, ...]
-    coefficients: Floats  # (models, names)
-    variances: Floats  # over sigma²
-    nobs: Ints
-    rank: Ints
-    rss: Floats
-    explained: Floats  # NaN where there is nothing to explain
-    least_rss: Floats
-    floor: Floats  # the RSS that rounding alone could leave
-    log_weights: Floats
+    __str__ = Exception.__str__  # KeyError would put the message in quotes
 
 
 class Fits(Mapping[Any, Fit]):
-    """A model for each group and response, in the order of their keys.
+    """A mapping from keys to the models that could be fitted, in the order of the keys. It comes from `lm_many`.
 
     A key is a group's value, or a tuple of them. With `cbind`, the response's name comes last, or alone.
+    It pickles without its rows.
+
+    Example:
+        >>> import fastmlr as fm
+        >>> fits = fm.lm_many("log(claim_cost) ~ power", "examples/motor.csv", by="cover")
+        >>> list(fits), fits["Third party"].terms
+        (['Comprehensive', 'Third party'], ('power',))
     """
 
-    def __init__(
-        self,
-        key_columns: dict[str, list[Any]],
-        solved: Sequence[Solved],
-        failures: dict[int, str],
-        build: Callable[[int], Fit],
-        intercept: bool,
-        threads: int | None,
-    ) -> None:
-        self._key_columns, self._solved, self._failures = key_columns, solved, failures
-        self._build, self._intercept, self._threads = build, intercept, threads
+    def __init__(self, keys: Keys, models: Models, has_several_responses: bool, threads: int | None) -> None:
+        self._keys = keys
+        self._models = models
+        self._has_several_responses = has_several_responses
+        self._threads = threads
+        self._recent: dict[int, Fit] = {}
 
-    @cached_property
-    def _places(self) -> dict[Any, int]:
-        columns = list(self._key_columns.values())
-        return {key: k for k, key in enumerate(columns[0] if len(columns) == 1 else zip(*columns, strict=True))}
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_recent": {}}
 
     def __len__(self) -> int:
-        return len(next(iter(self._key_columns.values())))
+        return len(self._keys) - len(self._models.failures)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._places)
-
-    def _normal(self, key: Any) -> Any:
-        parts = tuple(map(as_label, key if isinstance(key, tuple) else (key,)))
-        return parts[0] if len(parts) == 1 else parts
+        failures = self._models.failures
+        return (key for key, number in self._keys.places.items() if number not in failures)
 
     def __contains__(self, key: object) -> bool:
-        return self._normal(key) in self._places
+        number = self._keys.find(key)
+        return number is not None and number not in self._models.failures
 
     def __getitem__(self, key: Any) -> Fit:
-        if (place := self._places.get(self._normal(key))) is None:
-            raise KeyError(f"{key!r} is not among the keys, which are of {', '.join(self._key_columns)}")
-        if place in self._failures:
-            raise DataError(f"The model for {key!r} could not be fitted. {self._failures[place]}")
-        return self._build(place)
+        number = self._keys.find(key)
+        if number is None:
+            raise KeyError(f"{key!r} is not among the keys, which are of {list(self._keys.columns)}")
+        if number in self._models.failures:
+            raise NotFittedError(f"The model for {key!r} could not be fitted. {self._models.failures[number]}")
+        fit = self._recent.get(number)
+        if fit is None:
+            fit = Fit(self._models.model(number))
+            kept = list(self._recent.items())[1 - _FITS_KEPT :]
+            self._recent = dict([*kept, (number, fit)])  # a new dict, since another thread may be reading this one
+        return fit
+
+    def __eq__(self, other: object) -> bool:
+        return self is other  # as for a Fit
+
+    __hash__ = object.__hash__
 
     def __repr__(self) -> str:
         return repr(self.glance())
 
     def _repr_html_(self) -> str:
-        return self.glance()._repr_html_()
+        return self.glance().to_html(MOST_ROWS_SHOWN)
 
     @property
     def status(self) -> dict[Any, str]:
-        """For each key, "ok", or why it has no model."""
-        return {key: self._failures.get(place, OK) for key, place in self._places.items()}
+        """For each key, fitted or not: "ok", or why it has no model."""
+        return {key: self._models.failures.get(number, OK) for key, number in self._keys.places.items()}
+
+    @property
+    def failed(self) -> dict[Any, str]:
+        """The keys that have no model, each with the reason."""
+        return {key: reason for key, reason in self.status.items() if reason != OK}
 
     def _table(self, models: Ints, columns: dict[str, Any]) -> Table:
-        keys = Table(self._key_columns)
-        return Table({f"{name}_" if name in columns else name: keys[name][models] for name in keys} | columns)
+        keys = self._keys.table_columns(models)
+        return Table({f"{name}_" if name in columns else name: values for name, values in keys.items()} | columns)
 
     def tidy(self, level: float = 0.95) -> Table:
-        """The keys, and `name estimate se t p lower upper` for each coefficient of each model that was fitted."""
-        statistics.t_multiplier(level, 1)
-        counts = np.zeros(len(self), np.int64)
-        for block in self._solved:
+        """Each coefficient of each model that was fitted.
+
+        Args:
+            level: That of the intervals.
+
+        Returns:
+            The key's columns, then `name estimate se t p lower upper estimable`.
+
+        Raises:
+            FastmlrError: The level is not between 0 and 1.
+
+        Example:
+            >>> import fastmlr as fm
+            >>> fits = fm.lm_many("log(claim_cost) ~ power", "examples/motor.csv", by="cover")
+            >>> fits.tidy()["name"].tolist()
+            ['Intercept', 'power', 'Intercept', 'power']
+        """
+        require_probability("level", level)
+        counts = np.zeros(len(self._keys), np.int64)
+        for block in self._models.solved:
             counts[block.models] = len(block.names)
-        starts, names = counts.cumsum() - counts, np.empty(counts.sum(), object)
-        numbers = np.empty((len(statistics.TIDY_COLUMNS), len(names)))
+        starts = counts.cumsum() - counts
+        n_lines = int(counts.sum())
+        columns: dict[str, Any] = {"name": np.empty(n_lines, object)}
+        columns |= {name: np.empty(n_lines) for name in statistics.TIDY_COLUMNS}
+        columns["estimable"] = np.empty(n_lines, bool)
 
         def fill(block: Solved) -> None:
-            df, places = block.nobs - block.rank, starts[block.models, None] + np.arange(len(block.names))
-            se = np.sqrt(block.variances * statistics.mean_square(block.rss, df)[:, None])
-            noise = np.where(block.rss == 0, block.floor, 0.0)[:, None] * block.variances
-            distinct, which = np.unique(df, return_inverse=True)
-            multiplier = np.array([statistics.t_multiplier(level, each) for each in distinct.tolist()])[which, None]
-            for row, values in zip(
-                numbers, statistics.tidy(block.coefficients, se, df[:, None], multiplier, noise).values(), strict=True
-            ):
-                row[places] = values
-            names[places] = np.array(block.names, object)
+            lines = starts[block.models, None] + np.arange(len(block.names))
+            for name, values in _tidy_block(block, level).items():
+                columns[name][lines] = values
 
-        list(ordered_map(fill, self._solved, self._threads if len(names) > 5000 else 1))
-        columns = {"name": names} | dict(zip(statistics.TIDY_COLUMNS, numbers, strict=True))
-        return self._table(np.repeat(np.arange(len(self)), counts), columns)
+        list(ordered_map(fill, self._models.solved, self._threads if n_lines > _WORTH_THREADS else 1))
+        return self._table(np.repeat(np.arange(len(counts)), counts), columns)
+
+    def _statistics(self) -> Statistics:
+        """Of every key. One that has no model has no observations."""
+        count = len(self._keys)
+        sums = {name: np.full(count, np.nan) for name in ("rss", "explained", "least_rss", "log_weights")}
+        sums |= {name: np.zeros(count, np.int64) for name in ("n_observations", "rank")}
+        intercept = False
+        for block in self._models.solved:
+            intercept = block.statistics.intercept
+            for name, values in sums.items():
+                values[block.models] = getattr(block.statistics, name)
+        return Statistics(intercept=intercept, **sums)
 
     def glance(self) -> Table:
-        """The keys, and `nobs rank df_resid rss sigma r2 adj_r2 f_statistic f_pvalue aic bic status`."""
-        nobs, rank = np.zeros((2, len(self)), np.int64)
-        rss, explained, least, logs = np.full((4, len(self)), np.nan)
-        for block in self._solved:
-            nobs[block.models], rank[block.models], rss[block.models] = block.nobs, block.rank, block.rss
-            explained[block.models], least[block.models], logs[block.models] = (
-                block.explained,
-                block.least_rss,
-                block.log_weights,
-            )
-        df, n, total = nobs - rank, np.maximum(nobs, 1), explained + rss
-        variance = statistics.mean_square(rss, df)
-        f, p = statistics.f_test(explained, rank - self._intercept, variance, df)
-        deviance = np.where(df > 0, -2 * statistics.log_likelihood(np.maximum(rss, least), n, logs), np.nan)
+        """A row for each key, fitted or not.
+
+        Returns:
+            The key's columns, then `nobs rank df_resid rss sigma r2 adj_r2 f_statistic f_pvalue aic bic status`.
+
+        Example:
+            >>> import fastmlr as fm
+            >>> fits = fm.lm_many("log(claim_cost) ~ power", "examples/motor.csv", by="cover")
+            >>> fits.glance()["status"].tolist()
+            ['ok', 'ok']
+        """
+        each = self._statistics()
+        overall = each.overall_test
+        numbers = range(len(self._keys))
         columns = {
-            "nobs": nobs,
-            "rank": rank,
-            "df_resid": df,
-            "rss": rss,
-            "sigma": np.sqrt(variance),
-            "r2": explained / total,
+            "nobs": each.n_observations,
+            "rank": each.rank,
+            "df_resid": each.df_resid,
+            "rss": each.rss,
+            "sigma": each.sigma,
+            "r2": each.r2,
+            "adj_r2": each.adj_r2,
+            "f_statistic": overall.f,
+            "f_pvalue": overall.p,
+            "aic": each.aic,
+            "bic": each.bic,
+            "status": [self._models.failures.get(number, OK) for number in numbers],
         }
-        columns |= {"adj_r2": 1 - variance * (nobs - self._intercept) / total, "f_statistic": f, "f_pvalue": p}
-        columns |= {name: deviance + statistics.penalty(name, rank, n) for name in ("aic", "bic")}
-        return self._table(
-            np.arange(len(self)), columns | {"status": [self._failures.get(k, OK) for k in range(len(self))]}
-        )
+        return self._table(np.arange(len(numbers)), columns)
+
+    def _of_each_row(self, as_fitted: bool) -> Floats:
+        results = self._models.of_each_row(as_fitted)
+        return results.T if self._has_several_responses else results[0]
+
+    def fitted(self) -> Floats:
+        """Each row's fitted mean in its own group's model, from one pass for each response.
+
+        Returns:
+            A value for each row of the data, in its order, and with `cbind` a column for each response. It is NaN
+            where the row was not used, or its group has no model.
+
+        Raises:
+            RowsUnavailableError: The rows are gone, have changed, or come back in another order.
+
+        Example:
+            >>> import fastmlr as fm
+            >>> fm.lm_many("log(claim_cost) ~ power", "examples/motor.csv", by="cover").fitted().shape
+            (2000,)
+        """
+        return self._of_each_row(as_fitted=True)
+
+    def residuals(self) -> Floats:
+        """Each row's response less its fitted mean.
+
+        Returns:
+            An array like that of `fitted`.
+
+        Raises:
+            RowsUnavailableError: The rows are gone, have changed, or come back in another order.
+
+        Example:
+            >>> import fastmlr as fm
+            >>> fm.lm_many("cbind(claim_cost, mileage) ~ power", "examples/motor.csv", by="cover").residuals().shape
+            (2000, 2)
+        """
+        return self._of_each_row(as_fitted=False)
+
+
+def _tidy_block(block: Solved, level: float) -> dict[str, Any]:
+    df = block.statistics.df_resid
+    se = np.sqrt(block.variances * block.statistics.variance[:, None])
+    noise = np.where(block.statistics.rss == 0, block.floor, 0.0)[:, None] * block.variances
+    distinct, which = np.unique(df, return_inverse=True)  # the quantile is slow, and few groups differ in it
+    multipliers = np.array([statistics.t_multiplier(level, each) for each in distinct.tolist()])
+    columns = statistics.tidy(block.coefficients, se, df[:, None], multipliers[which, None], noise)
+    return {"name": np.array(block.names, object), **columns, "estimable": block.is_identified}

@@ -2,109 +2,97 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from fastmlr.data.batches import Batch
 from fastmlr.data.columns import READ_IN_PLACE, Kind
-from fastmlr.data.grouped import ByColumns
-from fastmlr.design.feed import Wiring
 from fastmlr.design.formula import Formula
 from fastmlr.design.functions import columns_of
+from fastmlr.design.rules import RowRules
 from fastmlr.design.spec import Design, alone
 from fastmlr.design.syntax import Node
 from fastmlr.errors import DataError
-from fastmlr.solve.groups import GroupProducts, Groups, of_groups
+from fastmlr.many.keys import ByColumns
+from fastmlr.solve import group_products
+from fastmlr.solve.group_products import GroupProducts, Stack
+from fastmlr.solve.plan import ReadingPlan
 from fastmlr.solve.rows import Rows
 from fastmlr.solve.sample import Settings
-from fastmlr_kernels.blocks import MISSING, ORDER, OUTCOME, SQUARES
 
 _BUNDLE = 27  # responses accumulated together: their products with each other are wasted
+Bundle = tuple[Node, ...]
 
 
 class Responses:
     """The same right-hand side for each of some responses."""
 
     def __init__(
-        self, formula: Formula, nodes: Sequence[Node], weights: str | None, kinds: dict[str, Kind], settings: Settings
-    ):
-        self.formula, self.nodes, self._weights, self._kinds, self._settings = formula, nodes, weights, kinds, settings
-        self._taken = {*columns_of(*formula.predictors), weights}
-        self.wiring = functools.cache(self._wiring)
+        self, formula: Formula, nodes: Sequence[Node], rules: RowRules, kinds: Mapping[str, Kind], settings: Settings
+    ) -> None:
+        self.nodes = nodes
+        self.settings = settings
+        self._formula = formula
+        self._rules = rules
+        self._kinds = kinds
+        self._other_columns = set(columns_of(*formula.predictors, *rules.expressions))
+        self._plans: dict[Bundle, ReadingPlan] = {}
 
-    def _wiring(self, *bundle: Node) -> Wiring:
-        design = Design(
-            replace(self.formula, response=bundle[0]), self._weights, self._kinds, {}, more_responses=bundle[1:]
-        )
-        return Wiring(design, self._settings.drop_missing)
+    def plan(self, *bundle: Node) -> ReadingPlan:
+        if bundle not in self._plans:
+            formula = replace(self._formula, response=bundle[0])
+            design = Design(formula, self._rules, self._kinds, {}, more_responses=bundle[1:])
+            self._plans[bundle] = ReadingPlan(design, self.settings.drop_missing)
+        return self._plans[bundle]
 
-    def is_plain(self, node: Node) -> bool:
-        """Whether it is only a column, so that its design is laid out like that of any other such."""
-        is_apart = node.op == "column" and node.value not in self._taken and not self.formula.offsets
-        return is_apart and self._kinds[node.value] in READ_IN_PLACE
+    def plain_kind(self, node: Node) -> Kind | None:
+        """Its kind, if it is only a column of numbers, so that its design is laid out like that of any other such."""
+        if node.op != "column" or node.value in self._other_columns or self._formula.offsets:
+            return None
+        kind = self._kinds[node.value]
+        return kind if kind in READ_IN_PLACE else None
 
-    def _bundles(self, nodes: Sequence[Node]) -> list[tuple[Node, ...]]:
-        plain = list(filter(self.is_plain, nodes))
-        count = -(-len(plain) // _BUNDLE)
-        return [tuple(plain[k::count]) for k in range(count)] + [(node,) for node in nodes if not self.is_plain(node)]
+    def _bundles(self, nodes: Sequence[Node]) -> list[Bundle]:
+        plain = [node for node in nodes if self.plain_kind(node)]
+        count = math.ceil(len(plain) / _BUNDLE)
+        bundles = [tuple(plain[k::count]) for k in range(count)]
+        return bundles + [(node,) for node in nodes if not self.plain_kind(node)]
 
-    def _pass(self, bundles: list[tuple[Node, ...]], rows: Rows, by: ByColumns | None) -> Groups:
-        wirings, doubled = [self.wiring(*bundle) for bundle in bundles], self._settings.method != "cholesky"
+    def _read(self, bundles: list[Bundle], rows: Rows, by: ByColumns | None) -> GroupProducts:
+        plans = [self.plan(*bundle) for bundle in bundles]
+        everything = self.plan(*self.nodes) if len(plans) > 1 else plans[0]
+        key_columns = () if by is None else by.names
+        doubled = self.settings.method != "cholesky"
+        return group_products.of_rows(plans, rows, everything.design, by, key_columns, doubled, self.settings.threads)
 
-        def task(batches: Iterable[Batch], threads: int | None) -> Groups:
-            return of_groups(wirings, batches, by, doubled, threads)
-
-        everything = self.wiring(*self.nodes).design if len(wirings) > 1 else wirings[0].design
-        total = next(others := rows.map_batches(everything, task, self._settings.threads, by.names if by else ()))
-        for other in others:
-            total.absorb(other)
-        if not total.n_rows:
-            raise DataError("The data has no rows.")
-        return total
-
-    def accumulate(self, rows: Rows, by: ByColumns | None) -> tuple[Groups, list[GroupProducts]]:
-        """The groups, and each response's products in the layout of its own design."""
-        is_repeatable = all(source.repeats_reliably for source in rows.sources)
-        bundles: list[tuple[Node, ...]] = (
-            self._bundles(self.nodes) if is_repeatable else [(node,) for node in self.nodes]
-        )
-        found: dict[Node, GroupProducts] = {}
-        first = None
+    def accumulate(self, rows: Rows, by: ByColumns | None) -> GroupProducts:
+        """The groups, with a stack for each response, in the layout of its own design."""
+        bundles: list[Bundle] = [(node,) for node in self.nodes]
+        if rows.keeps_order and all(source.traits.repeats_reliably for source in rows.sources):
+            bundles = self._bundles(self.nodes)  # a bundle may have to be read again
+        stacks: dict[Node, Stack] = {}
+        keys = None
         while bundles:
-            groups, clean, gappy = self._pass(bundles, rows, by), list[Node](), list[Node]()
-            if (first := first or groups).numbers != groups.numbers:
+            found = self._read(bundles, rows, by)
+            if keys is not None and keys != found.keys:
                 raise DataError("The data changed while it was being fitted.")
-            for bundle, products in zip(bundles, filter(None, groups.products), strict=True):
-                places = [self.wiring(*bundle).design.dense[alone(node)] for node in bundle]
-                has_gaps = products.tally[:, MISSING + np.array(places)].any(axis=0) | products.tally[:, OUTCOME].any()
-                if len(bundle) == 1 or not has_gaps.any():
-                    found |= {node: _without(products, places, k) for k, node in enumerate(bundle)}
-                else:  # a gap in one response has dropped that row from all of them
-                    for node, has_gap in zip(bundle, np.ravel(has_gaps), strict=True):
-                        (gappy if has_gap else clean).append(node)
-            bundles = self._bundles(clean) + [(node,) for node in gappy]
-        return groups, [found[node] for node in self.nodes]
+            keys = found.keys
 
-
-def _without(products: GroupProducts, places: list[int], kept: int) -> GroupProducts:
-    """The products with just one of the responses at these places."""
-    if len(places) == 1:
-        return products
-
-    def chosen(array: np.ndarray, offset: int = 0) -> np.ndarray:
-        first, stop = offset + places[0], offset + places[-1] + 1
-        return np.array([*range(first), offset + places[kept], *range(stop, array.shape[-1])])
-
-    columns, sums = chosen(products.gram), products.sums.take(chosen(products.sums, SQUARES), axis=1)
-    sums[:, ORDER] = np.nan  # it was taken of the last response only
-    return GroupProducts(
-        gram=products.gram.take(columns, axis=2).take(columns, axis=3),
-        shift=products.shift.take(chosen(products.shift), axis=1),
-        noise=products.noise.take(columns, axis=1),
-        levels=products.levels,
-        tally=products.tally.take(chosen(products.tally, MISSING), axis=1),
-        sums=sums,
-    )
+            # A gap or a fault in one response has cost the others of its bundle that row.
+            to_bundle_again: list[Node] = []
+            to_read_alone: list[Bundle] = []
+            for bundle, stack in zip(bundles, found.stacks, strict=True):
+                places = [self.plan(*bundle).design.dense[alone(node)] for node in bundle]
+                tally = stack.cross.tally
+                is_spoilt = tally.n_missing[:, places].any(axis=0) | tally.outcome.any()
+                for node, place, spoilt in zip(bundle, places, is_spoilt.tolist(), strict=True):
+                    if len(bundle) == 1:
+                        stacks[node] = stack
+                    elif not is_spoilt.any():
+                        stacks[node] = Stack(stack.cross.without_dense([k for k in places if k != place]), {})
+                    elif spoilt:
+                        to_read_alone.append((node,))
+                    else:
+                        to_bundle_again.append(node)
+            bundles = self._bundles(to_bundle_again) + to_read_alone
+        return found._replace(stacks=[stacks[node] for node in self.nodes])

@@ -72,7 +72,7 @@ def _require_no_empty_cells(model: Model) -> None:
         product, _ = model.factor.coding.meanings[span[0]]
         for levels in itertools.product(*(sample.levels[variable] for variable in factors)):
             cell = dict(zip(factors, levels, strict=True))
-            if is_empty[sample.finder((product, frozenset(cell.items())))]:
+            if is_empty[sample.finder(Meaning(product, frozenset(cell.items())))]:
                 place = " and ".join(f"{variable.label} = {label_text(level)}" for variable, level in cell.items())
                 raise DataError(
                     f"Type 3 tests are not defined here, because {formula.label(term)!r} has an empty cell: "
@@ -109,7 +109,7 @@ def _at_base(model: Model, meaning: Meaning, variable: Node) -> Meaning:
     product, cell = meaning
     levels = dict(cell)
     levels[variable] = model.sample.levels[variable][0]
-    return product, frozenset(levels.items())
+    return Meaning(product, frozenset(levels.items()))
 
 
 def _as_columns(model: Model, shares: Sequence[_Share]) -> tuple[Ints, Floats]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastmlr.design.coding import Meaning
 from fastmlr.design.formula import Formula
 from fastmlr.design.spec import alone
 from fastmlr.design.syntax import Node
@@ -28,7 +29,7 @@ class _Moments(NamedTuple):
 
 def _response_moments(model: Model) -> _Moments:
     cross = model.sample.cross
-    column = model.sample.finder((alone(model.formula.response), frozenset()))
+    column = model.sample.finder(Meaning(alone(model.formula.response)))
     return _Moments(cross.means()[column], math.sqrt(cross.variances()[column]))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastmlr.data.levels import Label, label_text
+from fastmlr.design.coding import Meaning
 from fastmlr.design.spec import alone
 from fastmlr.design.syntax import Node
 from fastmlr.model import combinations
@@ -47,7 +48,7 @@ def _level_counts(model: Model, variable: Node) -> dict[Label, int]:
     is_a_column = frozenset([variable]) in model.formula.terms
     if is_a_column and sample.design.is_true_or_false(variable) and sample.design.rules.weights is None:
         n = sample.cross.n_observations
-        n_true = round(n * sample.cross.means()[sample.finder((alone(variable), frozenset()))])
+        n_true = round(n * sample.cross.means()[sample.finder(Meaning(alone(variable)))])
         return {False: n - n_true, True: n_true}
     return {}
 

@@ -173,7 +173,6 @@ class Estimates:
             (['Intercept', 'power'], [158.0, 17.5])
         """
         columns = combinations.tidy_columns(self._model, level)
-        del columns["estimable"]  # SHIM: until Fits.tidy has it
         return Table(columns, doubts.coefficient_notes(self._model))
 
     def confint(self, level: float = 0.95) -> Table:

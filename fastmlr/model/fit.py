@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 from fastmlr.data.opening import open_source
@@ -28,19 +27,6 @@ class Fit(RowValues):
         >>> fit.terms, fit.nobs, round(fit.r2, 3)
         (('power', 'region'), 1992, 0.224)
     """
-
-    # SHIM: from here to __repr__
-    def __init__(self, model: Any, *old: Any) -> None:
-        super().__init__(model if isinstance(model, Model) else Model(model, *old))
-
-    def _marked(self, **marks: Any) -> Fit:
-        return Fit(replace(self._model, **{name[1:]: mark for name, mark in marks.items()}))
-
-    def _with_formula(self, formula: Formula) -> Fit:
-        return Fit(self._model.with_formula(formula))
-
-    def _saved(self) -> Any:
-        return self._model if "Model" in vars(saving) else self
 
     def __repr__(self) -> str:
         formula = printable(self.formula)
@@ -252,11 +238,11 @@ class Fit(RowValues):
             ...     [path.name for path in pathlib.Path(folder).iterdir()]
             ['model.json']
         """
-        saving.write(saving.to_document(self._saved()), path)
+        saving.write(saving.to_document(self._model), path)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle without the rows."""
-        return _restore, (saving.to_document(self._saved()),)
+        return _restore, (saving.to_document(self._model),)
 
     def __copy__(self) -> Fit:
         return self
@@ -267,11 +253,7 @@ class Fit(RowValues):
 
 def _restore(document: dict[str, Any]) -> Fit:
     """Pickles refer to this by name."""
-    restored: Any = saving.from_document(document)
-    if isinstance(restored, Model):
-        return Fit(restored)
-    sample, formula, marks = restored  # SHIM
-    return Fit(Model.of(sample, formula))._marked(**marks)
+    return Fit(saving.from_document(document))
 
 
 def load(path: str | os.PathLike[str]) -> Fit:

@@ -3,77 +3,52 @@
 from __future__ import annotations
 
 import functools
-import unicodedata
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from fastmlr.data.columns import Label, as_column
+from fastmlr.data.frames import FrameSource, matrix_source, require_same_index
 from fastmlr.data.opening import open_source
-from fastmlr.data.sources import FrameSource, Source, matrix_source
-from fastmlr.design.formula import Formula, additive_formula, parse_formula
-from fastmlr.errors import DataError, FastmlrError, FormulaError, require_choice, require_count
+from fastmlr.data.views import whole_columns
+from fastmlr.design.formula import additive_formula
+from fastmlr.design.rules import RowRules
+from fastmlr.design.syntax import column_node
+from fastmlr.errors import DataError
 from fastmlr.model.fit import Fit
+from fastmlr.model.model import Model
+from fastmlr.model.problem import Problem, as_vector, read_problem, settings_from, unused_name
 from fastmlr.solve.rows import Rows
-from fastmlr.solve.sample import Sample, Settings, take_sample
-
-
-def settings_from(missing: str, method: str, threads: int | None) -> Settings:
-    require_choice("missing", missing, ("drop", "raise"))
-    require_choice("method", method, ("auto", "cholesky", "qr"))
-    if threads is not None:
-        require_count("threads", threads)
-    return Settings(method, missing == "drop", threads)
-
-
-def require_formula(formula: object, weights: object) -> None:
-    if not isinstance(formula, str):
-        raise FormulaError(f"The formula comes first, as a string such as 'y ~ x', not a {type(formula).__name__}.")
-    if not (weights is None or isinstance(weights, str)):
-        raise FastmlrError(f"weights must be the name of a column of the data, not a {type(weights).__name__}.")
+from fastmlr.solve.sample import Sample, Settings
+from fastmlr.solve.sampling import take_sample
 
 
 def _refuse_row_names(sample: Sample) -> None:
     """A column that `.` brought in, and that only names the rows, would fit them perfectly."""
-    formula, n_rows = sample.design.formula, sample.cross.n_rows
+    formula = sample.design.formula
+    n_observations = sample.cross.n_observations
     for variable, levels in sample.levels.items():
-        if variable in formula.dotted and sample.cross.n_used >= 6 and len(levels) > 0.9 * sample.cross.n_used:
+        if variable in formula.dotted and n_observations >= 6 and len(levels) > 0.9 * n_observations:
             raise DataError(
-                f"Column {variable.label!r} has a different value in nearly every one of the {n_rows:,} rows, so it "
-                f"cannot predict. Leave it out, as in {formula.response.text} ~ . - {variable.text}"
+                f"Column {variable.label!r} has a different value in nearly every one of the {n_observations:,} rows, "
+                f"so it cannot predict. Leave it out, as in {formula.response.text} ~ . - {variable.text}"
             )
 
 
-def _warn_of_look_alikes(sample: Sample) -> None:
-    """In a typed file, "Coast", "coast" and "Coast." are more often slips than three levels."""
-    for variable, levels in sample.levels.items():
-        seen: dict[str, Label] = {}
-        for level in levels:
-            plain = " ".join(unicodedata.normalize("NFKC", str(level)).casefold().rstrip(".").split())
-            if len(plain) > 2 and (first := seen.setdefault(plain, level)) != level:
-                warnings.warn(
-                    f"{variable.label!r} has both {first!r} and {level!r}, which count as different levels.",
-                    stacklevel=4,
-                )
-                break
-
-
-def fit_source(formula: Formula, weights: str | None, source: Source, settings: Settings) -> Fit:
-    sample = take_sample(formula, weights, Rows((source,)), settings)
+def solve_problem(problem: Problem, settings: Settings) -> Model:
+    sample = take_sample(problem.formula, problem.rules, Rows((problem.source,)), settings)
     if sample.design.categoricals:
         _refuse_row_names(sample)
-        if source.is_text:
-            _warn_of_look_alikes(sample)
-    return Fit(sample, formula, sample.factor)
+    return Model(sample, problem.formula, sample.factor)
 
 
 def lm(
     formula: str,
     data: Any,
     *,
-    weights: str | None = None,
+    weights: Any = None,
+    frequencies: Any = None,
+    where: str | None = None,
     missing: str = "drop",
     method: str = "auto",
     threads: int | None = None,
@@ -84,17 +59,34 @@ def lm(
     Args:
         formula: Such as "log(claim) ~ age * region + poly(power, 2)".
         data: An Arrow, pandas or polars table, a dict of columns, an Arrow stream, a Dask DataFrame, or
-            the path of a file, glob or folder.
-        weights: The name of a column of precision weights. A row whose weight is 0 is dropped.
+            the path or URI of a file, glob or folder.
+        weights: Precisions: a column's name, an expression such as "1/age", or a value for each row.
+            A row whose weight is 0 is dropped. For counts of identical rows, use `frequencies`.
+        frequencies: How many times each row counts, in the same forms. Every result is that of the
+            rows repeated so many times.
+        where: A condition, such as "cost > 0 & region != 'Hills'". Other rows are as if absent, but
+            positions stay those of the data.
         missing: "drop" leaves out incomplete rows; "raise" refuses them.
         method: "qr" works in doubled precision. "cholesky" is faster, and raises unless it can promise
             ten digits. "auto" chooses.
         threads: How many to use; by default, one for each core. The result is the same to the bit.
         client: A distributed.Client, whose workers then read the files or the DataFrame's partitions.
+
+    Returns:
+        A Fit. It refers to the data, and reads it again for results that have a value for each row.
+
+    Raises:
+        FormulaError: The formula or an expression cannot be read, or names a column that the data lacks.
+        DataError: The data cannot be read, has a value that cannot be used, or leaves no row to fit.
+
+    Example:
+        >>> import fastmlr as fm
+        >>> fit = fm.lm("log(claim_cost) ~ power + cover", "examples/motor.csv", where="driver_age >= 25")
+        >>> fit.terms, round(fit.coef["power"], 4)
+        (('power', 'cover'), 0.0062)
     """
-    require_formula(formula, weights)
-    settings, source = settings_from(missing, method, threads), open_source(data, client)
-    return fit_source(parse_formula(formula, source.names, (weights, *source.index)), weights, source, settings)
+    settings = settings_from(missing, method, threads)
+    return Fit(solve_problem(read_problem(formula, data, weights, frequencies, where, client), settings))
 
 
 @functools.lru_cache(maxsize=64)
@@ -102,13 +94,23 @@ def _default_names(count: int) -> tuple[str, ...]:
     return tuple(f"x{k}" for k in range(count))
 
 
-def _unused(name: str, taken: tuple[str, ...]) -> str:
-    return _unused(f"{name}_", taken) if name in taken else name
+def _as_matrix(X: Any) -> Any:
+    try:
+        matrix = np.asarray(X) if isinstance(X, np.matrix) else np.asanyarray(X)
+    except ValueError:
+        raise DataError("The rows of X differ in length.") from None
+    if matrix.ndim not in (1, 2) or matrix.dtype.kind in "US":
+        raise DataError(f"X must be a two-dimensional array of numbers, not {matrix.dtype} of shape {matrix.shape}.")
+    return matrix[:, None] if matrix.ndim == 1 else matrix
 
 
-def _vector(name: str, values: Any) -> Any:
-    is_one_column = getattr(values, "shape", ())[1:] == (1,)
-    return as_column(name, np.asanyarray(values)[:, 0] if is_one_column else values)
+def _names_for(names: Iterable[str] | None, own_names: tuple[str, ...]) -> tuple[str, ...]:
+    if names is None:
+        return own_names
+    given = (names,) if isinstance(names, str) else tuple(map(str, names))
+    if len(given) != len(own_names):
+        raise DataError(f"There are {len(given):,} names for the {len(own_names):,} columns of X.")
+    return given
 
 
 def lm_fit(
@@ -118,6 +120,7 @@ def lm_fit(
     names: Iterable[str] | None = None,
     intercept: bool = True,
     weights: Any = None,
+    frequencies: Any = None,
     missing: str = "drop",
     method: str = "auto",
     threads: int | None = None,
@@ -130,35 +133,45 @@ def lm_fit(
         names: One for each column of X; by default a frame's own, or x0, x1, ...
         intercept: Whether to fit one. X should not have a column of ones.
         weights: One precision weight for each row.
+        frequencies: How many times each row counts.
         missing, method, threads: As for `lm`.
+
+    Returns:
+        A Fit, whose `predict` takes a matrix like X.
+
+    Raises:
+        DataError: The lengths or pandas indexes differ, a value cannot be used, or no row is left to fit.
+
+    Example:
+        >>> import fastmlr as fm
+        >>> fit = fm.lm_fit([[1], [2], [3], [4]], [2.1, 3.9, 6.2, 7.8], names=["dose"])
+        >>> round(fit.coef["dose"], 2)
+        1.94
     """
-    settings, frame = settings_from(missing, method, threads), None
+    settings = settings_from(missing, method, threads)
+    vectors = {"y": y}
+    if weights is not None:
+        vectors["weights"] = weights
+    if frequencies is not None:
+        vectors["frequencies"] = frequencies
+    require_same_index({"X": X, **vectors})
+
+    frame = None
     if hasattr(X, "columns"):
         frame = open_source(X)
-        own_names = frame.names
+        own_names = tuple(name for name in frame.names if name not in frame.index)
     else:
-        X = _matrix(X)
+        X = _as_matrix(X)
         own_names = _default_names(X.shape[1])
-    names = own_names if names is None else (names,) if isinstance(names, str) else tuple(map(str, names))
-    if len(names) != len(own_names):
-        raise DataError(f"There are {len(names):,} names for the {len(own_names):,} columns of X.")
-    response, weights_name = _unused("y", names), None if weights is None else _unused("weights", names)
-    others = {response: _vector("y", y)}
-    if weights_name is not None:
-        others[weights_name] = _vector("weights", weights)
+    names = _names_for(names, own_names)
+    name_of = {role: unused_name(role, names) for role in vectors}
+    others = {name_of[role]: as_vector(role, values) for role, values in vectors.items()}
+
     if frame is None:
         source = matrix_source(X, names, others)
     else:
-        (batch,) = frame.scan(own_names)[1]
-        source = FrameSource(dict(zip(names, map(batch.column, own_names), strict=True)) | others)
-    return fit_source(additive_formula(response, names, bool(intercept)), weights_name, source, settings)
-
-
-def _matrix(X: Any) -> Any:
-    try:
-        matrix = np.asarray(X) if isinstance(X, np.matrix) else np.asanyarray(X)
-    except ValueError:
-        raise DataError("The rows of X differ in length.") from None
-    if matrix.ndim not in (1, 2) or matrix.dtype.kind in "US":
-        raise DataError(f"X must be a two-dimensional array of numbers, not {matrix.dtype} of shape {matrix.shape}.")
-    return matrix[:, None] if matrix.ndim == 1 else matrix
+        columns = whole_columns(frame, own_names)
+        source = FrameSource(dict(zip(names, columns, strict=True)) | others)
+    formula = additive_formula(name_of.pop("y"), names, bool(intercept))
+    rules = RowRules(**{role: column_node(name) for role, name in name_of.items()})
+    return Fit(solve_problem(Problem(formula, rules, source), settings))

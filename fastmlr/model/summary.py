@@ -182,7 +182,7 @@ def _units(model: Model) -> Iterator[str]:
 
 def _selection(model: Model) -> Iterator[str]:
     yield "This model was selected on the same rows: its p-values and intervals ignore the selection."
-    n_more = getattr(changes, "n_more_complete", lambda *_: None)(model.sample, model.formula)  # SHIM
+    n_more = changes.n_more_complete(model.sample, model.formula)
     if n_more:
         unit = "row" if model.sample.design.rules.frequencies is None else "observation"
         yield f"refit() would use {counted(n_more, f'more {unit}')}, where only terms that it lacks are missing."

@@ -1,4 +1,4 @@
-"""Samples with more rows, fewer rows or more terms."""
+"""Samples with more rows, fewer rows or other terms."""
 
 from __future__ import annotations
 
@@ -8,72 +8,126 @@ import numpy as np
 
 from fastmlr.data.sources import Source
 from fastmlr.design.formula import Formula
-from fastmlr.errors import DataError, FastmlrError
-from fastmlr.solve.cross_product import CrossProduct, of_slice, of_slices
+from fastmlr.design.functions import columns_of
+from fastmlr.errors import DataError, FastmlrError, RowsUnavailableError
+from fastmlr.solve import accumulation
+from fastmlr.solve.cross_product import CrossProduct
 from fastmlr.solve.factor import TRUSTED_ERROR
-from fastmlr.solve.per_row import require_unchanged
-from fastmlr.solve.rows import Rows
-from fastmlr.solve.sample import Sample, sample_by, take_sample, trusted
-from fastmlr.solve.slices import Slice, cut, pick
+from fastmlr.solve.own_rows import require_unchanged
+from fastmlr.solve.rows import CountedBatches, Rows
+from fastmlr.solve.running_total import in_frame_of, in_levels_of, plus
+from fastmlr.solve.sample import RowUpdate, Sample
+from fastmlr.solve.sampling import read_sample, take_sample, trusted
+from fastmlr.solve.slices import pick
+from fastmlr.solve.verification import as_changed_data
 from fastmlr_kernels.jit import Ints
 
 FEW_ROWS = 16  # up to this many are rank-one updates of the factor
 
 
-def _with_single_rows(sample: Sample, cross: CrossProduct, rows: Rows, singles: list[Slice], sign: int) -> Sample:
-    design, framed = sample.design, []
-    for single in singles:
-        row = of_slice(single, doubled=True)
-        cross.absorb(row, design, sign)
-        framed.append(sample.framed.emptied())
-        framed[-1].absorb(row, design)
-    changed = Sample(sample.wiring, cross, rows, sample.settings)
-    changed.follow(sample, framed, sign)
-    return changed
+def _update_by(sample: Sample, single_rows: list[CrossProduct], sign: int) -> RowUpdate:
+    framed = [in_frame_of(sample.framed, [row], sample.design) for row in single_rows]
+    return RowUpdate(sample.factor, framed, sign)
 
 
 def add_rows(sample: Sample, source: Source) -> Sample:
-    wiring, design, cross = sample.wiring, sample.design, sample.cross.copy()
-    rows = Rows((*sample.rows.sources, source) if sample.rows.sources else (), sample.rows.removed)
-    batches = source.scan(design.columns, design.labels_elsewhere)[1]
-    slices = cut(wiring, batches, cross.n_rows)
-    if isinstance(batches, tuple) and batches[0].n_rows <= FEW_ROWS:
-        singles = [Slice(feed, row, row + 1) for feed, start, stop in slices for row in range(start, stop)]
-        grown = _with_single_rows(sample, cross, rows, singles, 1)
-    else:
-        if more := of_slices(slices, design, True, sample.settings.threads):
-            cross.absorb(more, design)
-        grown = Sample(wiring, cross, rows, sample.settings)
-    if not cross.doubled and grown.factor.error > TRUSTED_ERROR and sample.settings.method == "auto":
-        require_unchanged(sample)
+    design = sample.design
+    before = sample.cross
+    rows = sample.rows
+    if rows.sources:
+        rows = rows._replace(sources=(*rows.sources, source))
+
+    scanned = design.rules.narrowed(source, design.kinds).scan(design.columns, design.labels_elsewhere)[1]
+    if source.traits.in_memory:
+        scanned = tuple(scanned)
+    batches = CountedBatches(scanned)
+    more = accumulation.of_batches(sample.plan, rows.removed, True, batches, sample.settings.threads, before.n_rows)
+    parts = [] if more is None else [in_levels_of(before.levels, more)]
+    cross = plus(before, parts, design)._replace(n_rows=before.n_rows + batches.n_rows)
+
+    update = None
+    if source.traits.in_memory and batches.n_rows <= FEW_ROWS:
+        singles = [accumulation.of_slice(row, True) for row in pick(sample.plan, scanned, np.arange(batches.n_rows))]
+        update = _update_by(sample, [in_levels_of(before.levels, row) for row in singles], 1)
+    grown = Sample(sample.plan, cross, rows, sample.settings, update)
+    if not cross.doubled and sample.settings.method == "auto" and grown.factor.error > TRUSTED_ERROR:
+        require_unchanged(sample, ordered=False)  # they are about to be read again
     return trusted(grown)
 
 
 def _positions(given: Any, n_rows: int) -> Ints:
-    positions = np.asarray(list(given) if isinstance(given, set | frozenset) else given).ravel()
+    if isinstance(given, set | frozenset):
+        given = list(given)
+    positions = np.asarray(given).ravel()
     if positions.size and positions.dtype.kind not in "iu":
         hint = " For a mask, pass numpy.flatnonzero(mask)." if positions.dtype.kind == "b" else ""
         raise FastmlrError(f"Row positions must be whole numbers, not {positions.dtype}.{hint}")
-    if (outside := positions[(positions < 0) | (positions >= n_rows)]).size:
+    outside = positions[(positions < 0) | (positions >= n_rows)]
+    if outside.size:
         raise DataError(f"There is no row {outside[0]}: positions run from 0 to {n_rows - 1:,}.")
     return positions.astype(np.int64)
 
 
 def drop_rows(sample: Sample, given: Any) -> Sample:
     """Downdate the factor, or refit where that would lose digits or there are many rows to drop."""
-    wiring, design = sample.wiring, sample.design
     sample.rows.require_readable()
     positions = np.setdiff1d(_positions(given, sample.cross.n_rows), sample.rows.removed)
-    require_unchanged(sample)
-    rows = Rows(sample.rows.sources, np.union1d(sample.rows.removed, positions))
+    rows = sample.rows._replace(removed=np.union1d(sample.rows.removed, positions))
     if len(positions) <= FEW_ROWS:
-        cross, singles = sample.cross.copy(), list(pick(wiring, rows.batches(design), positions))
-        for feed, start, stop in singles:  # each is now counted as removed
-            cross.absorb(of_slice(Slice(feed.without(positions), start, stop), doubled=True), design)
-        shrunk = _with_single_rows(sample, cross, rows, singles, -1)
-        if shrunk.factor.survived_downdate(sample.factor):
-            return shrunk
-    return sample_by(wiring, rows, sample.settings)
+        downdated = _downdated(sample, rows, positions)
+        if downdated is not None:
+            return downdated
+    require_unchanged(sample, ordered=True)
+    return read_sample(sample.plan, rows, sample.settings)
+
+
+def _downdated(sample: Sample, rows: Rows, positions: Ints) -> Sample | None:
+    """None if that loses digits, or if the rows that are left do not bear it out."""
+    with as_changed_data():
+        slices = pick(sample.plan.knowing(sample.cross.levels), rows.batches(sample.design), positions)
+        singles = [accumulation.of_slice(row, True) for row in slices]
+    cross = plus(sample.cross, singles, sample.design, -1)
+    cross = cross._replace(n_rows=sample.cross.n_rows, tally=cross.tally.with_removed(len(rows.removed)))
+    if cross.n_used <= 0:
+        return None
+    update = _update_by(sample, singles, -1)
+    shrunk = Sample(sample.plan, cross, rows, sample.settings, update)
+    if not shrunk.factor.survived_downdate(sample.factor):
+        return None
+    try:
+        seen = require_unchanged(shrunk, ordered=True)
+    except RowsUnavailableError:
+        return None
+    # A range cannot be downdated, and an outlier would leave its rounding in a mean.
+    cross = cross._replace(tally=cross.tally.with_summaries_of(seen))
+    return Sample(sample.plan, cross, rows, sample.settings, update)
+
+
+def _on_own_rows(sample: Sample, formula: Formula) -> Sample:
+    require_unchanged(sample, ordered=False)
+    return take_sample(formula, sample.design.rules, sample.rows, sample.settings, sample.design)
+
+
+def refit(sample: Sample, formula: Formula) -> Sample:
+    """A sample for this formula alone, on every row that is complete for it. Centres and knots stay."""
+    return _on_own_rows(sample, formula)
+
+
+def n_more_complete(sample: Sample, formula: Formula) -> int | None:
+    """How many more observations `refit` would use. None if that cannot be found quickly."""
+    design = sample.design
+    needed = columns_of(formula.response, *formula.predictors, *design.rules.amounts)
+    missing = sample.cross.missing_by_column(design)
+    if missing.keys() <= set(needed):
+        return 0
+    if missing.keys().isdisjoint(needed):
+        return sample.cross.n_dropped - sample.cross.n_zero_weight
+    if not sample.rows.is_quick_to_read:
+        return None
+    try:
+        return refit(sample, formula).cross.n_observations - sample.cross.n_observations
+    except DataError:
+        return None
 
 
 def widen(sample: Sample, formula: Formula) -> Sample:
@@ -81,19 +135,13 @@ def widen(sample: Sample, formula: Formula) -> Sample:
     scope = sample.design.formula
     if set(formula.terms) <= set(scope.terms):
         return sample
-    require_unchanged(sample)
-    union = scope.with_terms((*scope.terms, *formula.terms), formula.order)
-    wider = take_sample(union, sample.design.weights, sample.rows, sample.settings, sample.design)
-    if lost := sample.cross.n_used - wider.cross.n_used:
-        gaps = [name for name in wider.cross.missing_by_column(wider.design) if name not in sample.design.columns]
+    wider = _on_own_rows(sample, scope.with_terms((*scope.terms, *formula.terms), formula.order))
+    n_lost = sample.cross.n_used - wider.cross.n_used
+    if n_lost:
+        known = sample.cross.missing_by_column(sample.design)
+        gaps = [name for name in wider.cross.missing_by_column(wider.design) if name not in known]
         raise DataError(
-            f"{' or '.join(map(repr, gaps))} is missing in {lost:,} of the rows that the model uses. "
+            f"{' or '.join(map(repr, gaps))} is missing in {n_lost:,} of the rows that the model uses. "
             "Fit the larger model with lm, and drop terms from that."
         )
     return wider
-
-
-def refit(sample: Sample, formula: Formula) -> Sample:
-    """A sample for this formula alone, on every row that is complete for it. Centres and knots stay."""
-    require_unchanged(sample)
-    return take_sample(formula, sample.design.weights, sample.rows, sample.settings, sample.design)

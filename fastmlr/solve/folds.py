@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from fastmlr.data.batches import Batch
-from fastmlr.errors import DataError, RowsUnavailableError
+from fastmlr.errors import RowsUnavailableError
+from fastmlr.solve import group_products
 from fastmlr.solve.cross_product import CrossProduct, require_room
-from fastmlr.solve.groups import of_groups
-from fastmlr.solve.own_rows import OwnRows
-from fastmlr.solve.per_row import DATA_CHANGED
-from fastmlr.solve.rows import Rows
+from fastmlr.solve.forms import ROOT_WEIGHTS, Forms, evaluate
+from fastmlr.solve.grouped_pass import Assignment
+from fastmlr.solve.plan import ReadingPlan
+from fastmlr.solve.reading import BatchReader
+from fastmlr.solve.rows import NO_ROWS, CountedBatches
+from fastmlr.solve.running_total import in_frame_of
 from fastmlr.solve.sample import Sample
+from fastmlr.solve.slices import Slice
+from fastmlr.solve.verification import DATA_CHANGED, as_changed_data
 from fastmlr_kernels.jit import Floats, Ints
 
 _SHUFFLED_AT_ONCE = 1 << 16
@@ -87,42 +92,77 @@ class Fold(NamedTuple):
 
 
 def each_fold(sample: Sample, dealer: Dealer) -> Iterator[Fold]:
-    """Each fold, with the sample of all the others. The rows are read once."""
+    """Each fold, with the sample of all the others. The rows are read once, in whatever order they come."""
     held_out = _fold_products(sample, dealer)
-    for fold, others in zip(held_out, _all_but_each(held_out, held_out[0].emptied(), sample), strict=True):
-        yield Fold(fold, Sample(sample.wiring, others, Rows(()), sample.settings))
+    for fold, others in zip(held_out, _all_but_each(held_out, [], sample), strict=True):
+        yield Fold(fold, Sample(sample.plan, others, NO_ROWS, sample.settings))
+
+
+class _FoldOfRow:
+    """A grouping that deals the rows which the sample uses, as they come."""
+
+    def __init__(self, sample: Sample, plan: ReadingPlan, dealer: Dealer) -> None:
+        self._plan = plan
+        self._sample = sample
+        self._dealer = dealer
+        self._n_dealt = 0
+        cross = sample.cross
+        self._only_weights = Forms(cross.shift, {"nothing": np.zeros((0, cross.width))}, {})
+
+    def _used(self, rows: Slice) -> tuple[Ints, Floats | None]:
+        """The rows of a slice that are used, and their copies."""
+        cross = self._sample.cross
+        if cross.n_used == cross.n_rows == cross.n_observations:
+            return np.arange(rows.n_rows), None
+        values, copies, _ = evaluate(rows, self._only_weights)
+        used = np.flatnonzero(values[self._only_weights.places[ROOT_WEIGHTS]])
+        if copies is None or self._sample.design.rules.frequencies is None:
+            return used, None
+        return used, copies[used]
+
+    def assign(self, batch: Batch, start: int, stop: int, origin: int) -> Assignment:
+        reader = BatchReader(self._plan, batch, origin, self._sample.rows.removed)
+        used, copies = self._used(Slice(reader, start, stop))
+        dealt = self._dealer.deal(self._n_dealt, len(used), copies)
+        self._n_dealt += len(used) if copies is None else int(copies.sum())
+        is_every_row = copies is None and len(used) == stop - start
+        rows = None if is_every_row else used[dealt.rows]
+        return Assignment(dealt.folds, range(self._dealer.n_folds), rows, dealt.copies)
 
 
 def _fold_products(sample: Sample, dealer: Dealer) -> list[CrossProduct]:
-    whole, threads, count = sample.framed, sample.settings.threads, dealer.n_folds
+    """Each fold's rows, in the shift and layout of the whole."""
+    whole = sample.framed
+    design = sample.design
+    threads = sample.settings.threads
     sample.rows.require_readable()
-    require_room(count, len(whole.noise))
-    used = np.concatenate(list(OwnRows(sample, sample.design.formula, sample.factor).map(lambda u: u.positions)))
+    require_room(dealer.n_folds, whole.width)
+    batches = CountedBatches(sample.rows.batches(design, threads))
+    plan = sample.plan.knowing(whole.levels)
+    with as_changed_data():
+        found = group_products.of_batches([plan], _FoldOfRow(sample, plan, dealer), True, batches, threads)
+    if batches.n_rows != whole.n_rows or len(found.keys) != dealer.n_folds or found.stacks[0].faults:
+        raise RowsUnavailableError(DATA_CHANGED)
 
-    def grouping(batch: Batch, start: int, stop: int, origin: int) -> tuple[Ints, Sequence[int]]:
-        low, high = used.searchsorted([origin, origin + stop - start]).tolist()
-        codes = np.full(stop - start, -1)
-        codes[used[low:high] - origin] = dealer.deal(low, high - low, None).folds
-        return codes, range(count)
+    stack = found.stacks[0].cross
+    folds = []
+    for number in sorted(range(dealer.n_folds), key=found.keys.__getitem__):  # type: ignore[arg-type]
+        fold = in_frame_of(whole, [stack.of_set(number)], design)
+        folds.append(fold._replace(tally=fold.tally._replace(peaks=whole.tally.peaks)))  # so the same is aliased
 
-    try:
-        groups = of_groups([sample.wiring], sample.rows.batches(sample.design, threads), grouping, True, threads)
-    except DataError as error:
-        raise RowsUnavailableError(f"The data is gone or has changed since the fit. {error}") from None
-    folds, products = [whole.emptied() for _ in range(count)], groups.products[0]
-    for key, number in groups.numbers.items() if products and not products.faults else ():
-        folds[int(key)].absorb(products.cross(number, int(groups.sizes[number]), True), sample.design)  # type: ignore[call-overload, union-attr]
+    sizes = np.sqrt(1e-12 * np.abs(whole.sums_of_squares) + 1e3 * whole.noise)
+    if not (np.abs(sum(fold.gram[0] for fold in folds) - whole.gram[0]) <= np.outer(sizes, sizes)).all():
+        raise RowsUnavailableError(DATA_CHANGED)
     return folds
 
 
-def _all_but_each(folds: list[CrossProduct], outside: CrossProduct, sample: Sample) -> Iterator[CrossProduct]:
-    """`outside` plus all the folds but one, for each in turn. Nothing is subtracted, so nothing cancels."""
+def _all_but_each(folds: list[CrossProduct], outside: list[CrossProduct], sample: Sample) -> Iterator[CrossProduct]:
+    """The sum of `outside` and all the folds but one, for each in turn. Nothing is subtracted, so nothing cancels."""
     if len(folds) == 1:
-        yield outside
+        yield outside[0]
         return
-    halves = folds[: len(folds) // 2], folds[len(folds) // 2 :]
-    for own, other in halves, halves[::-1]:
-        total = outside.copy()
-        for fold in other:
-            total.absorb(fold, sample.design)
-        yield from _all_but_each(own, total, sample)
+    first = folds[: len(folds) // 2]
+    second = folds[len(folds) // 2 :]
+    for own, other in (first, second), (second, first):
+        total = in_frame_of(sample.framed, outside + other, sample.design)
+        yield from _all_but_each(own, [total], sample)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -9,11 +10,19 @@ import numpy as np
 
 from fastmlr.design.formula import Formula
 from fastmlr.design.spec import Design, alone
+from fastmlr.solve import faults
 from fastmlr.solve.factor import Factor
+from fastmlr.solve.reading import BatchReader
+from fastmlr.solve.slices import Slice
+from fastmlr.solve.tally import Tally
+from fastmlr_kernels.blocks import END, START
 from fastmlr_kernels.codegen.simd import LANES
 from fastmlr_kernels.jit import Floats, Ints
+from fastmlr_kernels.rows import FormArrays, evaluate_rows
+from fastmlr_kernels.tally import Tallies
 
 ROOT_WEIGHTS, RESIDUALS, FITTED, CELL_SHARES = "root weights", "residuals", "fitted", "cell shares"
+_THE_ONLY_SET = np.zeros(1, np.int64)
 
 
 class Wanted(NamedTuple):
@@ -33,10 +42,13 @@ class Wanted(NamedTuple):
 
 
 class Forms:
-    """Named linear and quadratic forms on all the columns of a layout, packed for the kernel."""
+    """Named linear and quadratic forms on all the columns of a layout, packed for the kernel.
+
+    Attributes:
+        places: Where each result is among the rows of the kernel's output.
+    """
 
     def __init__(self, shift: Floats, linear: Mapping[str, Floats], quadratic: Mapping[str, Floats]) -> None:
-        self.shift = shift
         self.places: dict[str, int | slice] = {ROOT_WEIGHTS: 0}
         self.n_results = 1
         for name, weights in linear.items():
@@ -46,25 +58,53 @@ class Forms:
             else:
                 self.places[name] = slice(self.n_results, self.n_results + len(weights))
                 self.n_results += len(weights)
-        self.linear = np.vstack(list(linear.values()))
+        self._first_quadratic = self.n_results
+        stacked = np.vstack(list(linear.values()))
 
-        # The kernel takes quadratic forms a vector's worth at a time.
-        n_bundles = sum(-(-len(matrix) // LANES) for matrix in quadratic.values())
-        self.quadratic = np.zeros((self.linear.shape[1], LANES * n_bundles))
-        self.sum_of_bundle = np.zeros(n_bundles, np.int64)
-        bundle = 0
-        for number, (name, matrix) in enumerate(quadratic.items()):
-            self.quadratic[:, LANES * bundle : LANES * bundle + len(matrix)] = matrix.T
-            self.sum_of_bundle[bundle:] = number
-            bundle += -(-len(matrix) // LANES)
+        # The kernel takes quadratic forms in bundles of a vector's worth.
+        n_bundles = [max(math.ceil(len(matrix) / LANES), 1) for matrix in quadratic.values()]
+        bundled = np.zeros((stacked.shape[1], LANES * sum(n_bundles)))
+        first = 0
+        for (name, matrix), count in zip(quadratic.items(), n_bundles, strict=True):
+            bundled[:, first : first + len(matrix)] = matrix.T
+            first += LANES * count
             self.places[name] = self.n_results
             self.n_results += 1
+        sum_of_bundle = np.array([number for number, count in enumerate(n_bundles) for _ in range(count)], np.int64)
+        self.arrays = FormArrays(shift[None], stacked[None], bundled[None], sum_of_bundle)
 
-    def per_copy(self, values: Floats, copies: Floats) -> None:
+    def make_per_copy(self, values: Floats, copies: Floats) -> None:
         """Turn the results of rows that are weighted by their copies into those of one copy."""
-        first_quadratic = 1 + len(self.linear)
-        values[:first_quadratic] /= np.sqrt(copies)
-        values[first_quadratic:] /= copies
+        values[: self._first_quadratic] /= np.sqrt(copies)
+        values[self._first_quadratic :] /= copies
+
+
+class Evaluated(NamedTuple):
+    values: Floats  # (results, rows), of rows weighted by all their copies. Row 0 is 0 where the row is left out
+    copies: Floats | None
+    tally: Tally
+
+
+def evaluate_segments(reader: BatchReader, segments: Ints, sets: Ints, arrays: FormArrays) -> Evaluated:
+    """Consecutive segments of a batch, each with the forms of its set, and each with a tally of its own."""
+    start = segments.item(0, START)
+    stop = segments.item(-1, END)
+    given = reader.kernel_input(start, stop)
+    n_sums = arrays.sum_of_bundle[-1] + 1 if len(arrays.sum_of_bundle) else 0
+    values = np.empty((1 + arrays.linear.shape[1] + n_sums, stop - start))
+    tally = Tally.zeros(len(segments), len(reader.plan.table))
+    evaluate_rows(given.rows, segments, sets, arrays, values, Tallies(*tally))
+    return Evaluated(values, given.copies, tally)
+
+
+def evaluate(rows: Slice, forms: Forms) -> Evaluated:
+    """The slice's plan must know the levels of the forms' layout."""
+    values, copies, tallies = evaluate_segments(rows.reader, rows.as_segments(), _THE_ONLY_SET, forms.arrays)
+    tally = tallies.of_set(0)
+    fault = tally.fault
+    if fault is not None:
+        raise faults.explain(rows.reader, fault, rows.reader.origin + fault.row)
+    return Evaluated(values, copies, tally)
 
 
 def spread(weights: Floats, columns: Ints, width: int) -> Floats:

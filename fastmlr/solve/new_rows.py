@@ -12,12 +12,12 @@ from fastmlr.data.columns import Kind
 from fastmlr.data.sources import Source
 from fastmlr.design.coding import ColumnFinder
 from fastmlr.design.evaluate import Evaluator
-from fastmlr.design.feed import Wiring
 from fastmlr.design.formula import Formula
+from fastmlr.design.rules import RowRules
 from fastmlr.design.spec import Design
-from fastmlr.solve import per_row
 from fastmlr.solve.factor import Factor
-from fastmlr.solve.forms import FITTED, ROOT_WEIGHTS, Forms, Wanted, mean_form, spread_each
+from fastmlr.solve.forms import FITTED, ROOT_WEIGHTS, Forms, Wanted, evaluate, mean_form, spread_each
+from fastmlr.solve.plan import ReadingPlan
 from fastmlr.solve.sample import Sample
 from fastmlr.solve.slices import Slice, cut
 from fastmlr.threads import ordered_map
@@ -51,11 +51,11 @@ class NewValues:
 
     @property
     def first_position(self) -> int:
-        return self._rows.feed.origin + self._rows.start
+        return self._rows.first_position
 
     def evaluator(self) -> Evaluator:
         """For expressions over the model's columns and the others that were asked for."""
-        return Evaluator(self._rows.feed.batch, self._rows.start, self._rows.stop, self._kinds, {})
+        return Evaluator(self._rows.reader.batch, self._rows.start, self._rows.stop, self._kinds, {})
 
 
 class NewRows:
@@ -66,7 +66,7 @@ class NewRows:
 
     def __init__(self, sample: Sample, formula: Formula, factor: Factor, wanted: Wanted, refuse_unseen: bool) -> None:
         scope = sample.design
-        design = Design(formula, None, scope.kinds, scope.state, with_response=False)
+        design = Design(formula, RowRules(), scope.kinds, scope.state, with_response=False)
         levels = tuple(dict.fromkeys(sample.levels[variable], 0) for variable in design.categoricals)
         find = ColumnFinder(design, levels)
         columns = np.array([find(meaning) for meaning in factor.coding.meanings[:-1]], np.int64)
@@ -75,31 +75,31 @@ class NewRows:
         linear[FITTED] = mean_form(formula, factor, design, columns, shift, find.width)
         quadratic = spread_each(wanted.quadratic, columns, find.width)
         self._forms = Forms(shift, linear, quadratic)
-        self._old = per_row.Forms(shift, levels, self._forms.linear, list(quadratic.values()))  # SHIM
-        self._wiring = Wiring(design, drop_missing=True)
+        self._plan = ReadingPlan(design, drop_missing=True).knowing(levels, math.inf if refuse_unseen else math.nan)
         self._threads = sample.settings.threads
-        self._unseen = math.inf if refuse_unseen else math.nan
 
     def gather(
         self, source: Source, count: int, fill: Callable[[NewValues, Floats], object], also: tuple[str, ...] = ()
     ) -> Floats:
         """(count, rows), where fill(values, out) writes a slice's part. The columns in `also` are read too."""
-        design, outputs = self._wiring.design, list[Floats]()
+        design = self._plan.design
         names = tuple(dict.fromkeys(design.columns + also))
         found, batches = source.scan(names, design.labels_elsewhere, self._threads)
         kinds = {**dict(zip(names, found, strict=True)), **design.kinds}
+        outputs: list[Floats] = []
 
         def tasks() -> Iterator[tuple[Slice, Floats]]:
-            origin = 0
-            for batch in batches:
-                outputs.append(out := np.empty((count, batch.n_rows)))
-                for rows in cut(self._wiring, [batch], origin, outputs=self._forms.n_results):
-                    yield rows, out[:, rows.start : rows.stop]
-                origin += batch.n_rows
+            for rows in cut(self._plan, batches, n_outputs=self._forms.n_results):
+                if rows.start == 0:
+                    outputs.append(np.empty((count, rows.reader.batch.n_rows)))
+                yield rows, outputs[-1][:, rows.start : rows.stop]
 
         def run(task: tuple[Slice, Floats]) -> None:
             rows, out = task
-            fill(NewValues(per_row.evaluate(rows, self._old, self._unseen)[0], self._forms, rows, kinds), out)
+            values = evaluate(rows, self._forms).values
+            fill(NewValues(values, self._forms, rows, kinds), out)
 
         list(ordered_map(run, tasks(), self._threads))
-        return outputs[0] if len(outputs) == 1 else np.concatenate([np.empty((count, 0)), *outputs], axis=1)
+        if len(outputs) == 1:
+            return outputs[0]
+        return np.concatenate([np.empty((count, 0)), *outputs], axis=1)

@@ -2,20 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from fastmlr.data.batches import Batch
 from fastmlr.data.columns import Column
 from fastmlr.design.evaluate import Evaluator
 from fastmlr.design.formula import Formula
 from fastmlr.design.spec import ONE
-from fastmlr.solve import per_row
+from fastmlr.errors import RowsUnavailableError
 from fastmlr.solve.factor import Factor
-from fastmlr.solve.forms import CELL_SHARES, FITTED, RESIDUALS, ROOT_WEIGHTS, Forms, Wanted, mean_form, spread_each
+from fastmlr.solve.forms import (
+    CELL_SHARES,
+    FITTED,
+    RESIDUALS,
+    ROOT_WEIGHTS,
+    Forms,
+    Wanted,
+    evaluate,
+    mean_form,
+    spread_each,
+)
+from fastmlr.solve.plan import ReadingPlan
+from fastmlr.solve.rows import CountedBatches
 from fastmlr.solve.sample import Sample
-from fastmlr.solve.slices import Slice, pick
+from fastmlr.solve.slices import Slice, cut, pick
+from fastmlr.solve.tally import Tally
+from fastmlr.solve.verification import DATA_CHANGED, Seen, as_changed_data, require_same_rows
+from fastmlr.threads import ordered_map
 from fastmlr_kernels.jit import Floats, Ints
 
 Result = TypeVar("Result")
@@ -71,20 +88,19 @@ class UsedRows:
     @property
     def first_position(self) -> int:
         """That of the slice's first row, whether it was used or not."""
-        return self._rows.feed.origin + self._rows.start
+        return self._rows.first_position
 
     @property
     def positions(self) -> Ints:
-        length = self._rows.stop - self._rows.start
-        return np.arange(self.first_position, self.first_position + length)[self.kept]
+        return np.arange(self.first_position, self.first_position + self._rows.n_rows)[self.kept]
 
     def column(self, name: str) -> Column:
         """A column of the whole slice. Index what is made of it by `kept`."""
-        return self._rows.feed.batch.column(name)[self._rows.start : self._rows.stop]
+        return self._rows.reader.batch.column(name)[self._rows.start : self._rows.stop]
 
     def evaluator(self) -> Evaluator:
         """For expressions over the whole slice. Index its results by `kept`."""
-        return self._rows.feed.evaluator(self._rows.start, self._rows.stop)
+        return self._rows.evaluator()
 
 
 class PartResult(NamedTuple, Generic[Result]):
@@ -92,15 +108,70 @@ class PartResult(NamedTuple, Generic[Result]):
     result: Result
 
 
-def _cell_share_forms(sample: Sample, formula: Formula, factor: Factor) -> Floats:
-    design, cross = sample.design, factor.cross
-    slots = [s for s, slot in enumerate(design.slots) if slot.times == ONE and slot.categoricals in formula.terms]
-    forms, weights = np.zeros((len(slots), len(cross.noise))), cross.gram[0].diagonal()
-    for form, s in zip(forms, slots, strict=True):
-        table = design.layout([len(each) for each in cross.levels])[0]
-        cells = design.cells(table, s, [range(len(each)) for each in cross.levels])
-        form[cells] = 1 / np.where(weights[cells] > 0, weights[cells], np.inf)
-    return forms
+def _cell_share_forms(sample: Sample, formula: Formula) -> Floats:
+    cross = sample.cross
+    every_code = [range(len(levels)) for levels in cross.levels]
+    forms = []
+    for number, slot in enumerate(sample.design.slots):
+        if slot.times == ONE and slot.categoricals in formula.terms:
+            cells = sample.finder.layout.cells(number, every_code)
+            weights = cross.sums_of_squares[cells]
+            form = np.zeros(cross.width)
+            form[cells] = 1 / np.where(weights > 0, weights, np.inf)
+            forms.append(form)
+    return np.reshape(forms, (len(forms), cross.width))
+
+
+class _Visited(NamedTuple, Generic[Result]):
+    seen: Seen
+    result: Result
+
+
+def _used_rows(rows: Slice, forms: Forms) -> tuple[UsedRows, Seen]:
+    values, copies, tally = evaluate(rows, forms)
+    kept: Ints | slice = slice(None)
+    if tally.n_used < rows.n_rows:
+        kept = np.flatnonzero(values[forms.places[ROOT_WEIGHTS]])
+        values = values.take(kept, axis=1)
+    residuals = values[forms.places[RESIDUALS]]
+    seen = Seen(tally, float(np.einsum("i,i", residuals, residuals)))
+    if copies is None or rows.reader.plan.design.rules.frequencies is None:
+        return UsedRows(values, forms, rows, kept, None), seen
+    forms.make_per_copy(values, copies[kept])
+    return UsedRows(values, forms, rows, kept, copies[kept]), seen
+
+
+class _Visit(NamedTuple):
+    """A pass's work on some batches. It holds no rows, so it can be sent to a worker."""
+
+    plan: ReadingPlan
+    forms: Forms
+    removed: Ints
+
+    def each_slice(
+        self, function: Callable[[UsedRows], Result], batches: Iterable[Batch], threads: int | None
+    ) -> Iterator[_Visited[Result]]:
+        def visit(rows: Slice) -> _Visited[Result]:
+            used, seen = _used_rows(rows, self.forms)
+            with np.errstate(all="ignore"):
+                return _Visited(seen, function(used))
+
+        return ordered_map(visit, cut(self.plan, batches, self.removed, self.forms.n_results), threads)
+
+    def combined(
+        self,
+        function: Callable[[UsedRows], Result],
+        combine: Callable[[Result, Result], Result],
+        batches: Iterable[Batch],
+        threads: int | None,
+    ) -> _Visited[Result] | None:
+        total = None
+        for part in self.each_slice(function, batches, threads):
+            if total is None:
+                total = part
+            else:
+                total = _Visited(total.seen.plus(part.seen), combine(total.result, part.result))
+        return total
 
 
 class OwnRows:
@@ -122,51 +193,116 @@ class OwnRows:
         also: tuple[str, ...] = (),
         ordered: bool = True,
     ) -> None:
-        self._sample, self._factor, self._also = sample, factor, also
-        cross, columns = factor.cross, factor.coding.columns
-        width = len(cross.noise)
-        linear = spread_each({RESIDUALS: factor.residualisers()[-1], **wanted.linear}, columns, width)
+        self._sample = sample
+        self._factor = factor
+        self._also = also
+        self._ordered = ordered
+        cross = factor.cross
+        columns = factor.coding.columns
+        linear = spread_each({RESIDUALS: factor.residualisers()[-1], **wanted.linear}, columns, cross.width)
         if wanted.fitted:
-            linear[FITTED] = mean_form(formula, factor, sample.design, columns, cross.shift, width)
+            linear[FITTED] = mean_form(formula, factor, sample.design, columns, cross.shift, cross.width)
         if wanted.cell_shares:
-            linear[CELL_SHARES] = _cell_share_forms(sample, formula, factor)
-        quadratic = spread_each(wanted.quadratic, columns, width)
+            linear[CELL_SHARES] = _cell_share_forms(sample, formula)
+        quadratic = spread_each(wanted.quadratic, columns, cross.width)
         self._forms = Forms(cross.shift, linear, quadratic)
-        self._old = per_row.Forms(cross.shift, cross.levels, self._forms.linear, list(quadratic.values()))  # SHIM
-
-    def _named(self, function: Callable[[UsedRows], Result]) -> Callable[[per_row.Used], Result]:
-        forms = self._forms
-        return lambda used: function(UsedRows(used.values, forms, used.rows, used.offsets, None))
+        self._visit = _Visit(sample.plan.knowing(cross.levels), self._forms, sample.rows.removed)
 
     def map(self, function: Callable[[UsedRows], Result]) -> Iterator[Result]:
         """function(used) for each slice, in order, on this machine's threads."""
-        return per_row.map_own_rows(self._sample, self._factor, self._old, self._named(function), self._also)
+        sample = self._sample
+        sample.rows.require_readable()
+        threads = sample.settings.threads
+        batches = CountedBatches(sample.rows.batches(sample.design, threads, self._also))
+        total = None
+        with as_changed_data():
+            for seen, result in self._visit.each_slice(function, batches, threads):
+                total = seen if total is None else total.plus(seen)
+                yield result
+        require_same_rows(total, batches.n_rows, self._factor, sample.rows, self._ordered)
+
+    def _checked_parts(
+        self, function: Callable[[UsedRows], Result], combine: Callable[[Result, Result], Result]
+    ) -> tuple[list[PartResult[Result]], Seen]:
+        sample = self._sample
+        sample.rows.require_readable()
+        task = functools.partial(self._visit.combined, function, combine)
+        results = []
+        total = None
+        n_rows = 0
+        with as_changed_data():
+            for part in sample.rows.map_parts(sample.design, task, sample.settings.threads, self._also):
+                n_rows += part.n_rows
+                if part.result is not None:
+                    seen = part.result.seen.moved(part.origin)
+                    total = seen if total is None else total.plus(seen)
+                    results.append(PartResult(part.origin, part.result.result))
+        return results, require_same_rows(total, n_rows, self._factor, sample.rows, self._ordered)
 
     def reduce(
         self, function: Callable[[UsedRows], Result], combine: Callable[[Result, Result], Result]
     ) -> list[PartResult[Result]]:
         """As `map`, but combined within each part of the source, wherever that is."""
-        parts = per_row.reduce_own_rows(self._sample, self._factor, self._old, self._named(function), combine)
-        return [PartResult(*part) for part in parts]
+        results, _ = self._checked_parts(function, combine)
+        return results
+
+    def check(self) -> Tally:
+        """Only check the rows. Returns their tally."""
+        _, seen = self._checked_parts(lambda used: None, lambda first, second: None)
+        return seen.tally
 
     def gather(self, count: int, fill: Callable[[UsedRows, Floats], object], align: bool = False) -> Floats:
         """(count, rows used), where fill(used, out) writes a slice's part. Aligned, unused rows are there as NaN."""
-        forms = self._forms
+        cross = self._factor.cross
+        if cross.n_used == cross.n_rows:
+            return self._gather_in_place(np.empty((count, cross.n_rows)), fill)
+        if align:
+            return self._gather_in_place(np.full((count, cross.n_rows), np.nan), fill)
 
-        def with_positions(used: per_row.Used, out: Floats) -> None:
-            fill(UsedRows(used.values, forms, used.rows, used.offsets, None), out[:count])
-            if align:
-                out[-1] = used.positions
+        def filled(used: UsedRows) -> Floats:
+            part = np.empty((count, len(used)))
+            fill(used, part)
+            return part
 
-        out = per_row.gather_own_rows(self._sample, self._factor, self._old, count + align, with_positions)
-        if not align:
-            return out
-        aligned = np.full((count, self._factor.cross.n_rows), np.nan)
-        aligned[:, out[-1].astype(np.int64)] = out[:-1]
-        return aligned
+        out = np.empty((count, cross.n_used))
+        end = 0
+        for part in self.map(filled):
+            start = end
+            end += part.shape[1]
+            if end > cross.n_used:
+                raise RowsUnavailableError(DATA_CHANGED)
+            out[:, start:end] = part
+        return out
+
+    def _gather_in_place(self, out: Floats, fill: Callable[[UsedRows, Floats], object]) -> Floats:
+        """Each row's results go to its own position, so each thread can write them."""
+
+        def place(used: UsedRows) -> None:
+            rest = out[:, used.first_position :]
+            if isinstance(used.kept, slice):
+                if len(used) > rest.shape[1]:
+                    raise RowsUnavailableError(DATA_CHANGED)
+                fill(used, rest[:, : len(used)])
+                return
+            if used.kept.max(initial=-1) >= rest.shape[1]:
+                raise RowsUnavailableError(DATA_CHANGED)
+            part = np.empty((len(out), len(used)))
+            fill(used, part)
+            rest[:, used.kept] = part
+
+        list(self.map(place))
+        return out
 
     def at(self, position: int) -> UsedRows:
         """The one row at this position, even if `drop_rows` has taken it out. Nothing is checked."""
         sample = self._sample
-        (row,) = pick(sample.wiring, sample.rows.batches(sample.design), np.array([position]))
-        return UsedRows(per_row.evaluate(row, self._old)[0], self._forms, row, slice(None), None)
+        found = pick(self._visit.plan, sample.rows.batches(sample.design), np.array([position]))
+        if not found:
+            raise RowsUnavailableError(DATA_CHANGED)
+        used, _ = _used_rows(found[0], self._forms)
+        return used
+
+
+def require_unchanged(sample: Sample, ordered: bool) -> Tally:
+    """Read the sample's rows again, only to check them. Returns their tally."""
+    return OwnRows(sample, sample.design.formula, sample.factor, ordered=ordered).check()

@@ -3,29 +3,25 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+import math
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from fastmlr.data.batches import Batch
-from fastmlr.data.columns import Kind, Label
-from fastmlr.design.coding import Coding, ColumnFinder, code, order_levels
-from fastmlr.design.feed import Wiring
+from fastmlr.data.levels import Label
+from fastmlr.design.coding import Coding, ColumnFinder, code, inputs_of, order_levels
 from fastmlr.design.formula import Formula
-from fastmlr.design.functions import columns_of, label_columns
 from fastmlr.design.spec import Design
-from fastmlr.design.state import learn_state, stateful_parts
-from fastmlr.design.syntax import Node, column_node
-from fastmlr.errors import DataError, RowsUnavailableError
-from fastmlr.solve.cross_product import CrossProduct, merged, of_slices
-from fastmlr.solve.factor import TRUSTED_ERROR, Factor
+from fastmlr.design.syntax import Node
+from fastmlr.errors import DataError
+from fastmlr.solve import faults
+from fastmlr.solve.cross_product import CrossProduct
+from fastmlr.solve.factor import Factor
+from fastmlr.solve.plan import ReadingPlan
 from fastmlr.solve.rows import Rows
-from fastmlr.solve.slices import Slice, cut
-
-_CHEAP_PRODUCTS = 2e7  # below this many rows x columns², doubled precision costs under a millisecond
-_FEW_DENSE, _FEW_DENSE_IN_TEXT = 16, 200  # beside indicators, or parsing, so few cost little more
+from fastmlr.solve.running_total import unshifted
+from fastmlr_kernels.jit import Ints
 
 
 class Settings(NamedTuple):
@@ -34,23 +30,43 @@ class Settings(NamedTuple):
     threads: int | None = None
 
 
+class RowUpdate(NamedTuple):
+    """How to get a factor from that of the sample before a few rows came (sign 1) or went (sign -1)."""
+
+    before: Factor
+    rows: list[CrossProduct]  # one for each row, in the shift and layout of `before`
+    sign: int
+
+
+class ColumnSummary(NamedTuple):
+    """Of a column of the data as it is, over the observations used, without weights."""
+
+    mean: float
+    least: float
+    most: float
+
+
 class Sample:
-    """The cross-product of a scope's columns, with its factor. Never modified."""
+    """The cross-product of a scope's columns, and what follows from it. It is never modified."""
 
-    def __init__(self, wiring: Wiring, cross: CrossProduct, rows: Rows, settings: Settings) -> None:
-        cross.require_usable(wiring.design)
-        self.wiring, self.design, self.cross, self.rows, self.settings = (wiring, wiring.design, cross, rows, settings)
-        self._factor: Factor | None = None
+    def __init__(
+        self, plan: ReadingPlan, cross: CrossProduct, rows: Rows, settings: Settings, update: RowUpdate | None = None
+    ) -> None:
+        faults.require_usable(cross, plan.design)
+        self.plan = plan
+        self.design = plan.design
+        self.cross = cross
+        self.rows = rows
+        self.settings = settings
+        self._update = update
 
-    @property
+    @cached_property
     def factor(self) -> Factor:
-        if self._factor is None:
-            self._factor = Factor.of(self.framed, self.coding(self.design.formula))
-        return self._factor
-
-    def follow(self, earlier: Sample, rows: list[CrossProduct], sign: int) -> None:
-        """Get the factor by updating that of the sample before these single rows came or went."""
-        self._factor = earlier.factor.with_rows(self.framed, self.coding(self.design.formula), rows, sign)
+        """That of the whole scope."""
+        coding = self.coding(self.design.formula)
+        if self._update is None:
+            return Factor.of(self.framed, coding)
+        return self._update.before.with_rows(self.framed, coding, self._update.rows, self._update.sign)
 
     @property
     def framed(self) -> CrossProduct:
@@ -59,117 +75,64 @@ class Sample:
 
     @cached_property
     def _unshifted(self) -> CrossProduct:
-        return self.cross.unshifted()
+        return unshifted(self.cross, self.design)
 
     @cached_property
     def finder(self) -> ColumnFinder:
         return ColumnFinder(self.design, self.cross.levels)
 
+    def _columns_of_levels(self, variable: Node) -> dict[Label, int]:
+        number = self.design.categoricals.index(variable)
+        first = self.finder.layout.firsts[number]  # each categorical's own slot comes first, in their order
+        return {label: first + code for code, label in enumerate(self.cross.levels[number])}
+
     @cached_property
     def levels(self) -> dict[Node, list[Label]]:
         """The levels of each categorical that occur in the rows used, base first."""
-        weight, found = self.cross.gram[0].diagonal(), {}
-        for variable, seen in zip(self.design.categoricals, self.cross.levels, strict=True):
-            cells = ((label, self.finder((frozenset(), frozenset([(variable, label)])))) for label in seen)
-            used = {label: seen[label] for label, column in cells if weight[column] > 0}
+        weights = self.cross.sums_of_squares.tolist()
+        found = {}
+        for variable, places in zip(self.design.categoricals, self.cross.levels, strict=True):
+            columns = self._columns_of_levels(variable)
+            used = {label: place for label, place in places.items() if weights[columns[label]] > 0}
             found[variable] = order_levels(self.design, variable, used)
         return found
 
     @cached_property
     def level_counts(self) -> dict[Node, dict[Label, int]] | None:
-        if self.design.weights is not None:
+        """The observations of each level. None for a weighted model from a file of format 1, which lacks them."""
+        if np.isnan(self.cross.cell_counts).any():
             return None
-        weight = self.cross.gram[0].diagonal()
-        return {
-            variable: {
-                label: int(weight[self.finder((frozenset(), frozenset([(variable, label)])))]) for label in levels
-            }
-            for variable, levels in self.levels.items()
-        }
+        n_dense = len(self.design.dense)
+        found = {}
+        for variable, levels in self.levels.items():
+            columns = self._columns_of_levels(variable)
+            found[variable] = {level: int(self.cross.cell_counts[columns[level] - n_dense]) for level in levels}
+        return found
+
+    def column_summary(self, name: str) -> ColumnSummary:
+        """Of a column that the scope uses as a number."""
+        place = self.design.input_of_column[name]
+        tally = self.cross.tally
+        shown = tally.shown
+        mean = tally.totals[place] / tally.n_observations
+        if math.isnan(mean):
+            raise DataError(
+                f"This needs the mean and range of {name!r}, which a model saved in format 1 does not hold. "
+                "Fit it again."
+            )
+        return ColumnSummary(float(mean), float(shown.least[place]), float(shown.most[place]))
 
     def coding(self, formula: Formula) -> Coding:
+        """The columns of a formula whose terms are among the scope's."""
+        rounding = self.plan.input_rounding(self.cross.tally)
         if formula is self.design.formula and not self.design.categoricals:
-            return _numeric_coding(self.design)
-        return code(formula, self.design, self.levels, self.finder)
+            coding, inputs = _numeric_coding(self.design)
+            return coding._replace(rounding=rounding[inputs])
+        return code(formula, self.design, self.levels, self.finder, rounding)
 
 
 @functools.lru_cache(maxsize=64)
-def _numeric_coding(design: Design) -> Coding:
-    return code(design.formula, design, {}, ColumnFinder(design, ()))
-
-
-@functools.lru_cache(maxsize=64)
-def needs(formula: Formula, weights: str | None) -> tuple[tuple[str, ...], frozenset[str], tuple[Node, ...]]:
-    """The columns to read, those wanted only as categories, and the calls that must first learn from them."""
-    variables = (*formula.predictors, formula.response, *([] if weights is None else [column_node(weights)]))
-    return columns_of(*variables), label_columns(variables), stateful_parts(variables)
-
-
-@functools.lru_cache(maxsize=64)
-def stateless_wiring(formula: Formula, weights: str | None, kinds: tuple[Kind, ...], drop_missing: bool) -> Wiring:
-    names = needs(formula, weights)[0]
-    return Wiring(Design(formula, weights, dict(zip(names, kinds, strict=True)), {}), drop_missing)
-
-
-def take_sample(
-    formula: Formula, weights: str | None, rows: Rows, settings: Settings, known: Design | None = None
-) -> Sample:
-    """Read the rows. The `known` design has centres and knots that are to be kept."""
-    names, labels, learners = needs(formula, weights)
-    kinds, batches = rows.sources[0].scan(names, labels)
-    if learners:
-        kind_of = dict(zip(names, kinds, strict=True))
-        state = learn_state(learners, rows.sources, kind_of, known.state if known else {})
-        wiring = Wiring(Design(formula, weights, kind_of, state), settings.drop_missing)
-    else:
-        wiring = stateless_wiring(formula, weights, kinds, settings.drop_missing)
-    return sample_by(wiring, rows, settings, batches if isinstance(batches, tuple) and len(rows.sources) == 1 else None)
-
-
-def accumulate(wiring: Wiring, rows: Rows, doubled: bool, threads: int | None) -> CrossProduct | None:
-    def task(slices: Iterable[Slice], threads: int | None) -> CrossProduct | None:
-        return of_slices(slices, wiring.design, doubled, threads)
-
-    return merged(rows.map_parts(wiring, task, threads), wiring.design)
-
-
-def sample_by(wiring: Wiring, rows: Rows, settings: Settings, loaded: tuple[Batch, ...] | None = None) -> Sample:
-    """Accumulate in plain precision where that can be trusted, and otherwise in doubled."""
-    design = wiring.design
-    if loaded is None and rows.sources[0].in_memory and len(rows.sources) == 1:
-        loaded = tuple(rows.batches(design))
-    doubled = settings.method == "qr" or (settings.method == "auto" and _is_worth_doubling(design, rows, loaded))
-    if loaded is None:
-        cross = accumulate(wiring, rows, doubled, settings.threads)
-    else:
-        cross = of_slices(cut(wiring, loaded, 0, rows.removed), design, doubled, settings.threads)
-    if cross is None:
-        raise DataError("The data has no rows.")
-    return trusted(Sample(wiring, cross, rows, settings))
-
-
-def trusted(sample: Sample) -> Sample:
-    """The sample itself if it promises ten digits, or else the same rows by the accurate route."""
-    if sample.cross.doubled or sample.factor.error <= TRUSTED_ERROR:
-        return sample
-    if sample.settings.method == "cholesky":
-        factor = sample.factor
-        worst = (*factor.coding.names, sample.design.target.label)[int(np.argmax(factor.errors))]
-        raise DataError(
-            f"method='cholesky' cannot promise ten digits here, because {worst!r} is nearly a combination of "
-            "the columns before it. Use method='auto' or 'qr'."
-        )
-    sample.rows.require_readable()
-    cross = accumulate(sample.wiring, sample.rows, True, sample.settings.threads)
-    if cross is None or cross.n_rows != sample.cross.n_rows:
-        raise RowsUnavailableError("The data changed while it was being fitted.")
-    return Sample(sample.wiring, cross, sample.rows, sample.settings)
-
-
-def _is_worth_doubling(design: Design, rows: Rows, loaded: tuple[Batch, ...] | None) -> bool:
-    dense = len(design.dense)
-    if loaded is not None:
-        return loaded[0].n_rows * dense**2 < _CHEAP_PRODUCTS or (bool(design.slots) and dense <= _FEW_DENSE)
-    few = _FEW_DENSE_IN_TEXT if rows.sources[0].is_text else _FEW_DENSE if design.slots else 0
-    is_cheap = dense <= few or all(source.is_quick_to_read() for source in rows.sources)
-    return is_cheap or not all(source.repeats_reliably for source in rows.sources)
+def _numeric_coding(design: Design) -> tuple[Coding, Ints]:
+    """Without levels only the rounding depends on the rows. Returns each column's input too, to look that up."""
+    coding = code(design.formula, design, {}, ColumnFinder(design, ()), np.zeros(len(design.inputs)))
+    return coding, np.array(inputs_of(coding.meanings, design))

@@ -6,50 +6,86 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from fastmlr.data.batches import Batch
-from fastmlr.design.feed import NO_ROWS, Feed, Wiring
+from fastmlr.design.evaluate import Evaluator
+from fastmlr.solve.plan import ReadingPlan
+from fastmlr.solve.reading import NO_POSITIONS, BatchReader
 from fastmlr_kernels.columns import BLOCK_ROWS
 from fastmlr_kernels.jit import Ints
 
-_WORTH_A_THREAD, _WORTH_A_SLICE = 1e6, 2e7  # processor cycles
+_WORTH_A_THREAD = 1e6  # processor cycles
+_WORTH_A_SLICE = 2e7
 _COMPUTED_CELLS = 1 << 19  # values of transformed columns that a thread holds at once
 _FEWEST_ROWS = 4096
 
 
 class Slice(NamedTuple):
-    feed: Feed
+    """Rows [start, stop) of a batch."""
+
+    reader: BatchReader
     start: int
     stop: int
 
+    @property
+    def n_rows(self) -> int:
+        return self.stop - self.start
 
-def count_slices(wiring: Wiring, n_rows: int, outputs: int) -> int:
-    cycles = n_rows * (wiring.cycles_per_row + 10 * outputs)
+    @property
+    def first_position(self) -> int:
+        return self.reader.origin + self.start
+
+    def evaluator(self) -> Evaluator:
+        return self.reader.evaluator(self.start, self.stop)
+
+    def as_segments(self) -> Ints:
+        """The kernels' table of segments, with just this one."""
+        return np.array([[self.reader.origin, self.start, self.stop]])
+
+
+def count_slices(plan: ReadingPlan, n_rows: int, n_outputs: int = 0) -> int:
+    """`n_outputs` is the number of values that the task will make for each row."""
+    cycles = n_rows * (plan.cycles_per_row + 10 * n_outputs)
     if cycles < _WORTH_A_THREAD:
         return 1
-    wanted = max(cycles / _WORTH_A_SLICE, n_rows * (wiring.n_copied + 2 * outputs) / _COMPUTED_CELLS)
-    # A wide slice needs many rows to pay for its merge, but not so many that Ctrl-C has to wait.
-    fewest = 4 * _FEWEST_ROWS if not outputs and 100 < len(wiring.design.dense) < 1000 else _FEWEST_ROWS
-    return 2 * math.ceil(min(wanted, n_rows / fewest) / 2)
+    for_time = cycles / _WORTH_A_SLICE
+    for_memory = n_rows * (plan.floats_per_row + 2 * n_outputs) / _COMPUTED_CELLS
+    fewest_rows = _FEWEST_ROWS
+    if n_outputs == 0 and 100 < len(plan.design.dense) < 1000:
+        fewest_rows *= 4  # a wide slice needs many rows to pay for its merge, but not so many that Ctrl-C has to wait
+    count = min(max(for_time, for_memory), n_rows / fewest_rows)
+    return 2 * math.ceil(count / 2)
+
+
+def placed(batches: Iterable[Batch]) -> Iterator[tuple[int, Batch]]:
+    """Each batch that has rows, with the position of its first."""
+    origin = 0
+    for batch in batches:
+        origin += batch.n_skipped
+        if batch.n_rows:
+            yield origin, batch
+        origin += batch.n_rows
 
 
 def cut(
-    wiring: Wiring, batches: Iterable[Batch], origin: int = 0, removed: Ints = NO_ROWS, outputs: int = 0
+    plan: ReadingPlan, batches: Iterable[Batch], removed: Ints = NO_POSITIONS, n_outputs: int = 0, origin: int = 0
 ) -> Iterator[Slice]:
-    """`outputs` is the number of values that the task will make for each row."""
-    for batch in batches:
-        if n_rows := batch.n_rows:
-            feed = Feed(wiring, batch, origin, removed)
-            step = -(-n_rows // (count_slices(wiring, n_rows, outputs) * BLOCK_ROWS)) * BLOCK_ROWS
-            for start in range(0, n_rows, step):
-                yield Slice(feed, start, min(start + step, n_rows))
-            origin += n_rows
+    """The batches' rows, the first of which is at position `origin`."""
+    for position, batch in placed(batches):
+        reader = BatchReader(plan, batch, origin + position, removed)
+        n_blocks = math.ceil(batch.n_rows / (count_slices(plan, batch.n_rows, n_outputs) * BLOCK_ROWS))
+        step = n_blocks * BLOCK_ROWS
+        for start in range(0, batch.n_rows, step):
+            yield Slice(reader, start, min(start + step, batch.n_rows))
 
 
-def pick(wiring: Wiring, batches: Iterable[Batch], positions: Ints) -> Iterator[Slice]:
-    """A slice for each of the sorted positions."""
-    origin = 0
-    for batch in batches:
-        if len(rows := positions[(positions >= origin) & (positions < origin + batch.n_rows)] - origin):
-            feed = Feed(wiring, batch, origin)
-            yield from (Slice(feed, row, row + 1) for row in rows.tolist())
-        origin += batch.n_rows
+def pick(plan: ReadingPlan, batches: Iterable[Batch], positions: Ints) -> list[Slice]:
+    """A slice for each of the sorted positions that the batches hold."""
+    slices = []
+    for origin, batch in placed(batches):
+        rows = positions[(positions >= origin) & (positions < origin + batch.n_rows)] - origin
+        if len(rows):
+            reader = BatchReader(plan, batch, origin)
+            slices += [Slice(reader, row, row + 1) for row in rows.tolist()]
+    return slices

@@ -1,7 +1,7 @@
-"""Load a cache-sized block of rows: shift it, weight it, and blank the rows that cannot be used.
+"""Load a cache-sized block of rows: shift it, weight it, blank the rows that cannot be used, and tally it.
 
-Row j of a block holds input j. Input 0 is the weights: its row ends up as their square roots, which is
-the weighted constant column, and is 0 for a dropped row.
+Row j of a block holds input j. Input 0 is the weights: its row ends up as the square roots of weight x copies,
+which is the weighted constant column, and is 0 for a row that is left out.
 """
 
 import math
@@ -9,44 +9,89 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .codegen.memory import row_address
-from .codegen.simd import LANES, constant, lane_numbers, lane_sum, padded_steps, store, vector_steps
-from .codegen.tracing import DOUBLE, INT64, Array, Value, Variable, log, multiply_add, routine, sqrt, where
-from .columns import ADDRESS, BLOCK_ROWS, EARLY_EIGHTHS, ITEM_SIZES, STOP, STORAGE, STRIDE, read_column, share_of_block
-from .jit import FLOAT, Floats, Ints, helper, ints
+from .codegen.memory import clear, row_address, zero_ints, zero_matrix
+from .codegen.simd import LANES, constant, lane_sum, padded_steps, store, vector_steps
+from .codegen.tracing import DOUBLE, INT64, Value, Variable, log, multiply_add, routine, sqrt, where
+from .columns import (
+    ADDRESS,
+    BLOCK_ROWS,
+    COPIES,
+    EARLY_EIGHTHS,
+    ITEM_SIZES,
+    MAY_MISS,
+    N_SCRATCH,
+    N_SEEN,
+    PIECE,
+    POWERS,
+    SEEN_GRAIN,
+    SEEN_LEAST,
+    SEEN_MOST,
+    SEEN_SQUARES,
+    SEEN_TOTAL,
+    STOP,
+    STORAGE,
+    STRIDE,
+    Block,
+    read_column,
+    share_of_block,
+)
+from .jit import FLOAT, Floats, Floats1, Int, Ints, Ints2, helper, inlined
+from .precision import precision_shown
+from .tally import (
+    BAD_COPIES,
+    CHOSEN,
+    FAULT,
+    FAULT_INPUT,
+    FAULT_ROW,
+    FINGERPRINT,
+    FINGERPRINT_BASE,
+    LOG_WEIGHTS,
+    MISSING,
+    MOST,
+    NEGATED_LEAST,
+    OBSERVATIONS,
+    OFFERED,
+    OUTCOME,
+    PRECISION,
+    SQUARES,
+    TOTAL,
+    USED,
+    ZERO_WEIGHT,
+    TallyArrays,
+)
 
 BLOCK_STRIDE = BLOCK_ROWS + 8  # room for a vector of zeros; also keeps rows in different cache sets
-SPARE_ROWS = 4  # tiles read past the last input, and the last row is scratch
+SPARE_ROWS = 4  # tiles read past the last input
+MOST_COPIES = 2.0**40  # of one row, so that their sums stay exact
 
-# Columns of the `inputs` table. PIECE is -1 for absent weights. NaN in a MAY_MISS input drops its row.
-PIECE, WEIGHTED, MAY_MISS = range(3)
+# Columns of a `segments` table: rows [START, END) are tallied together, with row 0 at position ORIGIN.
+ORIGIN, START, END = range(3)
 
-# The `tally`: counts that add up over slices, then from MISSING on the NaNs of each input.
-OUTCOME, FAULT_INPUT, FAULT_ROW, USED, ZERO_WEIGHT, REMOVED, FINGERPRINT, MISSING = range(8)
+_SUMS_OF_POWERS = np.append(0, POWERS.cumsum())
 
-# The `sums`: of log(w), `sum_by_position` of the last dense column, then from SQUARES on of each input's squares.
-LOG_WEIGHTS, ORDER, SQUARES = range(3)
 
-# FINGERPRINT sums this to the power of each dropped position, so that one factor moves it to another origin.
-FINGERPRINT_BASE = 0x2545F4914F6CDD1D
-_POWERS = np.array([pow(FINGERPRINT_BASE, i, 2**64) for i in range(BLOCK_ROWS)], np.uint64).view(np.int64)
+class Rows(NamedTuple):
+    """What every kernel over rows is given."""
 
-# What every kernel over rows takes first: pieces, inputs, removed and slots.
-READER_ARGUMENTS = ints(2), ints(2), ints(1), ints(2)
+    pieces: Ints2
+    inputs: Ints2
+    slots: Ints2
+    copies: Floats1  # how many times each row counts, from row `first` on; empty if each counts once
+    first: Int
 
 
 class Reader(NamedTuple):
-    pieces: Ints
-    inputs: Ints
-    removed: Ints  # sorted rows to leave out
-    origin: int  # the source position of row 0
+    """A kernel's place in its rows."""
+
+    rows: Rows
+    block: Block
     cursors: Ints  # the piece that each input has reached
-    block: Floats
-    squares: Floats  # each input's sum of squares in the block
+    grains: Ints  # what each input has shown so far
+    power: Ints  # one number: FINGERPRINT_BASE to the power of the next position
 
 
 @routine()
-def _fill_ones(row: Value, count: Value) -> None:
+def fill_ones(row: Value, count: Value) -> None:
     for step in padded_steps(count):
         step.store(row, constant(1.0))
 
@@ -59,150 +104,294 @@ def _zero_vector_at(address: Value) -> None:
 @routine(FLOAT)
 def _take_roots(row: Value, count: Value) -> Value:
     """Replace each positive, finite weight by its root. Returns how many others there are."""
-    usable_count = Variable(constant(0.0))
+    n_usable = Variable(constant(0.0))
     for step in vector_steps(count):
         weight = step.load(row)
-        usable = (weight > 0.0) & (weight < np.inf)
-        step.store(row, where(usable, sqrt(weight), weight))
-        usable_count.value += where(usable, constant(1.0), 0.0)
-    return count.convert("sitofp", DOUBLE) - lane_sum(usable_count.value)
+        is_usable = (weight > 0.0) & (weight < np.inf)
+        step.store(row, where(is_usable, sqrt(weight), weight))
+        n_usable.value += where(is_usable, constant(1.0), 0.0)
+    return count.to_float() - lane_sum(n_usable.value)
 
 
 @routine(FLOAT)
-def _drop_missing(row: Value, roots: Value, count: Value) -> Value:
-    """Zero the roots where the row is NaN. Returns the number of NaNs."""
-    missing = Variable(constant(0.0))
+def _drop_missing(row: Value, roots: Value, copies: Value, count: Value) -> Value:
+    """Zero the roots where the row is NaN. Returns the sum of the copies there."""
+    n_missing = Variable(constant(0.0))
     for step in padded_steps(count):
         value = step.load(row)
-        step.store(roots, where(value.equals(value), step.load(roots), 0.0))
-        missing.value += where(value.equals(value), constant(0.0), 1.0)
-    return lane_sum(missing.value)
+        is_present = value.equals(value)
+        step.store(roots, where(is_present, step.load(roots), 0.0))
+        n_missing.value += where(is_present, 0.0, step.load(copies))
+    return lane_sum(n_missing.value)
 
 
 @routine(FLOAT)
-def _blank_dropped(row: Value, roots: Value, count: Value) -> Value:
-    """Zero the row where the roots are 0. Returns its sum of squares."""
+def _sum_of_squares(row: Value, count: Value) -> Value:
     squares = Variable(constant(0.0))
     for step in padded_steps(count):
-        value = where(step.load(roots) > 0.0, step.load(row), 0.0)
-        step.store(row, value)
+        value = step.load(row)
         squares.value = multiply_add(value, value, squares.value)
     return lane_sum(squares.value)
 
 
 @routine(FLOAT)
+def _sum_where_kept(row: Value, roots: Value, count: Value) -> Value:
+    total = Variable(constant(0.0))
+    for step in padded_steps(count):
+        total.value += where(step.load(roots) > 0.0, step.load(row), 0.0)
+    return lane_sum(total.value)
+
+
+@routine(FLOAT)
 def sum_of_logs(roots: Value, count: Value) -> Value:
     """The sum of log(root) over positive roots, from exponents and a product of mantissas."""
-    mantissas, exponents = Variable(constant(1.0)), Variable(constant(0))
+    mantissas = Variable(constant(1.0))
+    exponents = Variable(constant(0))
     for step in padded_steps(count):
         root = step.load(roots)
         bits = where(root > 0.0, root, 1.0).convert("bitcast", INT64)
         mantissas.value *= ((bits & (2**52 - 1)) | (1023 << 52)).convert("bitcast", DOUBLE)
-        exponents.value += (bits >> 52) - 1023
+        exponents.value += bits.shift_in_zeros(52) - 1023
     product = math.prod(mantissas.value.lane(k) for k in range(LANES))
-    return log(product) + lane_sum(exponents.value.convert("sitofp", DOUBLE)) * np.log(2.0)
+    return log(product) + lane_sum(exponents.value.to_float()) * np.log(2.0)
 
 
-@routine(FLOAT)
-def sum_by_position(block: Array, j: Value, shift: Value, first: Value, count: Value) -> Value:
-    """The sum of position x weight x input j, unshifted. Unlike the other sums, it shows rows changing places."""
-    total = Variable(constant(0.0))
-    for step in padded_steps(count):
-        root, positions = step.load(block.at(0, 0)), (lane_numbers() + step.index + first).convert("sitofp", DOUBLE)
-        value = multiply_add(root, shift, step.load(block.at(j, 0)))
-        total.value = multiply_add(root * positions, value, total.value)
-    return lane_sum(total.value)
+@inlined
+def restart(reader: Reader, position: int, tally: TallyArrays) -> None:
+    """Begin an empty tally, for rows from this position of the source on."""
+    clear(tally.counts)
+    clear(tally.sums)
+    for j in range(len(reader.cursors)):
+        reader.cursors[j] = reader.rows.inputs[j, PIECE]
+        reader.grains[j] = 0
+        tally.peaks[NEGATED_LEAST, j] = -math.inf
+        tally.peaks[MOST, j] = -math.inf
+    power = 1
+    square = FINGERPRINT_BASE
+    while position:
+        if position & 1:
+            power *= square
+        square *= square
+        position >>= 1
+    reader.power[0] = power
+
+
+@inlined
+def conclude(reader: Reader, shift: Floats, tally: TallyArrays) -> None:
+    """Finish the tally of the rows since `restart`."""
+    for j in range(len(reader.cursors)):
+        tally.peaks[PRECISION, j] = precision_shown(
+            reader.grains[j], tally.peaks[NEGATED_LEAST, j], tally.peaks[MOST, j]
+        )
+        if j < len(shift):
+            tally.sums[TOTAL, j] += shift[j] * tally.counts[OBSERVATIONS]
+
+
+@inlined
+def _note_fault(tally: TallyArrays, j: int, row: int) -> None:
+    tally.counts[OUTCOME] = FAULT
+    tally.counts[FAULT_INPUT] = j
+    tally.counts[FAULT_ROW] = row
+
+
+@inlined
+def _take_copies(reader: Reader, row: int, count: int, tally: TallyArrays) -> int:
+    """Put each row's copies in row 0 of the block, and in its scratch. Returns how many rows have any."""
+    given = reader.rows.copies
+    values = reader.block.values
+    n_chosen = 0
+    n_offered = 0.0
+    for i in range(count):
+        copies = given[row - reader.rows.first + i]
+        if not (0 <= copies <= MOST_COPIES and copies == np.rint(copies)):
+            _note_fault(tally, BAD_COPIES, row + i)
+            return 0
+        reader.block.scratch[COPIES, i] = copies
+        values[0, i] = copies
+        n_chosen += copies > 0
+        n_offered += copies
+    tally.counts[OFFERED] += int(n_offered)
+    return n_chosen
+
+
+@inlined
+def _drop_bad_weights(reader: Reader, row: int, count: int, tally: TallyArrays) -> None:
+    """Count the weights that are zero, and make those that are missing zero. A negative one is a fault."""
+    roots = reader.block.values[0]
+    copies = reader.block.scratch[COPIES]
+    for i in range(count):
+        if roots[i] == 0:
+            tally.counts[ZERO_WEIGHT] += int(copies[i])
+        elif math.isnan(roots[i]) and reader.rows.inputs[0, MAY_MISS]:
+            tally.sums[MISSING, 0] += copies[i]
+            roots[i] = 0.0
+        elif not 0 < roots[i] < np.inf:
+            _note_fault(tally, 0, row + i)
+            return
+
+
+@inlined
+def _drop_incomplete_rows(reader: Reader, count: int, tally: TallyArrays) -> None:
+    values, seen, _, scratch = reader.block
+    for j in range(1, len(seen)):
+        if reader.rows.inputs[j, MAY_MISS] and not seen[j, SEEN_SQUARES] < np.inf:
+            roots = row_address(values, 0)
+            tally.sums[MISSING, j] += _drop_missing(row_address(values, j), roots, row_address(scratch, COPIES), count)
+
+
+@inlined
+def _find_fault(block: Block, row: int, count: int, tally: TallyArrays) -> None:
+    """Note the first value that is not finite. There is none if only its square overflowed."""
+    for j in range(1, len(block.seen)):
+        for i in range(count):
+            if not abs(block.values[j, i]) < np.inf:
+                _note_fault(tally, j, row + i)
+                return
+
+
+@inlined
+def _add_to_tally(reader: Reader, count: int, is_whole: bool, power: int, tally: TallyArrays) -> int:
+    """Returns the number of rows kept. `is_whole` says that each row is there once."""
+    values, seen, hashes, scratch = reader.block
+    counts, sums, peaks = tally
+    n_kept = count
+    n_observations = count
+    fingerprint = _SUMS_OF_POWERS[count]
+    if not is_whole:
+        n_kept = 0
+        fingerprint = 0
+        for i in range(count):  # without a branch, so that it is vectorised
+            is_kept = values[0, i] > 0
+            n_kept += is_kept
+            fingerprint += POWERS[i] * is_kept
+        n_observations = n_kept
+        if len(reader.rows.copies):
+            n_observations = int(_sum_where_kept(row_address(scratch, COPIES), row_address(values, 0), count))
+    counts[USED] += n_kept
+    counts[OBSERVATIONS] += n_observations
+    counts[FINGERPRINT] += fingerprint * power
+
+    seen[0, SEEN_SQUARES] = n_observations
+    if reader.rows.inputs[0, PIECE] >= 0:
+        seen[0, SEEN_SQUARES] = _sum_of_squares(row_address(values, 0), count)
+    sums[SQUARES, 0] += seen[0, SEEN_SQUARES]
+    for j in range(1, len(seen)):
+        reader.grains[j] = int(seen[j, SEEN_GRAIN])
+        counts[FINGERPRINT + j] += hashes[j] * power
+        sums[SQUARES, j] += seen[j, SEEN_SQUARES]
+        sums[TOTAL, j] += seen[j, SEEN_TOTAL]
+        if -seen[j, SEEN_LEAST] > peaks[NEGATED_LEAST, j]:
+            peaks[NEGATED_LEAST, j] = -seen[j, SEEN_LEAST]
+        if seen[j, SEEN_MOST] > peaks[MOST, j]:
+            peaks[MOST, j] = seen[j, SEEN_MOST]
+    return n_kept
 
 
 @helper
-def load_block(reader: Reader, shift: Floats, row: int, count: int, tally: Ints) -> int:
-    """Fill reader.block from rows [row, row + count), and add to the tally. O(inputs x count).
+def load_block(reader: Reader, shift: Floats, row: int, count: int, tally: TallyArrays) -> int:
+    """Fill reader.block from the next rows, [row, row + count), and add them to the tally. O(inputs x count).
 
-    Returns the number of rows kept, or -1 with the input and row at fault in the tally: a weight that
-    is negative, or a value in a kept row that is not finite.
+    Returns the number of rows kept, or -1 with the input and row at fault in the tally: copies that are not a count,
+    a weight that is negative, or a value in a kept row that is not finite.
     """
-    pieces, inputs, removed, origin, cursors, block, squares = reader
-    roots = row_address(block, 0)
-    _fill_ones(roots, count)
-    _zero_vector_at(roots + 8 * count)
+    pieces = reader.rows.pieces
+    inputs = reader.rows.inputs
+    block = reader.block
+    roots = row_address(block.values, 0)
+    has_copies = len(reader.rows.copies) > 0
+    has_weights = inputs[0, PIECE] >= 0
+    power = reader.power[0]
+    reader.power[0] = power * POWERS[count]
 
-    low, high = 0, len(removed)
-    while low < high:
-        middle = (low + high) >> 1
-        low, high = (middle + 1, high) if removed[middle] < row else (low, middle)
-    n_removed = 0
-    while low + n_removed < len(removed) and removed[low + n_removed] < row + count:
-        block[0, removed[low + n_removed] - row] = 0.0
-        n_removed += 1
-    tally[REMOVED] += n_removed
+    if has_copies:
+        n_chosen = _take_copies(reader, row, count, tally)
+        tally.counts[CHOSEN] += n_chosen
+        if n_chosen == 0:
+            return -1 if tally.counts[OUTCOME] == FAULT else 0
+    else:
+        fill_ones(roots, count)
+        tally.counts[CHOSEN] += count
+        tally.counts[OFFERED] += count
 
-    all_kept = n_removed == 0
     for j in range(len(inputs)):
-        if inputs[j, PIECE] < 0:
-            continue
-        centre = shift[j] if j < len(shift) else 0.0
-        piece = cursors[j] if cursors[j] else inputs[j, PIECE]
-        weighted = inputs[j, WEIGHTED] != 0
-        cursors[j], squares[j] = read_column(pieces, piece, row, count, centre, weighted, block, j)
-        _zero_vector_at(row_address(block, j) + 8 * count)
-        if j == 0 and _take_roots(roots, count):
-            all_kept = False
-            tally[ZERO_WEIGHT] -= n_removed
-            for i in range(count):
-                weight = block[0, i]
-                if weight == 0:
-                    tally[ZERO_WEIGHT] += 1
-                elif weight != weight and inputs[0, MAY_MISS]:
-                    tally[MISSING] += 1
-                    block[0, i] = 0.0
-                elif not 0 < weight < np.inf:
-                    tally[FAULT_INPUT], tally[FAULT_ROW] = 0, row + i
-                    return -1
+        while reader.cursors[j] >= 0 and pieces[reader.cursors[j], STOP] <= row:
+            reader.cursors[j] += 1
 
-    all_finite = True
-    for j in range(1, len(inputs)):
-        if not squares[j] < np.inf:
-            all_finite = False
-            if inputs[j, MAY_MISS]:
-                tally[MISSING + j] += int(_drop_missing(row_address(block, j), roots, count))
-    squares[0] = _blank_dropped(roots, roots, count)
-    for j in range(1, 0 if all_finite else len(inputs)):
-        squares[j] = _blank_dropped(row_address(block, j), roots, count)
-        for i in range(0 if squares[j] < np.inf else count):
-            if not abs(block[j, i]) < np.inf:
-                tally[FAULT_INPUT], tally[FAULT_ROW] = j, row + i
-                return -1
+    is_whole = not has_copies
+    if has_weights:
+        read_column(pieces, inputs, 0, reader.cursors[0], row, count, 0.0, not has_copies, block)
+    _zero_vector_at(roots + 8 * count)
+    if (has_weights or has_copies) and _take_roots(roots, count):
+        is_whole = False
+        _drop_bad_weights(reader, row, count, tally)
+        if tally.counts[OUTCOME] == FAULT:
+            return -1
 
-    kept = count
-    if not (all_kept and all_finite):
-        fingerprint, power, square, exponent = 0, 1, FINGERPRINT_BASE, origin + row
-        while exponent:
-            power, square, exponent = power * square if exponent & 1 else power, square * square, exponent >> 1
-        for i in range(count):
-            dropped = block[0, i] == 0
-            fingerprint, kept = fingerprint + _POWERS[i] * dropped, kept - dropped
-        fingerprint *= power
-        tally[FINGERPRINT] += fingerprint
-    tally[USED] += kept
-    return kept
+    # If some rows turn out to be incomplete, every input is read again without them.
+    for is_first_reading in (True, False):
+        is_plain = is_whole and not has_weights
+        is_finite = True
+        for j in range(1, len(inputs)):
+            centre = shift[j] if j < len(shift) else 0.0
+            block.seen[j, SEEN_GRAIN] = reader.grains[j]
+            read_column(pieces, inputs, j, reader.cursors[j], row, count, centre, is_plain, block)
+            _zero_vector_at(row_address(block.values, j) + 8 * count)
+            if not block.seen[j, SEEN_SQUARES] < np.inf:
+                is_finite = False
+        if is_finite:
+            break
+        if is_first_reading:
+            is_whole = False
+            _drop_incomplete_rows(reader, count, tally)
+        else:
+            _find_fault(block, row, count, tally)
+    if tally.counts[OUTCOME] == FAULT:
+        return -1
+    return _add_to_tally(reader, count, is_whole, power, tally)
+
+
+@inlined
+def add_log_weights(reader: Reader, count: int, tally: TallyArrays) -> None:
+    """Add the block's sum of copies * log(weight)."""
+    values = reader.block.values
+    scratch = reader.block.scratch
+    if len(reader.rows.copies) == 0:
+        tally.sums[LOG_WEIGHTS, 0] += 2 * sum_of_logs(row_address(values, 0), count)
+        return
+    for i in range(count):
+        root = values[0, i]
+        if root > 0:
+            tally.sums[LOG_WEIGHTS, 0] += scratch[COPIES, i] * math.log(root * root / scratch[COPIES, i])
 
 
 @helper
 def look_ahead(reader: Reader, row: int, stop: int, ahead: Ints) -> None:
     """List, as (address, bytes per vector of rows), the memory of the block at `row` that is not yet on its way."""
-    pieces, middle = reader.pieces, row + BLOCK_ROWS // 2
-    for j in range(len(reader.inputs) if middle < stop else 0):
-        if reader.inputs[j, PIECE] >= 0:
-            piece = reader.cursors[j]
-            while pieces[piece, STOP] <= middle:
-                piece += 1
-            stride, size = pieces[piece, STRIDE], ITEM_SIZES[pieces[piece, STORAGE]]
-            skip = share_of_block(j, size, stride) + size * BLOCK_ROWS * EARLY_EIGHTHS // 8
-            pace = size * LANES * (8 - EARLY_EIGHTHS) // 8
-            ahead[j, 0], ahead[j, 1] = pieces[piece, ADDRESS] + row * stride + skip, pace
+    pieces = reader.rows.pieces
+    middle = row + BLOCK_ROWS // 2
+    if middle >= stop:
+        return
+    for j in range(len(reader.cursors)):
+        piece = reader.cursors[j]
+        if piece < 0:
+            continue
+        while pieces[piece, STOP] <= middle:
+            piece += 1
+        stride = pieces[piece, STRIDE]
+        size = ITEM_SIZES[pieces[piece, STORAGE]]
+        already_asked_for = share_of_block(j, size, stride) + size * BLOCK_ROWS * EARLY_EIGHTHS // 8
+        ahead[j, 0] = pieces[piece, ADDRESS] + row * stride + already_asked_for
+        ahead[j, 1] = size * LANES * (8 - EARLY_EIGHTHS) // 8
 
 
-def move_fingerprint(tally: Ints, origin: int | Ints) -> None:
-    """Make tallies that were counted from position 0 count from `origin`."""
-    factor = np.power(np.array([FINGERPRINT_BASE], np.uint64), np.asarray(origin, np.uint64)[..., None])
-    tally[..., FINGERPRINT : FINGERPRINT + 1].view(np.uint64)[...] *= factor
+@inlined
+def new_reader(arena: int, rows: Rows) -> Reader:
+    n_inputs = len(rows.inputs)
+    block = Block(
+        zero_matrix(arena, n_inputs + SPARE_ROWS, BLOCK_STRIDE),
+        zero_matrix(arena, n_inputs, N_SEEN),
+        zero_ints(arena, n_inputs),
+        zero_matrix(arena, N_SCRATCH, BLOCK_STRIDE),
+    )
+    fill_ones(row_address(block.scratch, COPIES), BLOCK_ROWS)
+    return Reader(rows, block, zero_ints(arena, n_inputs), zero_ints(arena, n_inputs), zero_ints(arena, 1))

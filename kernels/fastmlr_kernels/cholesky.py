@@ -8,7 +8,7 @@ aliased column has D[j] = 0 and a zero row of U, and keeps its row of W.
 
 import math
 
-from .doubled import add, add_row, divide, get, increase, multiply, negate, put
+from .doubled import add, add_row, divide, get, get_symmetric, increase, multiply, negate, put, subtract
 from .jit import INT, Floats, Ints, floats, helper, inlined, ints, kernel
 
 PANEL_ROWS = 8  # rows that share each reading of an earlier row
@@ -16,21 +16,22 @@ EPSILON = 2.0**-52
 VISIBLE_SHARE = 1e-12  # of the response's variation: residuals of a millionth of its spread are not rounding
 PARTNER_MARGIN = 100.0  # a column is part of a dependency if its share is this many times the rounding
 
-# Rows of `facts`, which has a column for each column of the factor. The first five describe the column:
+# Rows of `facts`, which has a column for each column of the factor. The first six describe the column:
 #   SHIFT     what was subtracted from it
 #   STORAGE   the relative error of its values
 #   NOISE     the error of its sum of squares, from arithmetic
 #   NORM      its root sum of squares, unshifted
 #   VISIBLE   as a response, the RSS above which its fit is not perfect, whatever the rounding
+#   OWN_FLOOR the sum of squares of its own rounding, as far as that is not visible
 # The others are found by factoring:
 #   FLOOR     the RSS on the earlier columns that rounding alone could leave
 #   ERROR     the relative error of its pivot, or of the decision to alias it
 #   COEFFICIENT, VARIANCE    its coefficient, unshifted, and the variance of that over sigma²
 #   INTERCEPT_WEIGHT         its entry in column 0 of the unshifted W
 #   IDENTIFIED               1 if it is neither aliased nor a partner: one that an aliased column depends on
-SHIFT, STORAGE, NOISE, NORM, VISIBLE, FLOOR, ERROR, COEFFICIENT, VARIANCE, INTERCEPT_WEIGHT, IDENTIFIED = range(11)
+SHIFT, STORAGE, NOISE, NORM, VISIBLE, OWN_FLOOR = range(6)
+FLOOR, ERROR, COEFFICIENT, VARIANCE, INTERCEPT_WEIGHT, IDENTIFIED = range(6, 12)
 N_FACTS = IDENTIFIED + 1
-NOTE_FIELDS = range(N_FACTS)  # SHIM
 
 
 @helper
@@ -61,8 +62,8 @@ def rounding_floor(facts: Floats, j: int, stored: float, arithmetic: float, is_r
     stored = its own rounding + sum |b_k| stored_rounding(k), and arithmetic = its NOISE + sum b_k² NOISE[k].
     """
     floor = stored * stored + 4 * arithmetic
-    if is_response and 0 < facts[VISIBLE, j] < floor:  # SHIM: 0 is where the search has not copied it
-        return facts[VISIBLE, j]
+    if is_response:
+        return min(floor, facts[VISIBLE, j])
     return floor
 
 
@@ -92,7 +93,7 @@ def decide_rank(square: Floats, facts: Floats, size: int, j: int) -> bool:
 def factor_rows(square: Floats, facts: Floats, size: int, start: int, stop: int) -> None:
     """Finish rows [start, stop), which hold the cross-product on and above the diagonal. O(p²) a row."""
     for panel in range(start, stop, PANEL_ROWS):
-        end = panel + PANEL_ROWS if panel + PANEL_ROWS < stop else stop
+        end = min(panel + PANEL_ROWS, stop)
         for k in range(end):
             first_unfinished = panel
             if k >= panel:
@@ -111,34 +112,30 @@ def factor_rows(square: Floats, facts: Floats, size: int, start: int, stop: int)
 @helper
 def copy_row(gram: Floats, columns: Ints, square: Floats, size: int, j: int) -> None:
     """square[j, j:size] = gram[columns[j], columns[j:size]], where `gram` is a lower triangle."""
-    own = columns[j]
     for i in range(j, size):
-        other = columns[i]
-        if own > other:
-            put(square, j, i, get(gram, own, other))
-        else:
-            put(square, j, i, get(gram, other, own))
+        put(square, j, i, get_symmetric(gram, columns[j], columns[i]))
 
 
 @helper
 def describe_columns(gram: Floats, shift: Floats, noise: Floats, columns: Ints, facts: Floats) -> None:
-    """Fill in each chosen column's SHIFT, NOISE, NORM and VISIBLE. O(p)."""
+    """Fill in each chosen column's SHIFT, NOISE, NORM, VISIBLE and OWN_FLOOR. O(p)."""
     for j in range(len(columns)):
         k = columns[j]
         centre = shift[k] if k < len(shift) else 0.0
         squares = abs(gram[0, k, k] + centre * (2 * gram[0, k, 0] + centre * gram[0, 0, 0]))
         mean = divide(get(gram, k, 0), get(gram, 0, 0))
-        variation = add(get(gram, k, k), negate(multiply(mean, get(gram, k, 0))))[0]
+        variation = subtract(get(gram, k, k), multiply(mean, get(gram, k, 0)))[0]
         facts[SHIFT, j] = centre
         facts[NOISE, j] = noise[k]
         facts[NORM, j] = math.sqrt(squares)
-        facts[VISIBLE, j] = VISIBLE_SHARE * abs(variation) + EPSILON * EPSILON * squares + 4 * noise[k]
+        facts[VISIBLE, j] = VISIBLE_SHARE * abs(variation) + (EPSILON / 2) ** 2 * squares + 4 * noise[k]
+        facts[OWN_FLOOR, j] = min(facts[STORAGE, j] * facts[STORAGE, j] * squares, facts[VISIBLE, j])
 
 
 @helper
 def copy_description(source: Floats, j: int, target: Floats, k: int) -> None:
     """Give column k of one array of facts the description of column j of another."""
-    for row in range(VISIBLE + 1):
+    for row in range(OWN_FLOOR + 1):
         target[row, k] = source[row, j]
 
 

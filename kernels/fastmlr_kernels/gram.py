@@ -3,40 +3,28 @@
 import math
 
 from .blocks import (
-    BLOCK_STRIDE,
-    LOG_WEIGHTS,
-    ORDER,
-    OUTCOME,
-    PIECE,
-    READER_ARGUMENTS,
+    END,
+    ORIGIN,
     SPARE_ROWS,
-    SQUARES,
-    Reader,
+    START,
+    Rows,
+    add_log_weights,
+    conclude,
     load_block,
     look_ahead,
-    sum_by_position,
-    sum_of_logs,
+    new_reader,
+    restart,
 )
-from .cells import STRIDES, add_cell_products, find_cells
-from .codegen.memory import (
-    clear,
-    leading_power_of_two,
-    new_arena,
-    release,
-    row_address,
-    zero_ints,
-    zero_matrix,
-    zero_table,
-    zero_vector,
-)
+from .cells import CellSpace, add_cell_products, count_cells, find_cells
+from .codegen.memory import clear, leading_power_of_two, new_arena, release, zero_matrix, zero_table, zero_vector
 from .codegen.simd import LANES
-from .columns import BLOCK_ROWS
-from .jit import FLAG, Floats, Ints, floats, helper, ints, kernel
+from .columns import BLOCK_ROWS, COPIES, PIECE, SEEN_SQUARES
+from .jit import FLAG, Floats, Ints, helper, ints, kernel, record
+from .tally import FAULT, MOST, NEGATED_LEAST, OUT_OF_RANGE, OUTCOME, SQUARES, Products, TallyArrays
 from .tiles import STREAMS, TILE_FIELDS, add_dense_products, count_tiles, unpack_tiles
 
 PROBE_ROWS = 32
 SMALLEST_SQUARES, LARGEST_SQUARES = 1e-240, 1e250
-DONE, FAULT, OUT_OF_RANGE, _BAD_SHIFT = range(4)
 # The error of a cross-product entry, relative to the norms of its two columns.
 PLAIN_ERROR, DOUBLED_ERROR = 2.0**-52, 2.0**-97
 
@@ -44,8 +32,12 @@ PLAIN_ERROR, DOUBLED_ERROR = 2.0**-52, 2.0**-97
 @helper
 def _choose_shift(block: Floats, count: int, doubled: bool, shift: Floats) -> None:
     """Set each shift near its column's mean, on a grid coarse enough that subtraction seldom rounds."""
+    # Doubled precision has digits to spare, so it shifts only where that is exact.
+    worth_shifting = 1024.0 if doubled else 1.0
     for j in range(1, len(shift)):
-        weight = mean = spread = 0.0
+        weight = 0.0
+        mean = 0.0
+        variance = 0.0
         for i in range(count):
             root = block[0, i]
             if root > 0:
@@ -53,103 +45,127 @@ def _choose_shift(block: Floats, count: int, doubled: bool, shift: Floats) -> No
                 weight += root * root
                 share = root * root / weight
                 mean += share * distance
-                spread = (1 - share) * (spread + share * distance * distance)
-        deviation = math.sqrt(spread)
-        # Doubled precision has digits to spare, so it shifts only where that is exact.
-        if abs(mean) > deviation * (1024 if doubled else 1):
+                variance = (1 - share) * (variance + share * distance * distance)
+        deviation = math.sqrt(variance)
+        if abs(mean) > worth_shifting * deviation:
             grid = leading_power_of_two(deviation)
-            shift[j] = int(mean / grid + math.copysign(0.5, mean)) * grid if abs(mean) < grid * 2.0**52 else mean
+            if abs(mean) < grid * 2.0**52:
+                shift[j] = int(mean / grid + math.copysign(0.5, mean)) * grid
+            else:
+                shift[j] = mean
 
 
 @helper
-def _check(gram: Floats, shift: Floats, sums: Floats) -> int:
-    """A segment's outcome. Zeroes any shift that cost digits."""
-    outcome = DONE
-    for j in range(len(sums) - SQUARES):
-        if j < len(shift):
-            sums[SQUARES + j] += shift[j] * shift[j] * gram[0, 0, 0]
-        if not (sums[SQUARES + j] == 0 or SMALLEST_SQUARES < sums[SQUARES + j] < LARGEST_SQUARES):
-            outcome = OUT_OF_RANGE
+def _zero_bad_shifts(gram: Floats, shift: Floats) -> bool:
+    """Zero each shift that cost digits, because the first rows were unlike the rest. Returns whether any did."""
+    has_zeroed = False
     for j in range(len(shift)):
         unshifted = gram[0, j, j] + shift[j] * (2 * gram[0, j, 0] + shift[j] * gram[0, 0, 0])
-        if gram[0, j, j] > 16 * unshifted and shift[j] != 0:  # the first rows were unlike the rest
-            shift[j], outcome = 0.0, _BAD_SHIFT
-    return outcome
+        if shift[j] != 0 and gram[0, j, j] > 16 * unshifted:
+            shift[j] = 0.0
+            has_zeroed = True
+    return has_zeroed
 
 
-@kernel(*READER_ARGUMENTS, ints(2), FLAG, floats(4), floats(2), floats(2), ints(2))
-def accumulate(
-    pieces: Ints,
-    inputs: Ints,
-    removed: Ints,
-    slots: Ints,
-    segments: Ints,
-    doubled: bool,
-    grams: Floats,
-    shifts: Floats,
-    all_sums: Floats,
-    tallies: Ints,
-) -> None:
-    """For each segment of rows, Z'Z on and below the diagonal, where Z = sqrt(w) [1, dense - shift, indicators].
+@helper
+def _check_sizes(total_weight: float, shift: Floats, tally: TallyArrays) -> None:
+    """Make SQUARES about those of the unshifted inputs, and note if any are OUT_OF_RANGE."""
+    counts, sums, peaks = tally
+    for j in range(sums.shape[1]):
+        if j < len(shift):
+            sums[SQUARES, j] += shift[j] * shift[j] * total_weight
+        if sums[SQUARES, j] == 0 and (peaks[MOST, j] > 0 or peaks[NEGATED_LEAST, j] > 0):
+            sums[SQUARES, j] = 1e-300  # it underflowed
+        if not (sums[SQUARES, j] == 0 or SMALLEST_SQUARES < sums[SQUARES, j] < LARGEST_SQUARES):
+            counts[OUTCOME] = OUT_OF_RANGE
 
-    A row of `segments` is (origin, start, stop). Its gram (2, p, p), shift (dense,), sums and tally start
-    at zero; blocks.py lays out the last two. The tally's OUTCOME is
-    DONE, FAULT as for load_block, or OUT_OF_RANGE if some squares are.
+
+@kernel(record(Rows), ints(2), FLAG, record(Products))
+def accumulate(rows: Rows, segments: Ints, doubled: bool, out: Products) -> None:
+    """For each segment of the rows, Z'Z and the tally, where Z = sqrt(w) [1, dense - shift, indicators].
+
+    `out` starts at zero, with a set for each segment.
     O(rows x (dense² + slots x (slots + dense))).
     """
-    n_inputs, size, arena = len(inputs), shifts.shape[1], new_arena()
-    n_cells, padded, weighted = grams.shape[2] - size, (size + LANES - 1) // LANES * LANES, inputs[0, PIECE] >= 0
-    block, squares = zero_matrix(arena, n_inputs + SPARE_ROWS, BLOCK_STRIDE), zero_vector(arena, n_inputs)
-    cursors, norms = zero_ints(arena, n_inputs), zero_vector(arena, size + SPARE_ROWS)
-    tiles, ahead = zero_matrix(arena, count_tiles(size, doubled), TILE_FIELDS), zero_table(arena, n_inputs + STREAMS, 2)
-    cells, by_cell = zero_table(arena, len(slots), BLOCK_ROWS), zero_matrix(arena, 2 * n_cells, padded)
-    transposed = zero_matrix(arena, BLOCK_ROWS if len(slots) else 0, padded)
+    slots = rows.slots
+    n_inputs = len(rows.inputs)
+    n_dense = out.shift.shape[1]
+    n_cells = out.cell_counts.shape[1]
+    padded = (n_dense + LANES - 1) // LANES * LANES
+    has_weights = rows.inputs[0, PIECE] >= 0
+    is_counting = not has_weights and len(rows.copies) == 0
+    probe_rows = PROBE_ROWS // 4 if doubled else PROBE_ROWS
 
-    s, probing = 0, True
-    while s < len(segments):
-        gram, shift, sums, tally = grams[s], shifts[s], all_sums[s], tallies[s]
-        row, stop, kept = segments[s, 1], segments[s, 2], 0
-        reader = Reader(pieces, inputs, removed, segments[s, 0], cursors, block, squares)
-        while row < stop and kept >= 0:
-            count = BLOCK_ROWS if not probing else PROBE_ROWS // 4 if doubled else PROBE_ROWS
-            count = count if row + count < stop else stop - row
-            kept, row = load_block(reader, shift, row, count, tally), row + count
-            if kept > 0 and probing:
+    arena = new_arena()
+    reader = new_reader(arena, rows)
+    block = reader.block.values
+    norms = zero_vector(arena, n_dense + SPARE_ROWS)
+    tiles = zero_matrix(arena, count_tiles(n_dense, doubled), TILE_FIELDS)
+    ahead = zero_table(arena, n_inputs + STREAMS, 2)
+    space = CellSpace(
+        zero_table(arena, len(slots), BLOCK_ROWS),
+        zero_matrix(arena, BLOCK_ROWS if len(slots) else 0, padded),
+        zero_matrix(arena, 2 * n_cells, padded),
+    )
+
+    for s in range(len(segments)):
+        start = segments[s, START]
+        stop = segments[s, END]
+        gram = out.gram[s]
+        shift = out.shift[s]
+        tally = TallyArrays(out.tallies.counts[s], out.tallies.sums[s], out.tallies.peaks[s])
+
+        # The first few usable rows choose the shift.
+        restart(reader, 0, tally)
+        for row in range(start, stop, probe_rows):
+            count = min(probe_rows, stop - row)
+            n_kept = load_block(reader, shift, row, count, tally)
+            if n_kept > 0:
                 _choose_shift(block, count, doubled, shift)
+            if n_kept != 0:
                 break
-            if kept <= 0:
-                continue
-            sums[ORDER] += sum_by_position(block, size - 1, shift[size - 1], reader.origin + row - count, count)
-            if weighted:
-                sums[LOG_WEIGHTS] += 2 * sum_of_logs(row_address(block, 0), count)
-            for j in range(n_inputs):
-                sums[SQUARES + j] += squares[j]
-                for i in range(count if sums[SQUARES + j] == 0 else 0):
-                    if block[j, i] != 0:  # its square underflowed
-                        sums[SQUARES + j] = 1e-300
-            for j in range(size if doubled else 0):
-                norms[j] = math.sqrt(squares[j])
-            look_ahead(reader, row, stop, ahead)
-            add_dense_products(tiles, block, norms, size, count, doubled, ahead)
-            if len(slots):
-                find_cells(block, n_inputs - (slots.shape[1] - STRIDES), slots, count, cells)
-                add_cell_products(gram, block, slots, cells, count, not weighted, (size, transposed, by_cell))
 
-        outcome = _BAD_SHIFT
-        if not probing:
-            unpack_tiles(tiles, size, doubled, gram)
-            for k in range(2 * n_cells):
-                for j in range(size):
-                    gram[k % 2, size + k // 2, j] = by_cell[k, j]
+        while True:
+            restart(reader, segments[s, ORIGIN] + start, tally)
+            for row in range(start, stop, BLOCK_ROWS):
+                count = min(BLOCK_ROWS, stop - row)
+                n_kept = load_block(reader, shift, row, count, tally)
+                if n_kept < 0:
+                    break
+                if n_kept == 0:
+                    continue
+                if has_weights:
+                    add_log_weights(reader, count, tally)
+                if doubled:
+                    for j in range(n_dense):
+                        norms[j] = math.sqrt(reader.block.seen[j, SEEN_SQUARES])
+                look_ahead(reader, row + count, stop, ahead)
+                add_dense_products(tiles, block, norms, n_dense, count, doubled, ahead)
+                if len(slots):
+                    find_cells(block, n_inputs, slots, count, space.cells)
+                    add_cell_products(gram, block, slots, count, n_dense, is_counting, space)
+                    if not is_counting:
+                        copies = reader.block.scratch[COPIES]
+                        count_cells(block[0], copies, slots, space.cells, count, n_dense, out.cell_counts[s])
+
+            unpack_tiles(tiles, n_dense, doubled, gram)
+            for k in range(n_cells):
+                for j in range(n_dense):
+                    gram[0, n_dense + k, j] = space.by_cell[2 * k, j]
+                    gram[1, n_dense + k, j] = space.by_cell[2 * k + 1, j]
             clear(tiles)
-            clear(by_cell)
-            outcome = tally[OUTCOME] = FAULT if kept < 0 else _check(gram, shift, sums)
-        if outcome == _BAD_SHIFT:  # go over the segment again, with the shift as it now is
-            if not probing:
-                clear(gram)
-            clear(sums)
-            clear(tally)
-        clear(cursors)
-        probing = outcome != _BAD_SHIFT
-        s += probing
+            clear(space.by_cell)
+            if tally.counts[OUTCOME] == FAULT or not _zero_bad_shifts(gram, shift):
+                break
+            clear(gram)
+            clear(out.cell_counts[s])
+
+        conclude(reader, shift, tally)
+        if tally.counts[OUTCOME] != FAULT:
+            _check_sizes(gram[0, 0, 0], shift, tally)
+        for j in range(n_dense + n_cells):
+            error = DOUBLED_ERROR if doubled or j >= n_dense else PLAIN_ERROR
+            out.noise[s, j] = error * gram[0, j, j]
+            if is_counting and j >= n_dense:
+                out.cell_counts[s, j - n_dense] = gram[0, j, j]
     release(arena)

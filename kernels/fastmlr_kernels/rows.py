@@ -1,20 +1,10 @@
 """The one per-row pass: linear and quadratic forms of each row of the design."""
 
-from numba import types
+from typing import NamedTuple
 
-from .blocks import BLOCK_STRIDE, READER_ARGUMENTS, SPARE_ROWS, Reader, load_block, look_ahead, sum_by_position
-from .cells import STRIDES, VALUE_ROW, find_cells
-from .codegen.memory import (
-    clear,
-    new_arena,
-    peek_float,
-    release,
-    row_address,
-    zero_ints,
-    zero_matrix,
-    zero_table,
-    zero_vector,
-)
+from .blocks import BLOCK_STRIDE, END, ORIGIN, START, Rows, conclude, load_block, look_ahead, new_reader, restart
+from .cells import VALUE_ROW, find_cells
+from .codegen.memory import clear, new_arena, peek_float, release, row_address, zero_ints, zero_matrix, zero_table
 from .codegen.simd import (
     LANES,
     VECTOR_BYTES,
@@ -29,10 +19,20 @@ from .codegen.simd import (
 )
 from .codegen.tracing import Array, Value, Variable, loop, multiply_add, routine, when, where
 from .columns import BLOCK_ROWS
-from .jit import INT, Floats, Ints, floats, ints, kernel
+from .jit import Floats, Floats2, Floats3, Ints, Ints1, floats, ints, kernel, record
+from .tally import Tallies, TallyArrays
 
 TILE_ROWS = max(LANES, 4)
 RUN = 8  # vectors of rows that a linear form keeps in registers
+
+
+class FormArrays(NamedTuple):
+    """Forms of a row z of Z = sqrt(w) [1, dense - shift, indicators], which has p columns, for each of some sets."""
+
+    shift: Floats2  # (sets, dense)
+    linear: Floats3  # (sets, k, p)
+    quadratic: Floats3  # (sets, p, LANES x bundles): the squares of z @ quadratic are summed
+    sum_of_bundle: Ints1  # which sum each bundle of LANES columns adds to
 
 
 @routine()
@@ -43,15 +43,18 @@ def _combine(
 
     form = (the weights' address, the bytes between them, how many there are).
     """
-    (weights, gap, reach), sums = form, [Variable(constant(0.0)) for _ in range(RUN)]
+    weights, gap, reach = form
+    sums = [Variable(constant(0.0)) for _ in range(RUN)]
     with loop(reach) as j:
-        weight, row = peek_float(weights + gap * j), block.at(j, first)
+        weight = peek_float(weights + gap * j)
+        row = block.at(j, first)
         for k, total in enumerate(sums):
             total.value = multiply_add(weight, load(row + k * VECTOR_BYTES), total.value)
     for is_whole in True, False:
         with when((first + RUN * LANES <= count).equals(is_whole)):
             for k, total in enumerate(sums):
-                step = Step(first + k * LANES, None if is_whole else first_lanes(count - first - k * LANES))
+                index = first + k * LANES
+                step = Step(index, None if is_whole else first_lanes(count - index))
                 square = multiply_add(total.value, total.value, step.load(target))
                 step.store(target, where(squared, square, total.value))
 
@@ -76,7 +79,8 @@ def _add_squared_forms(
     slots, cells, n_slots = sparse
     sums = [Variable(constant(0.0)) for _ in range(TILE_ROWS)]
     with loop(reach) as j:
-        weights, values = load(forms.at(j, form)), block.at(j, i)
+        weights = load(forms.at(j, form))
+        values = block.at(j, i)
         for r, total in enumerate(sums):
             total.value = multiply_add(weights, peek_float(values + 8 * r), total.value)
     with loop(n_slots) as s:
@@ -87,80 +91,88 @@ def _add_squared_forms(
     store(target + 8 * i, load(target + 8 * i, lanes=TILE_ROWS) + squares)
 
 
-@kernel(
-    *READER_ARGUMENTS, types.UniTuple(INT, 3), floats(1), floats(2), floats(2), ints(1), floats(2), floats(1), ints(1)
-)
-def evaluate_rows(
-    pieces: Ints,
-    inputs: Ints,
-    removed: Ints,
-    slots: Ints,
-    rows: tuple[int, int, int],
-    shift: Floats,
-    linear: Floats,
-    forms: Floats,
-    groups: Ints,
-    out: Floats,
-    sums: Floats,
-    tally: Ints,
-) -> bool:
-    """For each row z of Z = sqrt(w) [1, dense - shift, indicators], fill one column of out.
+@kernel(record(Rows), ints(2), ints(1), record(FormArrays), floats(2), record(Tallies))
+def evaluate_rows(rows: Rows, segments: Ints, sets: Ints, forms: FormArrays, out: Floats, tallies: Tallies) -> None:
+    """For each row z of the consecutive segments, fill one column of out. Segment s has the forms of sets[s].
 
-    out[0] = sqrt(w), or 0 for a dropped row. The next rows are linear @ z, for linear (k, p). The rest
-    are sums of squares of z @ forms, for forms (p, LANES x groups): group g adds to the sum numbered
-    groups[g]. sums gets each dense column's sum
-    of squares, then `sum_by_position`. Returns False after a fault. O(rows x (dense + slots) x (k + forms)).
+    out[0] = sqrt(w), or 0 for a row that is left out, whose other results then mean nothing. The next rows are
+    linear @ z, and the rest the sums of squares. Each segment has its own tally. O(rows x (dense + slots) x forms).
     """
-    (origin, start, stop), arena = rows, new_arena()
-    n_inputs, size = len(inputs), len(shift)
-    block, squares = zero_matrix(arena, n_inputs + SPARE_ROWS, BLOCK_STRIDE), zero_vector(arena, n_inputs)
-    reader = Reader(pieces, inputs, removed, origin, zero_ints(arena, n_inputs), block, squares)
-    cells, sums_of_squares = (
-        zero_table(arena, len(slots), BLOCK_STRIDE),
-        zero_matrix(arena, len(out) - 1 - len(linear), BLOCK_STRIDE),
-    )
-    ahead, reaches = zero_table(arena, n_inputs, 2), zero_ints(arena, len(linear) + forms.shape[1])
-    for k in range(len(reaches)):  # the dense columns after a form's last weight need not be read
-        for j in range(size):
-            reaches[k] = j + 1 if (linear[k, j] if k < len(linear) else forms[j, k - len(linear)]) else reaches[k]
-    kept = 0
-    for row in range(start, stop, BLOCK_ROWS):
-        count = BLOCK_ROWS if row + BLOCK_ROWS < stop else stop - row
-        kept = load_block(reader, shift, row, count, tally)
-        if kept < 0:
-            break
-        sums[size] += sum_by_position(block, size - 1, shift[size - 1], origin + row, count)
-        for j in range(size):
-            sums[j] += squares[j]
-        look_ahead(reader, row + count, stop, ahead)
-        n_slots, at = len(slots) if kept else 0, 8 * (row - start)
-        find_cells(block, n_inputs - (slots.shape[1] - STRIDES), slots, count, cells)
-        _copy(row_address(block, 0), row_address(out, 0) + at, count)
-        clear(sums_of_squares)
-        for first in range(0, count, RUN * LANES):
-            fetched = 0
-            for k in range(len(linear) if len(slots) else len(reaches)):
-                while fetched * len(reaches) < (k + 1) * n_inputs or (len(slots) and fetched < n_inputs):
-                    _prefetch_run(ahead, fetched, first)
-                    fetched += 1
-                q = k - len(linear)
-                if q < 0:
-                    target, form = row_address(out, 1 + k) + at, (row_address(linear, k), 8, reaches[k])
-                else:
-                    target = row_address(sums_of_squares, groups[q // LANES])
-                    form = row_address(forms, 0) + 8 * q, forms.strides[0], reaches[k]
-                if q < 0 or reaches[k]:
-                    _combine(target, form, block, first, count, q >= 0)
-        for k in range(len(linear)):
-            for s in range(n_slots):
-                own, values = out[1 + k, row - start :], block[slots[s, VALUE_ROW]]
-                for i in range(count):
-                    own[i] += linear[k, cells[s, i]] * values[i]
-        for g in range(len(groups) if n_slots else 0):
-            for i in range(0, count, TILE_ROWS):
-                target = row_address(sums_of_squares, groups[g])
-                _add_squared_forms(target, forms, g * LANES, size, block, i, (slots, cells, n_slots))
-        for k in range(len(sums_of_squares)):
-            _copy(row_address(sums_of_squares, k), row_address(out, 1 + len(linear) + k) + at, count)
+    slots = rows.slots
+    sum_of_bundle = forms.sum_of_bundle
+    first_row = segments[0, START]
+    n_inputs = len(rows.inputs)
+    n_dense = forms.shift.shape[1]
+    n_linear = forms.linear.shape[1]
+    n_forms = n_linear + forms.quadratic.shape[2]
+    # With indicators, the quadratic forms go through the rows a tile at a time instead.
+    n_combined = n_linear if len(slots) else n_forms
+
+    arena = new_arena()
+    reader = new_reader(arena, rows)
+    block = reader.block.values
+    cells = zero_table(arena, len(slots), BLOCK_STRIDE)
+    sums_of_squares = zero_matrix(arena, len(out) - 1 - n_linear, BLOCK_STRIDE)
+    ahead = zero_table(arena, n_inputs, 2)
+    reaches = zero_ints(arena, n_forms)  # the dense columns after a form's last weight need not be read
+
+    for segment in range(len(segments)):
+        start = segments[segment, START]
+        stop = segments[segment, END]
+        shift = forms.shift[sets[segment]]
+        linear = forms.linear[sets[segment]]
+        quadratic = forms.quadratic[sets[segment]]
+        tally = TallyArrays(tallies.counts[segment], tallies.sums[segment], tallies.peaks[segment])
+        clear(reaches)
+        for k in range(n_forms):
+            for j in range(n_dense):
+                weight = linear[k, j] if k < n_linear else quadratic[j, k - n_linear]
+                if weight != 0:
+                    reaches[k] = j + 1
+
+        restart(reader, segments[segment, ORIGIN] + start, tally)
+        for row in range(start, stop, BLOCK_ROWS):
+            count = min(BLOCK_ROWS, stop - row)
+            n_kept = load_block(reader, shift, row, count, tally)
+            if n_kept < 0:
+                break
+            offset = 8 * (row - first_row)
+            _copy(row_address(block, 0), row_address(out, 0) + offset, count)
+            look_ahead(reader, row + count, stop, ahead)
+            clear(sums_of_squares)
+
+            for first in range(0, count, RUN * LANES):
+                n_fetched = 0
+                for k in range(n_combined):
+                    while n_fetched * n_combined < (k + 1) * n_inputs:  # prefetches are spread over the forms
+                        _prefetch_run(ahead, n_fetched, first)
+                        n_fetched += 1
+                    q = k - n_linear
+                    if q < 0:
+                        target = row_address(out, 1 + k) + offset
+                        form = row_address(linear, k), 8, reaches[k]
+                    else:
+                        target = row_address(sums_of_squares, sum_of_bundle[q // LANES])
+                        form = row_address(quadratic, 0) + 8 * q, quadratic.strides[0], reaches[k]
+                    if q < 0 or reaches[k]:
+                        _combine(target, form, block, first, count, q >= 0)
+
+            if len(slots) and n_kept:
+                find_cells(block, n_inputs, slots, count, cells)
+                for k in range(n_linear):
+                    results = out[1 + k, row - first_row :]
+                    for s in range(len(slots)):
+                        values = block[slots[s, VALUE_ROW]]
+                        for i in range(count):
+                            results[i] += linear[k, cells[s, i]] * values[i]
+                for bundle in range(len(sum_of_bundle)):
+                    target = row_address(sums_of_squares, sum_of_bundle[bundle])
+                    for i in range(0, count, TILE_ROWS):
+                        _add_squared_forms(
+                            target, quadratic, bundle * LANES, n_dense, block, i, (slots, cells, len(slots))
+                        )
+
+            for k in range(len(sums_of_squares)):
+                _copy(row_address(sums_of_squares, k), row_address(out, 1 + n_linear + k) + offset, count)
+        conclude(reader, shift, tally)
     release(arena)
-    return kept >= 0

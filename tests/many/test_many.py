@@ -1,11 +1,16 @@
 """Each of many models equals the single fit."""
 
+import datetime
+import pickle
+
 import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pyarrow import parquet
 
 import fastmlr as fm
 from tests.support import close, exact_fit, mixed_data, same_fit, take
@@ -70,7 +75,7 @@ def test_a_group_that_cannot_be_fitted_stops_nothing():
     }
     data["a"][40:50], data["w"][55] = np.nan, 0
     fits = fm.lm_many("y ~ a + log(w)", data, by="k")
-    status = dict(zip(fits, fits.glance()["status"], strict=True))
+    status = dict(zip(fits.glance()["k"], fits.glance()["status"], strict=True))
     assert list(status) == ["fine", "gaps", "one", "zero", None] and status == fits.status
     assert "'a' is missing in 10" in status["gaps"] and "log(w) is not a finite number in row 55" in status["zero"]
     assert set(fits.tidy()["k"]) == {"fine", "one", None} and fits["one"].rank == 1
@@ -78,6 +83,84 @@ def test_a_group_that_cannot_be_fitted_stops_nothing():
         fits["gaps"]
     with pytest.raises(KeyError):
         fits["absent"]
+    assert list(dict(fits)) == list(fits) == ["fine", "one", None] and len(fits) == 3
+    assert list(fits.failed) == ["gaps", "zero"] and "gaps" not in fits and fits.get("gaps") is None
+    assert np.isnan(fits.residuals()).tolist() == [False] * 40 + [True] * 30 + [False] * 20
+
+
+@pytest.mark.parametrize("formula", ["y ~ a + g", "cbind(y, c) ~ scale(b)"])
+def test_fits_pickle_without_their_rows(formula):
+    data = mixed_data(0, 20_000, gaps=0.01)
+    fits = fm.lm_many(formula, data, by="h")
+    first = next(iter(fits))
+    expected = fits[first]
+    pickled = pickle.dumps(fits)
+    assert len(pickled) < 30_000
+    loaded = pickle.loads(pickled)
+    assert repr(loaded.tidy()) == repr(fits.tidy())
+    same_fit(loaded[first], expected)
+    for call in loaded.residuals, loaded[first].residuals:
+        with pytest.raises(fm.RowsUnavailableError, match="not saved"):
+            call()
+
+
+@given(st.integers(0, 10**6), st.sampled_from(["a * g", "0 + b + offset(a)", "poly(b, 2) + g"]), st.booleans())
+def test_every_rows_residual_in_one_pass(seed, right, has_two_responses):
+    data = mixed_data(seed, 600, gaps=0.03)
+    responses = ["y", "c"] if has_two_responses else ["y"]
+    left = "cbind(y, c)" if has_two_responses else "y"
+    fits = fm.lm_many(f"{left} ~ {right}", data, by="h", weights="w")
+    residuals = fits.residuals().reshape(600, -1)
+    fitted = fits.fitted().reshape(600, -1)
+    for k, response in enumerate(responses):
+        for level in "su":
+            rows = data["h"] == level
+            alone = fm.lm(f"{response} ~ {right}", take(data, rows), weights="w")
+            close(residuals[rows, k], alone.residuals(align=True), atol=1e-10)
+            close(fitted[rows, k], alone.fitted(align=True), atol=1e-10)
+
+
+@pytest.mark.parametrize("formula", ["y ~ a", "cbind(c, y) ~ a", "y ~ scale(a)"])
+@pytest.mark.parametrize("change", ["a value", "a key", "the order", "the length"])
+def test_grouped_residuals_refuse_changed_data(formula, change):
+    data = mixed_data(0, 100)
+    fits = fm.lm_many(formula, data, by="h")
+    if change == "a value":
+        data["a"][3] += 1e-3
+    elif change == "a key":
+        data["h"][3] = "z"
+    else:
+        data.update(take(data, slice(None, None, -1) if change == "the order" else [*range(100), 0]))
+    with pytest.raises(fm.RowsUnavailableError, match="changed"):
+        fits.residuals()
+
+
+def test_keys_keep_their_type_and_are_found_by_any():
+    data = mixed_data(0, 90)
+    days = [datetime.date(2024, 1, 3 - k % 3) for k in range(90)]
+    sizes = pd.Categorical.from_codes(np.arange(90) % 2, ["small", "large"], ordered=True)
+    fits = fm.lm_many("y ~ a", data | {"day": days, "size": sizes}, by=["size", "day"])
+    assert list(fits)[:2] == [("small", datetime.date(2024, 1, 1)), ("small", datetime.date(2024, 1, 2))]
+    for day in "2024-01-02", np.datetime64("2024-01-02"), pd.Timestamp("2024-01-02"):
+        assert fits["large", day] is fits["large", datetime.date(2024, 1, 2)]
+    schema = fits.tidy().to_arrow().schema
+    assert schema.field("day").type == pa.date32() and schema.field("size").type.ordered
+
+
+def test_a_fault_names_its_row_among_all_the_parts(tmp_path):
+    data = mixed_data(0, 400)
+    data["a"][333] = np.inf
+    for k in range(4):
+        parquet.write_table(pa.table(take(data, slice(100 * k, 100 * k + 100))), tmp_path / f"{k}.parquet")
+    (reason,) = fm.lm_many("y ~ a", tmp_path, by="h").failed.values()
+    assert "infinite in row 333 " in reason
+
+
+def test_a_slope_that_a_group_cannot_separate_is_not_estimable():
+    data = mixed_data(0, 100)
+    data["b"] = np.where(data["h"] == "s", 2 * data["a"], data["b"])
+    table = fm.lm_many("y ~ a + b + c", data, by="h").tidy()
+    assert table["estimable"].tolist() == [True, False, False, True] + [True] * 12
 
 
 def test_a_fault_in_one_response_spares_the_others():

@@ -172,7 +172,7 @@ BAD_DATA = {
     r"'w' are negative in row 7": dict(weights="w", y=LINE, x=i, w=6 - i),
     r"'w' is infinite in row 0": dict(weights="w", y=LINE, x=i, w=np.where(i == 0, np.inf, i)),
     r"weight is zero in 8": dict(weights="w", y=LINE, x=i, w=0 * i),
-    r"no column 'W'. Did you mean 'w'": dict(weights="W", y=LINE, x=i, w=u),
+    r"In weights: .*no column 'W'. Did you mean w": dict(weights="W", y=LINE, x=i, w=u),
     r"'g' holds categories, so it cannot be the response": dict(formula="g ~ x", g=list("aabbccab"), x=i),
     r"'g' holds categories, so it cannot be the weights": dict(weights="g", g=list("aabbccab"), y=i),
     r"'g' holds categories, so it cannot be used as a number": dict(formula="y ~ log(g)", g=list("aabbccab"), y=i),

@@ -1,0 +1,256 @@
+"""A model as plain values, without rows or code, and back again."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, get_args
+
+import numpy as np
+
+from fastmlr.data.columns import Kind
+from fastmlr.data.levels import label_from_json, label_to_json
+from fastmlr.design.evaluate import State
+from fastmlr.design.formula import Formula
+from fastmlr.design.functions import options, validate, width
+from fastmlr.design.rounding import Shown
+from fastmlr.design.rules import RowRules
+from fastmlr.design.spec import Design, Levels
+from fastmlr.design.state import stateful_parts
+from fastmlr.design.syntax import Node, Parser
+from fastmlr.model.fields import Fields
+from fastmlr.model.migrations import VERSION, Document, migrated
+from fastmlr.model.model import Model
+from fastmlr.model.sandwich import KINDS, Choice, Sandwich
+from fastmlr.solve.cross_product import CrossProduct
+from fastmlr.solve.plan import ReadingPlan
+from fastmlr.solve.rows import NO_ROWS
+from fastmlr.solve.sample import Sample, Settings
+from fastmlr.solve.tally import Counts, Tally, counts_of, restored_tally
+
+_PRECISIONS = ("whole", "float32", "float64")
+
+
+def _terms(formula: Formula) -> list[list[str]]:
+    return [[variable.text for variable in formula.variables(term)] for term in formula.terms]
+
+
+def _null_for_nan(number: float) -> float | None:
+    return None if math.isnan(number) else float(number)
+
+
+def _columns(design: Design, tally: Tally) -> dict[str, Any]:
+    shown = tally.shown
+    columns = {}
+    for name, place in design.input_of_column.items():
+        precision = "float64"
+        if shown.is_whole[place]:
+            precision = "whole"
+        elif shown.is_float32[place]:
+            precision = "float32"
+        columns[name] = {
+            "mean": _null_for_nan(tally.totals[place] / tally.n_observations),
+            "least": _null_for_nan(shown.least[place]),
+            "most": _null_for_nan(shown.most[place]),
+            "precision": precision,
+        }
+    return columns
+
+
+def _robust(robust: Sandwich | None) -> dict[str, Any] | None:
+    if robust is None:
+        return None
+    return robust.choice._asdict() | {
+        "df": robust.df,
+        "root": robust.root,
+        "isolated": robust.n_isolated,
+        "isolated_directions": robust.isolated_directions,
+        "isolated_rows": list(robust.isolated_rows),
+    }
+
+
+def to_document(model: Model) -> Document:
+    sample = model.sample
+    design = sample.design
+    scope = design.formula
+    cross = sample.cross
+    high, low = cross.gram[:, np.tri(cross.width, dtype=bool)]
+    return {
+        "version": VERSION,
+        "response": scope.response.text,
+        "intercept": scope.intercept,
+        "terms": _terms(model.formula),
+        "scope": _terms(scope),
+        "variables": [node.text for node in dict.fromkeys((*scope.order, *model.formula.order))],
+        "offsets": [node.text for node in scope.offsets],
+        **{role: None if node is None else node.text for role, node in design.rules._asdict().items()},
+        "kinds": {name: design.kinds[name] for name in design.columns},
+        "state": {call.text: [list(part) for part in parts] for call, parts in design.state.items()},
+        "levels": [[[label_to_json(label), place] for label, place in each.items()] for each in cross.levels],
+        "method": sample.settings.method,
+        "drop_missing": sample.settings.drop_missing,
+        "selected": model.is_selected,
+        "robust": _robust(model.robust),
+        "rows": {"read": cross.n_rows, **counts_of(cross.tally)._asdict()},
+        "missing": cross.missing_by_column(design),
+        "columns": _columns(design, cross.tally),
+        "cell_counts": None if np.isnan(cross.cell_counts).any() else cross.cell_counts.astype(np.int64),
+        "log_weights": float(cross.log_weights),
+        "doubled": cross.doubled,
+        "shift": cross.shift,
+        "noise": cross.noise,
+        "high": high,
+        "low": low,
+    }
+
+
+def _node(text: Any, names: tuple[str, ...]) -> Node:
+    if not isinstance(text, str):
+        raise ValueError(f"{text!r} is not an expression")
+    parser = Parser(text, names)
+    node = parser.expression()
+    parser.expect_end()
+    validate(node)
+    return node
+
+
+def _read_formulas(saved: Fields, names: tuple[str, ...]) -> tuple[Formula, Formula]:
+    """The scope's, and the model's own."""
+    variables = {text: _node(text, names) for text in saved.items("variables")}
+    offsets = tuple(_node(text, names) for text in saved.items("offsets"))
+    empty = Formula(
+        _node(saved.text("response"), names), (), tuple(variables.values()), offsets, saved.flag("intercept")
+    )
+
+    def with_terms(field: str) -> Formula:
+        terms = saved.items(field)
+        if not all(isinstance(term, list) and term for term in terms):
+            raise ValueError(f"each of its {field} must be a list of variables")
+        return empty.with_terms(frozenset(variables[text] for text in term) for term in terms)
+
+    scope = with_terms("scope")
+    formula = with_terms("terms")
+    if not set(formula.terms) <= set(scope.terms):
+        raise ValueError("its terms are not among its scope")
+    return scope, formula
+
+
+def _is_learnt_by(call: Node, parts: list[np.ndarray]) -> bool:
+    shapes = [part.shape for part in parts]
+    if call.calls("poly"):
+        return shapes == [(width(call),), (width(call) + 1,)] and bool((parts[1] > 0).all())
+    if call.calls("bs"):
+        n_knots = width(call) - options(call)["degree"] + 2
+        return shapes == [(n_knots,)] and bool((np.diff(parts[0]) >= 0).all() and parts[0][0] < parts[0][-1])
+    return shapes == [(2,)] and bool(parts[0][1] > 0)
+
+
+def _read_state(saved: Fields, names: tuple[str, ...], scope: Formula) -> State:
+    state = {}
+    for text in saved:
+        call = _node(text, names)
+        parts = [Fields({text: part}).numbers(text, None) for part in saved.items(text)]
+        if not _is_learnt_by(call, parts):
+            raise ValueError(f"its state does not suit {text}")
+        state[call] = tuple(tuple(part.tolist()) for part in parts)
+    if not state.keys() >= set(stateful_parts((scope.response, *scope.predictors))):
+        raise ValueError("its state does not cover its terms")
+    return state
+
+
+def _read_levels(saved: Fields, design: Design) -> Levels:
+    levels = []
+    for pairs in saved.items("levels"):
+        own = {label_from_json(label): Fields({"place": place}).whole("place") for label, place in pairs}
+        if not 0 < len(own) == len(pairs):
+            raise ValueError("a variable's levels are absent or repeated")
+        levels.append(own)
+    if len(levels) != len(design.categoricals):
+        raise ValueError("its levels do not match its terms")
+    return tuple(levels)
+
+
+def _read_tally(saved: Fields, design: Design) -> Tally:
+    rows = saved.fields("rows")
+    removed = rows.whole("removed", 0, rows.whole("read"))
+    chosen = rows.whole("chosen", 1, rows.whole("read") - removed)
+    used = rows.whole("used", 1, chosen)
+    observations = rows.whole("observations", used)
+    offered = rows.whole("offered", observations)
+    zero_weight = rows.whole("zero_weight", 0, offered - observations)
+    counts = Counts(chosen, used, offered, observations, zero_weight, removed, rows.whole("fingerprint", -(2**63)))
+
+    missing = saved.fields("missing")
+    n_missing = {name: missing.whole(name, 0, offered) for name in missing}
+    n_inputs = len(design.inputs)
+    means = np.zeros(n_inputs)
+    shown = Shown(np.zeros(n_inputs), np.zeros(n_inputs), np.zeros(n_inputs, bool), np.zeros(n_inputs, bool))
+    for name, place in design.input_of_column.items():
+        column = saved.fields("columns").fields(name)
+        precision = column.choice("precision", _PRECISIONS)
+        means[place] = column.number_or_nan("mean")
+        shown.least[place] = column.number_or_nan("least")
+        shown.most[place] = column.number_or_nan("most")
+        shown.is_whole[place] = precision == "whole"
+        shown.is_float32[place] = precision == "float32"
+    by_input = np.array([n_missing.get(each.column, 0) for each in design.inputs], float)
+    return restored_tally(counts, float(saved.numbers("log_weights")), by_input, means * observations, shown)
+
+
+def _read_cross_product(saved: Fields, design: Design) -> CrossProduct:
+    levels = _read_levels(saved, design)
+    n_dense = len(design.dense)
+    size = design.layout(levels).width
+    parts = [saved.numbers(name, size * (size + 1) // 2) for name in ("high", "low")]
+    gram = np.zeros((2, size, size))
+    gram[:, np.tri(size, dtype=bool)] = parts
+    squares = gram[0].diagonal()
+    noise = saved.numbers("noise", size, least=0)
+    if not squares[0] > 0 or (squares < -1e3 * noise).any():
+        raise ValueError("its cross-product has a sum of squares that is not positive")
+
+    if not saved.is_null("cell_counts"):
+        cell_counts = saved.numbers("cell_counts", size - n_dense, least=0)
+    elif design.rules.weights is None:
+        cell_counts = squares[n_dense:].round()
+    else:
+        cell_counts = np.full(size - n_dense, np.nan)
+    tally = _read_tally(saved, design)
+    shift = saved.numbers("shift", n_dense)
+    if shift[0] != 0:
+        raise ValueError("its constant is shifted")
+    return CrossProduct(
+        gram, shift, noise, cell_counts, tally, levels, saved.fields("rows").whole("read"), saved.flag("doubled")
+    )
+
+
+def _read_robust(saved: Fields, rank: int) -> Sandwich:
+    choice = Choice(
+        kind=None if saved.is_null("kind") else saved.choice("kind", KINDS),
+        cluster=None if saved.is_null("cluster") else saved.text("cluster"),
+        lags=None if saved.is_null("lags") else saved.whole("lags"),
+    )
+    if choice.count(None) != len(choice) - 1:
+        raise ValueError("its robust errors must be of one kind")
+    directions = None if saved.is_null("isolated_directions") else saved.numbers("isolated_directions", None, rank)
+    rows = tuple(int(row) for row in saved.numbers("isolated_rows", None, least=0))
+    root = saved.numbers("root", rank, rank)
+    return Sandwich(choice, root, saved.whole("df", 1), saved.whole("isolated"), directions, rows)
+
+
+def from_document(document: Document) -> Model:
+    """Raises ValueError, or a LookupError or TypeError, for whatever `to_document` cannot have written."""
+    saved = Fields(migrated(document))
+    kinds = {name: saved.fields("kinds").choice(name, get_args(Kind)) for name in saved.fields("kinds")}
+    names = tuple(kinds)
+    scope, formula = _read_formulas(saved, names)
+    rules = RowRules(*(None if saved.is_null(role) else _node(saved.text(role), names) for role in RowRules._fields))
+    design = Design(scope, rules, kinds, _read_state(saved.fields("state"), names, scope))
+    settings = Settings(saved.choice("method", ("auto", "cholesky", "qr")), saved.flag("drop_missing"))
+    sample = Sample(ReadingPlan(design, settings.drop_missing), _read_cross_product(saved, design), NO_ROWS, settings)
+    if not all(sample.levels.values()):
+        raise ValueError("a variable has no level with any rows")
+    factor = Model.of(sample, formula).factor
+    if factor.rank > sample.cross.n_used:
+        raise ValueError("it has fewer rows than independent columns")
+    robust = None if saved.is_null("robust") else _read_robust(saved.fields("robust"), factor.rank)
+    return Model(sample, formula, factor, robust, saved.flag("selected"))

@@ -1,0 +1,89 @@
+"""The one map-and-merge: a cross-product for each slice on some thread or worker, added up in order."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Iterator
+
+from fastmlr.data.batches import Batch
+from fastmlr.solve import faults
+from fastmlr.solve.cross_product import CrossProduct
+from fastmlr.solve.plan import ReadingPlan
+from fastmlr.solve.reading import BatchReader
+from fastmlr.solve.rows import CountedBatches, Rows
+from fastmlr.solve.running_total import in_levels_of, merged, plus
+from fastmlr.solve.slices import Slice, cut
+from fastmlr.solve.tally import Tally
+from fastmlr.threads import ordered_map
+from fastmlr_kernels import gram
+from fastmlr_kernels.blocks import END, START
+from fastmlr_kernels.jit import Ints
+
+
+def of_segments(reader: BatchReader, segments: Ints, doubled: bool) -> CrossProduct:
+    """A stack, with a set for each of some consecutive segments of a batch. Its tally tells of any faults."""
+    design = reader.plan.design
+    given = reader.kernel_input(segments.item(0, START), segments.item(-1, END))
+    tally = Tally.zeros(len(segments), len(design.inputs))
+    n_rows = segments[:, END] - segments[:, START]
+    stack = CrossProduct.zeros(tally, len(design.dense), given.width, given.levels, n_rows, doubled)
+    gram.accumulate(given.rows, segments, doubled, stack.for_kernels())
+    return stack
+
+
+def of_slice(rows: Slice, doubled: bool) -> CrossProduct:
+    cross = of_segments(rows.reader, rows.as_segments(), doubled).of_set(0)
+    fault = cross.tally.fault
+    if fault is not None:
+        raise faults.explain(rows.reader, fault, rows.reader.origin + fault.row)
+    return cross
+
+
+def of_batches(
+    plan: ReadingPlan, removed: Ints, doubled: bool, batches: Iterable[Batch], threads: int | None, origin: int = 0
+) -> CrossProduct | None:
+    """None if there are no rows to read. Its `n_rows` leaves out any that the source passed over."""
+    slices = cut(plan, batches, removed, origin=origin)
+    return merged(ordered_map(lambda rows: of_slice(rows, doubled), slices, threads), plan.design)
+
+
+def of_rows(plan: ReadingPlan, rows: Rows, doubled: bool, threads: int | None) -> CrossProduct:
+    """Each part of the rows is read where it lies."""
+    read = _of_one_source if len(rows.sources) == 1 else _of_several_sources
+    cross, n_rows = read(plan, rows, doubled, threads)
+    if cross is None:
+        raise faults.no_rows(plan.design.rules, n_rows)
+    return cross._replace(n_rows=n_rows, tally=cross.tally.with_removed(len(rows.removed)))
+
+
+def _of_one_source(
+    plan: ReadingPlan, rows: Rows, doubled: bool, threads: int | None
+) -> tuple[CrossProduct | None, int]:
+    task = functools.partial(of_batches, plan, rows.removed, doubled)
+    n_rows = 0
+
+    def in_their_places() -> Iterator[CrossProduct]:
+        nonlocal n_rows
+        for part in rows.map_parts(plan.design, task, threads):
+            n_rows += part.n_rows
+            if part.result is not None:
+                yield part.result._replace(tally=part.result.tally.moved(part.origin))
+
+    cross = merged(in_their_places(), plan.design)
+    return cross, n_rows
+
+
+def _of_several_sources(
+    plan: ReadingPlan, rows: Rows, doubled: bool, threads: int | None
+) -> tuple[CrossProduct | None, int]:
+    """Each may give a level another type, so each is summed alone before its levels are matched."""
+    total = None
+    n_rows = 0
+    for batches in map(CountedBatches, rows.batches_by_source(plan.design, threads)):
+        cross = of_batches(plan, rows.removed, doubled, batches, threads, n_rows)
+        n_rows += batches.n_rows
+        if total is None:
+            total = cross
+        elif cross is not None:
+            total = plus(total, [in_levels_of(total.levels, cross)], plan.design)
+    return total, n_rows

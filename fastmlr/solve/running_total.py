@@ -1,0 +1,169 @@
+"""Add cross-products up. This is the one place where one is modified."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from fastmlr.data.levels import matched
+from fastmlr.design.spec import Design, Levels
+from fastmlr.solve.cross_product import CrossProduct
+from fastmlr.solve.tally import Tally
+from fastmlr_kernels.jit import Floats, Ints
+from fastmlr_kernels.merge import add_into
+
+_THE_ONLY_SET = np.zeros(1, np.int64)
+
+
+def _joined(mine: Levels, theirs: Levels) -> Levels:
+    """`mine` itself, unless they add some. A level keeps its first code and place."""
+    if all(own.keys() >= other.keys() for own, other in zip(mine, theirs, strict=True)):
+        return mine
+    return tuple({**own, **other, **own} for own, other in zip(mine, theirs, strict=True))
+
+
+def in_levels_of(known: Levels, other: CrossProduct) -> CrossProduct:
+    """The cross-product of another source, with each of its levels called what it is already known as."""
+    levels = []
+    for before, own in zip(known, other.levels, strict=True):
+        places = dict(zip(matched(own, before), own.values(), strict=True))
+        is_same_order = all(before.get(label, place) == place for label, place in places.items())
+        if not is_same_order or places.keys().isdisjoint(before):  # then new levels follow the declared ones
+            after_the_last = max(before.values(), default=-1) + 1
+            places = {label: after_the_last + place for label, place in places.items()}
+        levels.append(places)
+    return other._replace(levels=tuple(levels))
+
+
+def _places(design: Design, old: Levels, new: Levels) -> Ints:
+    """Where each column of the layout for some levels stands in that for more."""
+    places = [np.arange(len(design.dense))]
+    if new:
+        layout = design.layout(new)
+        codes = []
+        for own, every in zip(old, new, strict=True):
+            code_of = {label: code for code, label in enumerate(every)}
+            codes.append([code_of[label] for label in own])
+        places += [layout.cells(slot, codes) for slot in range(len(design.slots))]
+    return np.concatenate(places)
+
+
+class RunningTotal:
+    """A stack of cross-products that grows: in its sums, its levels and its number of sets. `frozen` ends it.
+
+    Each set takes the shift of the first rows that it is given, unless one `shift` is fixed for all.
+    """
+
+    def __init__(self, design: Design, shift: Floats | None = None, levels: Levels | None = None) -> None:
+        self._design = design
+        self._fixed_shift = shift
+        self._first_levels = levels
+        self._stack: CrossProduct | None = None
+        self._n_sets = 0
+
+    @classmethod
+    def like(cls, cross: CrossProduct, design: Design) -> RunningTotal:
+        """One set with no rows yet, in the shift and layout of another."""
+        total = cls(design, cross.shift, cross.levels)
+        total._make_room(1, cross.levels)
+        return total
+
+    @classmethod
+    def taking_over(cls, fresh: CrossProduct, design: Design) -> RunningTotal:
+        """Begin with a cross-product that nothing else refers to, which saves copying a wide one."""
+        total = cls(design)
+        total._stack = fresh.of_set(None)
+        total._n_sets = 1
+        return total
+
+    def add(self, part: CrossProduct, sign: int = 1) -> None:
+        """Add one set of rows to the only set, or with sign -1 take them out. The part is left as it was."""
+        self.add_stack(part.of_set(None), _THE_ONLY_SET, sign)
+
+    def add_stack(self, parts: CrossProduct, targets: Ints, sign: int = 1) -> None:
+        """Add each set of a stack to the set that `targets` names for it. No target comes twice."""
+        stack = self._make_room(int(targets.max(initial=-1)) + 1, parts.levels)
+        places = _places(self._design, parts.levels, stack.levels)
+        add_into(stack.for_kernels(), parts.for_kernels(), targets, places, sign, self._fixed_shift is None)
+        stack.n_rows[targets] += sign * parts.n_rows
+        if stack.doubled and not parts.doubled:
+            self._stack = stack._replace(doubled=False)
+
+    def _make_room(self, n_sets: int, levels: Levels) -> CrossProduct:
+        old = self._stack
+        n_old = self._n_sets
+        self._n_sets = max(n_old, n_sets)
+        capacity = self._n_sets
+        if old is not None:
+            levels = _joined(old.levels, levels)
+            capacity = len(old.gram)
+            if levels is old.levels and n_sets <= capacity:
+                return old
+            if n_sets > capacity:
+                capacity = n_sets + n_sets // 4  # more groups are likely to follow
+        elif self._first_levels is not None:
+            levels = _joined(self._first_levels, levels)
+
+        design = self._design
+        tally = Tally.of_no_rows(capacity, len(design.inputs))
+        width = design.layout(levels).width
+        self._stack = CrossProduct.zeros(tally, len(design.dense), width, levels, np.zeros(capacity, np.int64), True)
+        if self._fixed_shift is not None:
+            self._stack.shift[:] = self._fixed_shift
+        if old is not None:
+            self.add_stack(old.of_set(slice(n_old)), np.arange(n_old))
+        return self._stack
+
+    def frozen_stack(self) -> CrossProduct:
+        """The sums. Nothing more can be added."""
+        stack = self._stack
+        assert stack is not None
+        del self._stack
+        return stack.of_set(slice(self._n_sets))
+
+    def frozen(self) -> CrossProduct:
+        """The sum of the only set. Nothing more can be added."""
+        return self.frozen_stack().of_set(0)
+
+
+def merged(fresh_parts: Iterable[CrossProduct], design: Design) -> CrossProduct | None:
+    """The sum, taken in order, of cross-products that nothing else refers to."""
+    parts = iter(fresh_parts)
+    first = next(parts, None)
+    if first is None:
+        return None
+    total = None
+    for part in parts:
+        if total is None:
+            total = RunningTotal.taking_over(first, design)
+            first = part  # so that the first can be freed if the layout grows
+        total.add(part)
+    return first if total is None else total.frozen()
+
+
+def plus(first: CrossProduct, parts: Iterable[CrossProduct], design: Design, sign: int = 1) -> CrossProduct:
+    """The first with the parts added, or with sign -1 taken out."""
+    total = RunningTotal(design)
+    total.add(first)
+    for part in parts:
+        total.add(part, sign)
+    return total.frozen()
+
+
+def in_frame_of(frame: CrossProduct, parts: Iterable[CrossProduct], design: Design) -> CrossProduct:
+    """The sum of the parts, in the shift and layout of `frame`, or a wider layout if they have more levels."""
+    total = RunningTotal.like(frame, design)
+    for part in parts:
+        total.add(part)
+    return total.frozen()
+
+
+def unshifted(cross: CrossProduct, design: Design) -> CrossProduct:
+    """The same rows, or stack, with a shift of 0."""
+    total = RunningTotal(design, np.zeros(len(design.dense)))
+    if cross.is_stack:
+        total.add_stack(cross, np.arange(len(cross.gram)))
+        return total.frozen_stack()
+    total.add(cross)
+    return total.frozen()
