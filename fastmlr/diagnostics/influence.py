@@ -9,7 +9,6 @@ import numpy as np
 
 from fastmlr.diagnostics import leaving_out
 from fastmlr.diagnostics.leaving_out import CANCELS, Columns, LeftOut
-from fastmlr.diagnostics.press import press as press  # SHIM
 from fastmlr.errors import require_choice, require_count
 from fastmlr.model.fit import Fit, model_of
 from fastmlr.model.limits import require_room_for

@@ -12,7 +12,7 @@ from fastmlr.diagnostics.leaving_out import CANCELS, Columns
 from fastmlr.errors import printable
 from fastmlr.model import doubts
 from fastmlr.model.fit import Fit, model_of
-from fastmlr.model.isolated import IsolatedRows, full_leverage, keeps_order
+from fastmlr.model.isolated import IsolatedRows, full_leverage
 from fastmlr.model.model import Model
 from fastmlr.model.phrases import first_few
 from fastmlr.model.statistics import ratio
@@ -100,7 +100,7 @@ def _settled(model: Model, extreme: Columns) -> Floats:
     if model.df_resid == 0:
         return weighted_loo
     doubtful = np.flatnonzero(~extreme["is_alone"])
-    if len(doubtful) and not keeps_order(model.sample):  # a refit could not find its row again
+    if len(doubtful) and not model.sample.rows.keeps_order:  # a refit could not find its row again
         scored = doubtful[extreme["leverage"][doubtful] <= full_leverage(model.factor)]
         weighted_loo[scored] = extreme["weighted_loo"][scored]
         return weighted_loo

@@ -199,5 +199,7 @@ def single_changes(model: Model, terms: Sequence[Term], changed: Sequence[Formul
         "f": test.f,
         "p": test.p,
     }
-    is_missing = np.isnan(test.p) & (df > 0)
-    return Table(columns, doubts.missing_test_notes(model) if is_missing.any() else ())
+    notes = doubts.understated_error_notes(model)
+    if np.isnan(test.p[df > 0]).any():
+        notes += doubts.missing_test_notes(model)
+    return Table(columns, notes)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from fastmlr.model import statistics
 from fastmlr.model.model import Model
-from fastmlr.model.sandwich import is_zero, rests_on_isolated_rows
+from fastmlr.model.sandwich import is_partly_unseen, is_zero
 from fastmlr.model.statistics import FTest
 from fastmlr.solve.factor import Factor
 from fastmlr_kernels.jit import Floats
@@ -116,7 +116,7 @@ def blindness(model: Model, directions: Floats) -> Blindness:
     unit_variance = _squared_lengths(directions)
     unseen_variance = _squared_lengths(model.robust.unseen_directions() @ directions)
     robust_variance = _squared_lengths(model.robust.root @ directions)
-    isolated = rests_on_isolated_rows(unseen_variance, unit_variance)
+    isolated = is_partly_unseen(unseen_variance, unit_variance)
     zero = is_zero(robust_variance, model.sigma**2 * unit_variance)
     return Blindness(isolated, zero & ~isolated)
 

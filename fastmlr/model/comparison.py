@@ -15,7 +15,6 @@ from fastmlr.design.syntax import Node
 from fastmlr.errors import DataError, FastmlrError
 from fastmlr.model import statistics
 from fastmlr.model.fit import Fit, classical_model_of
-from fastmlr.model.isolated import keeps_order
 from fastmlr.model.model import Model
 from fastmlr.table import Table
 
@@ -38,7 +37,7 @@ def _have_same_rows(first: Model, other: Model) -> bool:
     b = other.sample.cross
     if a.n_observations != b.n_observations:
         return False
-    positions_compare = a.n_rows == b.n_rows and keeps_order(first.sample) and keeps_order(other.sample)
+    positions_compare = a.n_rows == b.n_rows and first.sample.rows.keeps_order and other.sample.rows.keeps_order
     return not positions_compare or a.fingerprint == b.fingerprint
 
 

@@ -16,28 +16,35 @@ from fastmlr.model import combinations
 from fastmlr.model.isolated import IsolatedRows
 from fastmlr.model.model import Model
 from fastmlr.model.phrases import counted, first_few
-from fastmlr.model.sandwich import is_zero
+from fastmlr.model.sandwich import Sandwich, is_partly_unseen, is_zero
 
 FEW_ROWS = 5  # a level with fewer observations than this is rare
+_MOST_LEVELS_NAMED = 20
 
 
 class RareLevel(NamedTuple):
     variable: Node
     level: Label
     n_observations: int
+    is_base: bool  # every contrast of the variable then rests on it
 
     def __str__(self) -> str:
-        return f"{self.variable.label} = {label_text(self.level)} ({counted(self.n_observations, 'row')})"
+        detail = counted(self.n_observations, "row")
+        if self.is_base:
+            detail += ", the base level"
+        return f"{self.variable.label} = {label_text(self.level)} ({detail})"
 
 
 def rare_levels(model: Model) -> list[RareLevel]:
-    """Among the model's own variables, the rarest first."""
+    """Among the model's own variables, base levels first and then the rarest."""
+    contrasted = {variable for _, variable in model.factor.coding.contrasted}
     rare = []
     for variable in model.formula.predictors:
         for level, count in _level_counts(model, variable).items():
             if 0 < count < FEW_ROWS and count < model.sample.cross.n_observations:
-                rare.append(RareLevel(variable, level, count))
-    return sorted(rare, key=lambda each: each.n_observations)
+                is_base = variable in contrasted and level == model.sample.levels[variable][0]
+                rare.append(RareLevel(variable, level, count, is_base))
+    return sorted(rare, key=lambda each: (not each.is_base, each.n_observations))
 
 
 def _level_counts(model: Model, variable: Node) -> dict[Label, int]:
@@ -57,7 +64,7 @@ def rare_level_notes(model: Model) -> list[str]:
     rare = rare_levels(model)
     if not rare:
         return []
-    return [f"Levels with very few rows: {first_few(rare)}."]
+    return [f"Levels with very few rows: {first_few(rare, most=_MOST_LEVELS_NAMED)}."]
 
 
 def isolated_row_notes(isolated: IsolatedRows) -> list[str]:
@@ -79,23 +86,50 @@ def estimability_notes(model: Model) -> list[str]:
     return [f"Not estimable: {names_where(model, arbitrary)}. Such a value depends on which column was aliased."]
 
 
-def is_within_one_cluster(model: Model) -> NDArray[np.bool_]:
-    """For each coefficient, whether its column's scores sum to 0 in every cluster, as a cluster's own dummy's do.
+def has_understated_error(model: Model) -> NDArray[np.bool_]:
+    """For each coefficient, whether it has a robust error, but no residual shows some of its variance.
 
-    Its clustered error then has only what it inherits from the other coefficients, and none of its own.
+    So it is for a cluster's own dummy, whose error has only what it inherits from the other coefficients.
     """
-    factor = model.factor
-    if model.robust is None or model.robust.choice.cluster is None:
+    robust = model.robust
+    if robust is None:
         return np.zeros(len(model.names), bool)
+    factor = model.factor
+    null_directions = robust.null_directions(model.sigma)
+    if len(null_directions) <= robust.n_isolated:
+        return np.zeros(len(model.names), bool)
+    if robust.choice.cluster is not None and robust.df < factor.rank:
+        is_unseen = _cancels_in_every_cluster(model, robust)  # with so few clusters, a null direction proves nothing
+    else:
+        unseen_variances = np.sum((null_directions @ factor.inverse_root(shifted=False)) ** 2, axis=0)
+        is_unseen = is_partly_unseen(unseen_variances, factor.variances)
+    return is_unseen & ~np.isnan(combinations.coefficients(model).se)
+
+
+def _cancels_in_every_cluster(model: Model, robust: Sandwich) -> NDArray[np.bool_]:
+    """For each column, whether its product with the residuals sums to 0 within every cluster."""
+    factor = model.factor
     columns = factor.root()[:, :-1].copy()
-    spreads = np.sum(columns[model.formula.intercept :] ** 2, axis=0)
-    if model.formula.intercept:  # undo the shift
-        columns[0] = math.sqrt(factor.cross.total_weight) * factor.cross.means()[factor.coding.columns[:-1]]
-    score_variances = np.sum((model.robust.root @ columns) ** 2, axis=0)
-    within = is_zero(score_variances, model.sigma**2 * spreads)
-    if model.formula.intercept and within.any():  # it is the base level's, where every cluster has its own
-        within[0] = is_zero(score_variances[0], model.sigma**2 * factor.cross.total_weight)
-    return within & factor.estimable
+    sizes = np.sum(columns**2, axis=0)
+    if model.formula.intercept:
+        sizes[1:] = np.sum(columns[1:, 1:] ** 2, axis=0)  # about their means
+        means = factor.cross.means()[factor.coding.columns[:-1]]
+        columns[0] = math.sqrt(factor.cross.total_weight) * means  # without their shifts
+    score_variances = np.sum((robust.root @ columns) ** 2, axis=0)
+    return is_zero(score_variances, model.sigma**2 * sizes)
+
+
+def understated_error_notes(model: Model, among: NDArray[np.bool_] | bool = True) -> list[str]:
+    """`among` says which coefficients matter."""
+    is_understated = has_understated_error(model) & among
+    if model.robust is None or not is_understated.any():
+        return []
+    cluster = model.robust.choice.cluster
+    if cluster is None:
+        reason = "they rest on rows that all have a residual of 0"
+    else:
+        reason = f"they rest on residuals that the model forces to cancel within a cluster of {cluster}"
+    return [f"The errors of {names_where(model, is_understated)} are too small to trust: {reason}."]
 
 
 def robust_error_notes(model: Model) -> list[str]:
@@ -116,13 +150,7 @@ def robust_error_notes(model: Model) -> list[str]:
         else:
             reason = "The clustered variance is zero, because the model forces the residuals to cancel in each cluster."
         notes.append(f"No robust error for {names_where(model, blind.zero)}. {reason}")
-    understated = is_within_one_cluster(model) & ~blind.isolated & ~blind.zero
-    if understated.any():
-        notes.append(
-            f"The errors of {names_where(model, understated)} are too small to trust: the model forces the "
-            f"residuals along such a column to cancel in each cluster of {robust.choice.cluster}."
-        )
-    return notes
+    return notes + understated_error_notes(model)
 
 
 def coefficient_notes(model: Model) -> list[str]:
@@ -142,6 +170,6 @@ def missing_test_notes(model: Model) -> list[str]:
         reasons.append(f"rests on a row that shows no error ({robust.isolated.statement().lower()})")
     if robust.choice.cluster is not None:
         reasons.append(f"asks more than {robust.method} can measure")
-    else:
+    elif len(robust.null_directions(model.sigma)) > robust.n_isolated or not reasons:
         reasons.append("has a robust variance of zero")
     return [f"A robust test is NaN where it {', or '.join(reasons)}."]

@@ -21,13 +21,6 @@ class Estimates:
     def __init__(self, model: Model) -> None:
         object.__setattr__(self, "_model", model)
 
-    def __getattr__(self, name: str) -> Any:  # SHIM
-        if name in ("_sample", "_formula", "_factor", "_robust", "_is_selected", "_df_tests"):
-            return getattr(self._model, name[1:])
-        if name in ("_explained", "_least_rss", "_df_model"):
-            return getattr(self._model.statistics, name[1:])
-        raise AttributeError(name)
-
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError(f"A Fit is immutable, so {name!r} cannot be set.")
 

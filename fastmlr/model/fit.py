@@ -296,7 +296,3 @@ def classical_model_of(fit: object, purpose: str) -> Model:
             "robust(), and make the result robust; or test with drop1() or test(), which use them."
         )
     return model
-
-
-require_fit = model_of  # SHIM
-require_plain_fit = classical_model_of  # SHIM

@@ -166,5 +166,8 @@ def test(model: Model, text: str) -> Table:
     _require_estimable(model, equations, text)
     multiples, constants = _independent(equations, text)
     f, p = combinations.wald_test(model, multiples, constants)
-    notes = doubts.missing_test_notes(model) if np.isnan(p) else ()
+    if np.isnan(p):
+        notes = doubts.missing_test_notes(model)
+    else:
+        notes = doubts.understated_error_notes(model, among=np.asarray(multiples.any(axis=0)))
     return Table({"df": np.array([len(multiples)]), "f": np.array([f]), "p": np.array([p])}, notes)

@@ -27,11 +27,6 @@ def full_leverage(factor: Factor) -> float:
     return 1 - min(float(slack), _MOST_SLACK)
 
 
-def keeps_order(sample: Sample) -> bool:
-    """Whether a row's position is sure to be the same in every pass."""
-    return all(source.traits.keeps_order for source in sample.rows.sources)
-
-
 class IsolatedRows(NamedTuple):
     """How many rows have leverage 1, and the positions of the first few, if the source has a fixed order."""
 
@@ -42,7 +37,7 @@ class IsolatedRows(NamedTuple):
     def at(cls, positions: Iterable[int], sample: Sample) -> IsolatedRows:
         """From the positions that a pass saw, in whatever order its rows came."""
         found = sorted(map(int, positions))
-        if not keeps_order(sample):
+        if not sample.rows.keeps_order:
             return cls(len(found), ())
         return cls(len(found), tuple(found[:MOST_NAMED]))
 

@@ -14,9 +14,9 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}s"
 
 
-def first_few(items: Sequence[object], total: int | None = None) -> str:
+def first_few(items: Sequence[object], total: int | None = None, most: int = MOST_NAMED) -> str:
     """Such as "a, b, c and 12 more". `total` is how many there are, if `items` has only some."""
-    named = items[:MOST_NAMED]
+    named = items[:most]
     text = ", ".join(map(str, named))
     n_more = (len(items) if total is None else total) - len(named)
     if n_more:

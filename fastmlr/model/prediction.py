@@ -16,9 +16,9 @@ from fastmlr.design.formula import parse_expression
 from fastmlr.design.functions import columns_of
 from fastmlr.design.syntax import Node
 from fastmlr.errors import DataError, require_choice
-from fastmlr.model import combinations, statistics
+from fastmlr.model import combinations, doubts, statistics
 from fastmlr.model.model import Model
-from fastmlr.model.sandwich import is_zero, rests_on_isolated_rows
+from fastmlr.model.sandwich import is_partly_unseen, is_zero
 from fastmlr.solve.forms import Wanted
 from fastmlr.solve.new_rows import NewRows, NewValues
 from fastmlr.table import Table
@@ -45,8 +45,7 @@ def _error_forms(model: Model) -> dict[str, Floats]:
     robust = model.robust
     if robust is None:
         return forms
-    least_variance = np.linalg.svd(robust.root, compute_uv=False)[-1] ** 2
-    if robust.n_isolated or is_zero(least_variance, model.sigma**2):
+    if robust.n_isolated or len(robust.null_directions(model.sigma)):
         forms["unit variance"] = model.factor.inverse_root()
     if robust.n_isolated:
         forms["unseen variance"] = robust.unseen_directions() @ forms["unit variance"]
@@ -83,7 +82,7 @@ class _Predictor:
         if "unit variance" in self._forms:
             is_unknown |= is_zero(variances, self._sigma**2 * values["unit variance"])
         if "unseen variance" in self._forms:
-            is_unknown |= rests_on_isolated_rows(values["unseen variance"], values["unit variance"])
+            is_unknown |= is_partly_unseen(values["unseen variance"], values["unit variance"])
         if is_unknown.any():
             variances[is_unknown] = np.nan
         return variances
@@ -209,8 +208,12 @@ def predict_interval(model: Model, new: Any, kind: str, level: float, weights: A
 
 def _interval_notes(model: Model, fit: Floats, se: Floats) -> list[str]:
     robust = model.robust
-    if robust is None or not (np.isnan(se) & ~np.isnan(fit)).any():
+    if robust is None:
         return []
-    if robust.n_isolated:
-        return [f"{robust.isolated.statement()}, so a mean that rests on such a row has no robust error."]
-    return ["A mean whose robust variance is zero has no robust error."]
+    notes = []
+    if (np.isnan(se) & ~np.isnan(fit)).any():
+        if robust.n_isolated:
+            notes.append(f"{robust.isolated.statement()}, so a mean that rests on such a row has no robust error.")
+        else:
+            notes.append("A mean whose robust variance is zero has no robust error.")
+    return notes + doubts.understated_error_notes(model)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +21,7 @@ _LEVERAGE_POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
 KINDS = tuple(_LEVERAGE_POWERS)
 
 # Both are shares of a classical variance, and well above what rounding leaves of a share that is truly 0.
-_ISOLATED_SHARE = 1e-8
+_UNSEEN_SHARE = 1e-8
 _ZERO_SHARE = 1e-12
 
 
@@ -31,7 +33,8 @@ class Choice(NamedTuple):
     lags: int | None
 
 
-class Sandwich(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Sandwich:
     """A robust covariance.
 
     Attributes:
@@ -61,19 +64,31 @@ class Sandwich(NamedTuple):
     def isolated(self) -> IsolatedRows:
         return IsolatedRows(self.n_isolated, self.isolated_rows)
 
+    @cached_property
+    def _axes(self) -> tuple[Floats, Floats]:
+        """The variances along the covariance's principal directions, the largest first, and those directions."""
+        _, sizes, directions = np.linalg.svd(self.root)
+        return sizes**2, directions
+
+    def null_directions(self, sigma: float) -> Floats:
+        """(k, rank): orthonormal directions in which the robust variance is zero."""
+        variances, directions = self._axes
+        return directions[is_zero(variances, sigma**2)]
+
     def unseen_directions(self) -> Floats:
-        """(n_isolated, rank): orthonormal directions in which no residual shows the error."""
+        """(n_isolated, rank): orthonormal directions that rows of leverage 1 decide alone."""
         if self.isolated_directions is not None:
             return self.isolated_directions
         if not self.n_isolated:
             return self.root[:0]
         # Format 1 saved only their number. They added nothing to the meat, so they are its null space.
-        return np.linalg.svd(self.root).Vh[-self.n_isolated :]
+        _, directions = self._axes
+        return directions[-self.n_isolated :]
 
 
-def rests_on_isolated_rows(unseen_variance: Any, unit_variance: Any) -> Any:
-    """Whether such rows decide some of an estimate. Both variances are classical ones, for a sigma of 1."""
-    return unseen_variance > _ISOLATED_SHARE * unit_variance
+def is_partly_unseen(unseen_variance: Any, unit_variance: Any) -> Any:
+    """Whether some of an estimate lies where no residual shows its error. Both variances are for a sigma of 1."""
+    return unseen_variance > _UNSEEN_SHARE * unit_variance
 
 
 def is_zero(robust_variance: Any, classical_variance: Any) -> Any:

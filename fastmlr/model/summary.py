@@ -86,9 +86,7 @@ def rows_used(model: Model) -> Iterator[str]:
 
 
 def _quick_overview(model: Model) -> residuals.Overview | None:
-    rows = model.sample.rows
-    is_quick = rows.can_be_read_again and all(source.traits.is_quick_to_read for source in rows.sources)
-    if model.is_perfect or not is_quick:
+    if model.is_perfect or not model.sample.rows.is_quick_to_read:
         return None
     try:
         return residuals.overview(model)
@@ -111,7 +109,7 @@ def _stars(p: float) -> str:
 
 def _coefficients(model: Model) -> Iterator[str]:
     tidy = combinations.tidy_columns(model)
-    is_trusted = tidy["estimable"] & ~doubts.is_within_one_cluster(model)
+    is_trusted = tidy["estimable"] & ~doubts.has_understated_error(model)
     stars = [_stars(p) if trusted else "" for p, trusted in zip(tidy["p"], is_trusted, strict=True)]
     shown = {
         "": model.names,

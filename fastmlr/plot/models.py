@@ -30,7 +30,7 @@ def _standard_steps(model: Model) -> Floats:
 
 
 def coefficients(fit: Fit, *, level: float = 0.95, scaled: bool = False) -> Picture:
-    """Plot each slope with its confidence interval. It is coloured where that leaves out 0 and can be trusted.
+    """Plot each slope with its confidence interval. It is coloured where that leaves out 0.
 
     Args:
         fit: The model. Its first 120 slopes are drawn.
@@ -38,7 +38,8 @@ def coefficients(fit: Fit, *, level: float = 0.95, scaled: bool = False) -> Pict
         scaled: Give a numeric slope for one standard deviation of its column, so that sizes compare.
 
     Returns:
-        A matplotlib Figure. A slope that is not estimable has no point. A footnote says what rests on too little.
+        A matplotlib Figure. A slope that is not estimable has no point, and one without a sound error has no
+        interval. A footnote says what rests on too little.
 
     Raises:
         FastmlrError: If `level` is not between 0 and 1.
@@ -56,10 +57,10 @@ def coefficients(fit: Fit, *, level: float = 0.95, scaled: bool = False) -> Pict
     steps = _standard_steps(model) if scaled else np.ones(len(model.names))
     steps[~table["estimable"]] = np.nan
     estimate = (table["estimate"] * steps)[shown]
+    steps[doubts.has_understated_error(model)] = np.nan
     lower = (table["lower"] * steps)[shown]
     upper = (table["upper"] * steps)[shown]
-    is_clear = ((lower > 0) | (upper < 0)) & ~doubts.is_within_one_cluster(model)[shown]
-    colours = np.where(is_clear, POINTS, GUIDE).tolist()
+    colours = np.where((lower > 0) | (upper < 0), POINTS, GUIDE).tolist()
 
     lines = np.arange(len(estimate))
     figure, (axes,) = panels(1, size=(7.0, 1.3 + _LINE_INCHES * len(lines)))
@@ -67,7 +68,8 @@ def coefficients(fit: Fit, *, level: float = 0.95, scaled: bool = False) -> Pict
     axes.hlines(lines, lower, upper, colors=colours, lw=2)
     axes.scatter(estimate, lines, c=colours, s=26, zorder=3)
     for line in np.flatnonzero(np.isnan(estimate)).tolist():
-        axes.text(0.01, line, "not estimable", transform=axes.get_yaxis_transform(), va="center", size=8, color=GUIDE)
+        style = {"va": "center", "size": 8, "color": GUIDE, "backgroundcolor": "white"}
+        axes.text(0.02, line, "not estimable", style, transform=axes.get_yaxis_transform())
     name_ticks(axes.yaxis, model.names[shown], MOST_LINES)
     axes.set_ylim(max(len(lines), 1) - 0.4, -0.6)
 

@@ -152,7 +152,8 @@ def _effect(model: Model, term: Term, means: Floats) -> _Effect:
         form = inverse_root[:, j] @ inverse_root / factor.variances[j]  # the column's residual on the others
         return _Effect(term, form, means[j], factor.coefficients[j], df, test, is_in_own_units=True)
     form = combinations.whitened_response(factor) @ directions @ directions.T @ inverse_root
-    return _Effect(term, form, means[-1], 1.0, df, test, is_in_own_units=False)
+    slope = 1.0 if df else 0.0
+    return _Effect(term, form, means[-1], slope, df, test, is_in_own_units=False)
 
 
 def _effect_title(model: Model, effect: _Effect) -> str:
@@ -165,7 +166,7 @@ def _effect_title(model: Model, effect: _Effect) -> str:
         return f"{label}: no test"
     if effect.test.p < 1e-4:
         return f"{label}: p < 0.0001"
-    return f"{label}: p = {format_number(effect.test.p, 2)}"
+    return f"{label}: p = {format_number(effect.test.p, 3)}"
 
 
 def _draw_effect(model: Model, effect: _Effect, axes: Axes, cloud: clouds.Cloud, mean: float, level: float) -> None:
@@ -242,7 +243,7 @@ def leverage(fit: Fit, *, terms: Iterable[str] | None = None, level: float = 0.9
     wanted = Wanted(linear={"adjusted": np.array([effect.form for effect in effects])})
     for effect, each, cloud in zip(effects, axes, clouds.gather(model, wanted, pairs), strict=True):
         _draw_effect(model, effect, each, cloud, means[-1], level)
-    notes = doubts.rare_level_notes(model)
+    notes = doubts.rare_level_notes(model) + doubts.understated_error_notes(model)
     if any(effect.df and math.isnan(effect.test.p) for effect in effects):
         notes += doubts.missing_test_notes(model)
     footnote(figure, notes)

@@ -35,7 +35,7 @@ def _image(figure: Picture) -> str:
 def _coefficient_table(model: Model, term_tests: Table) -> Table:
     """`tidy`, with no test or interval that would mislead, and no second p-value for a term."""
     tidy = combinations.tidy_columns(model)
-    is_untrusted = ~tidy["estimable"] | doubts.is_within_one_cluster(model)
+    is_untrusted = ~tidy["estimable"] | doubts.has_understated_error(model)
     is_tested_below = np.zeros(len(model.names), bool)
     for term, span in model.factor.coding.spans.items():
         if len(span) == 1 and model.formula.containing(term) and model.formula.label(term) in term_tests["term"]:

@@ -137,7 +137,7 @@ class _Writer:
         self._model = model
         self._table = combinations.tidy_columns(model)
         self._rare_levels = doubts.rare_levels(model)
-        self._is_understated = doubts.is_within_one_cluster(model)
+        self._is_understated = doubts.has_understated_error(model)
 
     def _slope(self, j: int) -> _Slope:
         estimate = self._table["estimate"][j]

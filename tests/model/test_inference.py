@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fastmlr as fm
-from tests.support import MOTOR, close, mixed_data
+from tests.support import MOTOR, close, mixed_data, same_fit
 
 DATA = mixed_data(0, 120)
 
@@ -66,6 +66,8 @@ def test_a_hypothesis_must_be_estimable():
         ("g[z] = 0", r"no coefficient 'g\[z\]'"),
         ("a = 0, a = 1", "contradict"),
         ("1 = 1", "says nothing"),
+        ("g[p] = 0", "says nothing"),
+        ("g[p] = 1", "base level counts as 0"),
         ("a =", "ends"),
     ],
 )
@@ -124,3 +126,75 @@ def test_names_stay_text_in_a_notebook():
 def test_bad_options(option):
     with pytest.raises(fm.FastmlrError, match=next(iter(option))):
         fit("y ~ a", **option)
+
+
+@pytest.mark.parametrize(
+    ("formula", "with_base", "without"),
+    [
+        ("y ~ a + g", "g[p] = g[r]", "g[r] = 0"),
+        ("y ~ a + g", "g[p] = g[q] = g[r]", "g[q] = 0, g[r] = 0"),
+        ("y ~ a + g", "(g[p] + g[q]) / 2 = g[r]", "g[q] = 2 * g[r]"),
+        ("y ~ a * g", "a:g[q] - a:g[p] = 1", "a:g[q] = 1"),
+        ("y ~ g * h", "g[q]:h[t] = g[p]:h[t] + g[q]:h[s]", "g[q]:h[t] = 0"),
+        ("y ~ factor(g, base='r')", "factor(g, base='r')[r] = factor(g, base='r')[q]", "factor(g, base='r')[q]"),
+    ],
+)
+def test_a_base_level_counts_as_zero(formula, with_base, without):
+    model = fit(formula)
+    assert model.test(with_base).to_dicts() == model.test(without).to_dicts()
+
+
+def test_weight_expressions_carry_to_new_rows():
+    new = {"a": [1.0, 2.0], "w": [0.5, 4.0]}
+    expected = fm.lm("y ~ a", DATA | {"v": 1 / DATA["w"]}, weights="v").predict_interval(new, weights=[2, 0.25])
+    model = fit("y ~ a", weights="1 / w")
+    close(model.predict_interval(new)["upper"], expected["upper"])
+    close(model.predict_interval({"a": new["a"], "root": [2**0.5, 0.5]}, weights="root^2")["upper"], expected["upper"])
+    with pytest.raises(fm.DataError, match="add the column 'w'"):
+        model.predict_interval({"a": [1.0]})
+
+
+@pytest.mark.parametrize("weights", [[1, 2], [1, 2, 3, 4]])
+def test_a_weight_for_each_new_row(weights):
+    with pytest.raises(fm.DataError, match=f"{len(weights)} weights for 3 new rows"):
+        fit("y ~ a").predict_interval({"a": [1.0, 2, 3]}, weights=weights)
+
+
+def test_aligned_values_keep_the_places_of_the_source():
+    data = mixed_data(0, 50, gaps=0.1)
+    data["w"][3] = 0
+    model = fm.lm("y ~ a", data, weights="w", where="g != 'q'").drop_rows([5])
+    is_used = ~np.isnan(data["a"] + data["y"]) & (data["g"] != "q") & ~np.isin(np.arange(50), [3, 5])
+    line = np.polyfit(data["a"][is_used], data["y"][is_used], 1, w=np.sqrt(data["w"][is_used]))
+    expected = np.where(is_used, np.polyval(line, data["a"]), np.nan)
+    close(model.fitted(align=True), expected)
+    close(model.residuals(align=True), data["y"] - expected)
+    close(model.fitted(), expected[is_used])
+
+
+def test_refit_uses_the_rows_that_only_other_terms_lacked():
+    data = mixed_data(0, 120)
+    data["c"][:9] = np.nan
+    best = fm.stepwise(fm.lm("y ~ a + b * g + c", data, weights="w"), criterion="bic").best
+    assert "c" not in best.terms
+    assert "refit() would use 9 more rows" in best.summary()
+    expected = fm.lm(best.formula, data, weights="w")
+    same_fit(best.refit(), expected)
+    same_fit(fm.robust(best).refit(), fm.robust(expected))
+    assert "refit()" not in best.refit().summary()
+    assert "was selected" in best.refit().summary()
+
+
+@pytest.mark.parametrize("control", ["\x1b[2J", "\x9b2J", "\u202e", "\r", "\n"], ids=ascii)
+def test_control_characters_in_names_are_spelled_out(control):
+    name = f"x{control}y"
+    levels = np.where(np.arange(120) == 0, f"a{control}b", DATA["g"])
+    model = fm.lm("y ~ .", {"y": DATA["y"], name: DATA["a"], "g": levels, f"w{name}": DATA["w"]}, weights=f"w{name}")
+    robust = fm.robust(model)
+    results = [model, model.summary(), model.tidy(), model.anova(), robust.summary(), robust.tidy(), fm.press(model)]
+    results += [fm.influence(model, dfbetas=True), fm.cross_validate(model), fm.compare(model.drop("g"), model)]
+    for result in results:
+        assert f"x{control}y" not in repr(result)
+        assert f"a{control}b" not in repr(result)
+    assert ascii(name)[1:-1] in model.summary()
+    assert name in model.tidy()["name"]

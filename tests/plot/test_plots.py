@@ -91,3 +91,81 @@ def test_sentences_say_where_the_plain_reading_is_wrong():
     assert "is t rather than s" in said["h[t]"].reading and not said["h[t]"].caution
     assert f"{abs(fit.coef['log(w)']) * np.log(2):.3g}" in said["log(w)"].reading
     assert f"about {abs(np.expm1(fit.coef['c'])) * 100:.3g}%" in said["c"].reading
+
+
+def texts(figure):
+    return " ".join(text.get_text().replace("\n", " ") for text in figure.findobj(Text))
+
+
+def report_of(fit, tmp_path):
+    fm.report(fit, tmp_path / "page.html")
+    return html.unescape((tmp_path / "page.html").read_text(encoding="utf-8"))
+
+
+def cells_by_name(table):
+    rows = [re.findall(r"<t[dh][^>]*>(.*?)</t[dh]>", row) for row in re.findall(r"<tr>(.*?)</tr>", table)]
+    return {row[0]: dict(zip(rows[0], row, strict=True)) for row in rows[1:]}
+
+
+LONELY = DATA | {"g": np.where(np.arange(120) == 77, "a", DATA["g"]), "twice": 2 * DATA["c"]}
+
+
+@pytest.mark.parametrize("name", [name for name in fm.plot.__all__ if name != "selection"])
+def test_plots_name_a_lone_level_and_its_row(name):
+    said = texts(getattr(fm.plot, name)(fm.lm("y ~ a + g", LONELY)))
+    assert "g = a (1 row" in said
+    if name not in ("coefficients", "leverage", "scatter"):
+        assert "Row 77 has leverage 1" in said
+
+
+def test_a_lone_row_takes_no_label_from_the_influential():
+    fit = fm.lm("y ~ a + g", LONELY)
+    labels = [text.get_text() for text in fm.plot.influence(fit, label=2).axes[0].texts]
+    worst = np.argsort(-fm.influence(fit)["cooks_d"])[:2]
+    assert {*map(str, worst), "At leverage 1: 77 →"} <= set(labels)
+
+
+def test_what_is_not_estimable_is_not_drawn():
+    fit = fm.lm("y ~ a + c + twice", LONELY)
+    (axes,) = fm.plot.coefficients(fit).axes
+    assert np.ma.count(axes.collections[1].get_offsets()[:, 0]) == 1
+    assert texts(axes).count("not estimable") == 2
+    assert [axes.get_title("left") for axes in fm.plot.leverage(fit).axes][1:] == ["c: aliased", "twice: aliased"]
+
+
+@pytest.mark.parametrize("formula", ["y ~ b * h + c", "y ~ 0 + g + h", "y ~ c + h + I(h == 't')"])
+@pytest.mark.parametrize("errors", [lambda fit: fit, fm.robust], ids=["classical", "robust"])
+def test_a_leverage_plot_gives_no_p_value_but_that_of_drop1(formula, errors):
+    fit = errors(fm.lm(formula, DATA))
+    tests = dict(zip(fit.drop1()["term"], fit.drop1()["p"], strict=True))
+    for term, axes in zip(fit.terms, fm.plot.leverage(fit).axes, strict=True):
+        p = tests.get(term, np.nan)
+        shown = re.findall(r"p [=<] (.*)", axes.get_title("left"))
+        assert shown == ([] if np.isnan(p) else [f"{max(p, 1e-4):.3g}"])
+
+
+def test_the_report_is_no_surer_than_the_data(tmp_path):
+    page = report_of(fm.lm("y ~ a + b * h + g + c + twice", LONELY), tmp_path)
+    coefficients, terms = map(cells_by_name, re.findall(r"<table.*?</table>", page)[:2])
+    assert coefficients["a"]["p"] == terms["a"]["p"]
+    assert coefficients["b"]["p"] == "" != terms["b"]["p"]
+    assert coefficients["c"]["p"] == coefficients["c"]["lower"] == ""
+    assert "For each unit more of c," not in page
+    assert page.count("Row 77 has leverage 1") == 2  # in the summary, and with the influential rows
+
+
+def test_sentences_say_how_little_they_rest_on():
+    fit = fm.robust(fm.lm("y ~ a + w + g", LONELY))
+    said = {sentence.name: sentence for sentence in sentences(model_of(fit, "a test"))}
+    assert said["a"].doubt == ""
+    assert "includes 0" in said["w"].doubt
+    assert "g = a (1 row" in said["g[q]"].doubt
+    assert "cannot be measured" in said["g[q]"].doubt
+    assert "interval" not in said["g[q]"].reading
+
+
+def test_control_characters_reach_neither_a_page_nor_a_plot(tmp_path):
+    fit = fm.lm("y ~ .", {"y": DATA["y"], "x\u202e\x07": DATA["a"]})
+    for shown in report_of(fit, tmp_path), texts(fm.plot.leverage(fit)):
+        assert "x\\u202e\\x07" in shown
+        assert "\u202e" not in shown
