@@ -2,6 +2,7 @@
 
 import os
 import signal
+import uuid
 
 import dask.dataframe as dd
 import numpy as np
@@ -11,6 +12,7 @@ from distributed import Client, LocalCluster
 
 import fastmlr as fm
 from fastmlr.cli.commands import app
+from fastmlr.data.opening import open_source
 from tests.data.test_streaming import DATA, FORMULA, write_parts
 from tests.selection.test_subsets import noise
 from tests.support import close, same_fit
@@ -27,16 +29,16 @@ def client():
 
 
 def same_everywhere(data, formula, client):
-    fit, expected = fm.lm(formula, data, weights="w", client=client), fm.lm(formula, FRAME, weights="w")
+    fit = fm.lm(formula, data, weights="w", client=client)
+    expected = fm.lm(formula, FRAME, weights="w")
     same_fit(fit, expected, 1e-10)
     for model, reference in (fit, expected), (fit.drop_rows([1100]), expected.drop_rows([1100])):
-        top, wanted = fm.influence(model, top=5), fm.influence(reference, top=5)
+        top = fm.influence(model, top=5)
+        wanted = fm.influence(reference, top=5)
         assert top["row"].tolist() == wanted["row"].tolist()
         close(top["cooks_d"], wanted["cooks_d"], 1e-7)
-    fits, singles = (
-        fm.lm_many("cbind(y, c) ~ a + g", data, by="k", client=client),
-        fm.lm_many("cbind(y, c) ~ a + g", FRAME, by="k"),
-    )
+    fits = fm.lm_many("cbind(y, c) ~ a + g", data, by="k", client=client)
+    singles = fm.lm_many("cbind(y, c) ~ a + g", FRAME, by="k")
     close(fits.tidy()["estimate"], singles.tidy()["estimate"], 1e-10)
     close(fits[3, "y"].residuals(), singles[3, "y"].residuals(), atol=1e-11)
 
@@ -59,10 +61,60 @@ def test_an_error_names_its_partition(client):
         )
 
 
+@pytest.mark.parametrize("is_on_workers", [False, True])
+def test_upstream_work_is_done_once_in_a_pass(is_on_workers, client, tmp_path):
+    def noted(part):
+        (tmp_path / uuid.uuid4().hex).touch()
+        return part
+
+    frame = dd.from_pandas(FRAME, npartitions=6)
+    shuffled = frame.map_partitions(noted, meta=FRAME[:0]).shuffle("k")
+    predictions = fm.lm("y ~ b", FRAME).predict(open_source(shuffled, client if is_on_workers else None))
+    close(np.sort(predictions), np.sort(fm.lm("y ~ b", FRAME).predict(FRAME)))
+    assert len(list(tmp_path.iterdir())) == 6
+
+
+def test_a_shuffled_frame(client):
+    shuffled = dd.from_pandas(FRAME, npartitions=6).shuffle("k")
+    expected = fm.robust(fm.lm("y ~ a + scale(b)", FRAME), cluster="k")
+    for given in client, None:
+        same_fit(fm.robust(fm.lm("y ~ a + scale(b)", shuffled, client=given), cluster="k"), expected)
+
+
+def test_a_named_index_is_a_column():
+    frame = dd.from_pandas(FRAME[["y", "a", "k"]].set_index("k"), npartitions=3)
+    same_fit(fm.lm("y ~ . + factor(k)", frame), fm.lm("y ~ a + factor(k)", FRAME))
+
+
+def test_spellings_on_different_workers(client, tmp_path):
+    for name, level in ("a", "Coast"), ("b", "COAST"), ("c", "Coast"):
+        (tmp_path / f"{name}.csv").write_text(f"y,g\n1,{level}\n2,Hills\n")
+    with pytest.raises(fm.DataError, match="'Coast' and 'COAST'"):
+        fm.lm("y ~ g", tmp_path, client=client)
+    assert list(fm.lm("y ~ 0 + g", fm.read(tmp_path, spellings="merge"), client=client).coef) == [
+        "g[Coast]",
+        "g[Hills]",
+    ]
+    assert fm.lm("y ~ g", fm.read(tmp_path, spellings="keep"), client=client).rank == 3
+
+
+def test_workers_skip_partitions(client, tmp_path):
+    FRAME.to_parquet(tmp_path, partition_cols=["k"])
+    source = open_source(tmp_path, client).skipping(lambda bounds: bounds["k"][0].as_py() == 3)
+
+    def counts(batches, threads):
+        return [(batch.n_skipped, batch.n_rows) for batch in batches]
+
+    sizes = FRAME.groupby("k").size()
+    expected = [[(0, size) if k == 3 else (size, 0)] for k, size in sizes.items()]
+    assert list(source.map(("y", "k"), frozenset(), counts, None)) == expected
+
+
 @pytest.mark.parametrize("criterion", [None, "aic"])
 def test_best_subsets(client, criterion):
     fit = fm.lm_fit(*noise(58, n=100))
-    found, expected = (fm.best_subsets(fit, criterion=criterion, n_best=2, client=given) for given in (client, None))
+    found = fm.best_subsets(fit, criterion=criterion, n_best=2, client=client)
+    expected = fm.best_subsets(fit, criterion=criterion, n_best=2)
     assert found.proved and found.table.to_dicts() == expected.table.to_dicts()
     assert fm.best_subsets(fit, criterion=criterion, client=client, time_limit=0).gap > 0
 
@@ -85,6 +137,6 @@ def test_a_killed_worker_changes_nothing(client, tmp_path):
         return part
 
     frame = dd.from_pandas(FRAME, npartitions=12)
-    fit = fm.lm("y ~ a * g", frame.map_partitions(die_once, meta=frame._meta), client=client)
+    fit = fm.lm("y ~ a * g", frame.map_partitions(die_once, meta=FRAME[:0]), client=client)
     assert marker.exists() and fit.coef == fm.lm("y ~ a * g", frame, client=client).coef
     same_fit(fit, fm.lm("y ~ a * g", FRAME), 1e-10)

@@ -60,10 +60,13 @@ class ArrowFile(File, ArrowSource):
         self.n_bytes = n_bytes
         self.traits = Traits(is_quick_to_read=is_quick_to_read(location, n_bytes))
         with location.reading():
-            schema = self._inspect()
-            if any(map(is_unloaded_pandas_type, schema)):
-                load_pandas_types()
+            try:
                 schema = self._inspect()
+                if any(map(is_unloaded_pandas_type, schema)):
+                    load_pandas_types()
+                    schema = self._inspect()
+            except TypeError:  # pandas cannot read back its own categories of intervals
+                raise DataError("a column has a type that pandas cannot restore. Save it as text.") from None
         ArrowSource.__init__(self, schema)
 
     def _inspect(self) -> pa.Schema:

@@ -34,6 +34,8 @@ SOURCES = {
     "table": lambda _: TABLE,
     "record batch": lambda _: TABLE.to_batches()[0],
     "dataset": lambda _: dataset.dataset(TABLE),
+    "scanner": lambda _: dataset.dataset(TABLE).scanner(filter=dataset.field("w") > 0),
+    "lazy frame": lambda _: pl.LazyFrame(TABLE).filter(pl.col("w") > 0),
     "stream": lambda _: OnlyAStream(),
     "lists": lambda _: TABLE.to_pydict(),
     "pandas": lambda _: pd.DataFrame(DATA),
@@ -52,8 +54,9 @@ SOURCES = {
 
 @pytest.mark.parametrize("kind", SOURCES)
 def test_sources(kind, tmp_path):
-    source, formula = SOURCES[kind](tmp_path), "y ~ . + scale(a):g"
-    fit, expected = fm.lm(formula, source, weights="w"), fm.lm(formula, DATA, weights="w")
+    source = SOURCES[kind](tmp_path)
+    fit = fm.lm("y ~ . + scale(a):g", source, weights="w")
+    expected = fm.lm("y ~ . + scale(a):g", DATA, weights="w")
     same_fit(fit, expected, 1e-12)
     close(fit.residuals(), expected.residuals(), atol=1e-12)
     close(fit.predict(source), expected.predict(DATA), atol=1e-12)
@@ -63,12 +66,13 @@ def test_sources(kind, tmp_path):
 @given(st.integers(0, 10**6), st.integers(0, 70), st.integers(20, 600), st.sampled_from([0.01, 0.3]))
 def test_slices_have_offsets_in_the_bitmap(seed, offset, length, share):
     rng = np.random.default_rng(seed)
-    x, y, missing = rng.integers(-99, 99, 700, np.int16), rng.normal(size=700), rng.random(700) < share
-    table, rows = (
-        pa.table({"y": y, "x": pa.array(x, mask=missing)}).slice(offset, length),
-        np.arange(offset, offset + length),
-    )
-    expected = np.polyfit(*(column[rows[~missing[rows]]] for column in (x, y)), 1)[::-1]
+    x = rng.integers(-99, 99, 700, np.int16)
+    y = rng.normal(size=700)
+    missing = rng.random(700) < share
+    table = pa.table({"y": y, "x": pa.array(x, mask=missing)}).slice(offset, length)
+    rows = np.arange(offset, offset + length)
+    complete = rows[~missing[rows]]
+    expected = np.polyfit(x[complete], y[complete], 1)[::-1]
     for formula in "y ~ x", "y ~ I(x)":
         close(fm.lm(formula, table).coef, expected)
 
@@ -155,7 +159,8 @@ def test_too_many_levels():
 
 
 def test_lm_fit():
-    X, expected = np.column_stack([DATA["a"], DATA["b"]]), fm.lm("y ~ 0 + a + b", DATA, weights="w")
+    X = np.column_stack([DATA["a"], DATA["b"]])
+    expected = fm.lm("y ~ 0 + a + b", DATA, weights="w")
     masked = np.ma.array(np.nan_to_num(X), mask=np.isnan(X))
     for matrix in X, X.tolist(), masked, pd.DataFrame(X), pl.DataFrame(X):
         fit = fm.lm_fit(matrix, DATA["y"][:, None], names=["a", "b"], intercept=False, weights=list(DATA["w"]))

@@ -87,7 +87,8 @@ def test_hive_partitions(tmp_path):
 
 @pytest.mark.parametrize("key", [DATA["k"] / 2, DATA["k"].astype("M8[D]")], ids=["fractions", "dates"])
 def test_hive_keys_keep_their_meaning(key, tmp_path):
-    parquet.write_to_dataset(table := TABLE.append_column("key", pa.array(key)), tmp_path, partition_cols=["key"])
+    table = TABLE.append_column("key", pa.array(key))
+    parquet.write_to_dataset(table, tmp_path, partition_cols=["key"])
     same_fit(fm.lm("y ~ key", tmp_path), fm.lm("y ~ key", table), 1e-10)
 
 
@@ -105,11 +106,11 @@ def test_a_one_shot_stream_beats_householder_qr(condition, monkeypatch):
     monkeypatch.setattr("fastmlr.data.sources.STREAM_BATCH_ROWS", 17)
     X, y = ill_conditioned(1, 200, 5, condition)
     design = np.column_stack([y**0, X])
-    exact, (Q, R) = exact_fit(design, y)[0], np.linalg.qr(design)
+    exact = exact_fit(design, y)[0]
+    Q, R = np.linalg.qr(design)
     fit = fm.lm("y ~ .", pa.table({"y": y} | {f"x{j}": X[:, j] for j in range(5)}).to_reader(17))
-    ours, householder = (
-        abs(found / exact - 1).max() for found in (fit.tidy()["estimate"], np.linalg.solve(R, Q.T @ y))
-    )
+    ours = abs(fit.tidy()["estimate"] / exact - 1).max()
+    householder = abs(np.linalg.solve(R, Q.T @ y) / exact - 1).max()
     assert ours <= min(householder, 1e-10)
 
 

@@ -105,7 +105,8 @@ def file(request, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", SAME)
 def test_the_clean_result(name, file):
-    fit = fm.lm("cost ~ .", path := file(SAME[name]))
+    path = file(SAME[name])
+    fit = fm.lm("cost ~ .", path)
     same_fit(fit, CLEAN, 1e-12)
     assert fit.n_dropped == 2 and len(fit.predict(path)) == 30
 
@@ -167,7 +168,8 @@ def test_an_accent_is_the_same_however_it_is_encoded(file):
 
 
 def test_factor_takes_stray_words_and_sorts_numbers(file):
-    fit = fm.lm("y ~ factor(doors)", path := file("y,doors\n" + "1,10\n2,2\n3,5+\n4,2\n5,4\n" * 3))
+    path = file("y,doors\n" + "1,10\n2,2\n3,5+\n4,2\n5,4\n" * 3)
+    fit = fm.lm("y ~ factor(doors)", path)
     assert [name[14:-1] for name in fit.coef][1:] == ["4", "10", "5+"]
     close(fit.predict({"doors": [2, 10]}), [3, 1])
     close(fit.predict(path)[:3], [1, 3, 3])
@@ -196,7 +198,8 @@ def test_a_workbook(tmp_path):
     sheet = book.create_sheet("Costs")
     for row in [["Costs by town"], [], HEADER, *ROWS[:7], [], *ROWS[7:]]:
         sheet.append([None, *row])
-    book.save(path := tmp_path / "data.xlsx")
+    path = tmp_path / "data.xlsx"
+    book.save(path)
     for source in path, fm.read(path, sheet="Costs"), fm.read(path, sheet=1):
         same_fit(fm.lm("cost ~ .", source), CLEAN, 1e-12)
     with pytest.raises(fm.DataError, match="no sheet 'Other'"):
@@ -212,7 +215,8 @@ def test_the_example_table_is_read_as_written():
 @needs_reference_data
 def test_cars_as_published():
     formula = "Invoice ~ EngineSize + Cylinders + Horsepower + Weight + Origin"
-    published, clean = (fm.lm(formula, REFERENCE / name) for name in ("cars2004_as_published.csv", "cars2004.csv"))
+    published = fm.lm(formula, REFERENCE / "cars2004_as_published.csv")
+    clean = fm.lm(formula, REFERENCE / "cars2004.csv")
     close(published.coef, 1000 * clean.tidy()["estimate"], 1e-12)
 
 
@@ -230,7 +234,8 @@ def test_cars_as_published():
 )
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_any_file_works_or_is_refused(tmp_path_factory, content, edits):
-    content, path = bytearray(content.encode()), tmp_path_factory.getbasetemp() / "damaged.csv"
+    content = bytearray(content.encode())
+    path = tmp_path_factory.getbasetemp() / "damaged.csv"
     for place, length, replacement in edits:
         content[place : place + length % 7 * (length // 7)] = replacement
     path.write_bytes(content)
@@ -276,7 +281,8 @@ def test_small_files_in_doubt(content, message, file):
 
 
 def test_new_rows_in_one_column(file):
-    line, levels = fm.lm("y ~ x", {"y": [0, 1], "x": [0, 1]}), fm.lm("y ~ factor(x)", {"y": [0, 1], "x": [1.0, 2.0]})
+    line = fm.lm("y ~ x", {"y": [0, 1], "x": [0, 1]})
+    levels = fm.lm("y ~ factor(x)", {"y": [0, 1], "x": [1.0, 2.0]})
     close(line.predict(file("x\n1,5\n2,5\n")), [1.5, 2.5])
     close(line.predict(file('x\n1.0\n""\n3.0\n')), [1, np.nan, 3])
     close(line.predict(fm.read(file("x\n1.0\n-999.00\n"), na=-999)), [1, np.nan])

@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 
 _LIKE_A_NUMBER = re.compile(r"[-+]?[0-9,]*\.?[0-9]*")
 _LIKE_A_DATE = re.compile(r"[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{2}")
-_SHORTEST_WORD = 2  # single letters, as in the alleles A and a, differ on purpose
 
 
 def _value_meant(text: str) -> Hashable | None:
@@ -55,7 +54,8 @@ def _value_meant(text: str) -> Hashable | None:
 def _word_meant(text: str) -> str:
     """Without regard to case, to runs of spaces, or to a full stop at the end."""
     plain = " ".join(unicodedata.normalize("NFKC", text).casefold().rstrip(".").split())
-    return plain if len(plain) >= _SHORTEST_WORD else text
+    is_one_letter = len(plain) < 3 and len(set(plain)) < 2  # A and a, or the genotypes SS and Ss, differ on purpose
+    return text if is_one_letter else plain
 
 
 def _meaning(text: str) -> Hashable:
