@@ -79,17 +79,6 @@ def _one_for_each_schema(files: list[File]) -> list[File]:
     return list(chosen)
 
 
-def _common_type(types: set[pa.DataType]) -> pa.DataType:
-    types = types - {pa.null()}
-    if len(types) == 1:
-        return types.pop()
-    if types and all(map(pa.types.is_integer, types)):
-        return pa.int64()
-    if types and all(pa.types.is_integer(each) or pa.types.is_floating(each) for each in types):
-        return pa.float64()
-    return pa.string()
-
-
 class FileSet(Source):
     """Files laid end to end. Their columns are matched by name, and a folder `key=value` adds one."""
 
@@ -178,18 +167,9 @@ class FileSet(Source):
             yield batch.with_columns(added | respelled)
 
     def tables(self) -> Iterator[pa.Table]:
-        """A column whose type differs between files becomes int64, float64, or failing those text."""
-        found: dict[str, set[pa.DataType]] = {name: set() for name in self.names}
-        for file in self.files:
-            first = next(file.tables(), None)
-            if first is not None:
-                for field in first.schema:
-                    found[field.name].add(field.type)
-        types = {name: _common_type(each) for name, each in found.items()}
-        for member in self._members:
-            with member.file.location.reading():
-                for table in member.file.tables():
-                    yield _with_every_column(table, member.keys, types)
+        from fastmlr.data.stacking import stacked  # it imports pyarrow.compute
+
+        return stacked(self._members, self.names)
 
     def _copy(self, members: list[Member], may_hold: MayHold | None) -> FileSet:
         other: FileSet = copy.copy(self)
@@ -219,13 +199,3 @@ def _traits_of(files: list[File]) -> Traits:
         n_rows=sum(counts) if len(counts) == len(files) else None,
         largest_part=max(largest) if len(largest) == len(files) else None,
     )
-
-
-def _with_every_column(table: pa.Table, keys: dict[str, str], types: dict[str, pa.DataType]) -> pa.Table:
-    columns = []
-    for name, wanted in types.items():
-        if name in table.column_names:
-            columns.append(table.column(table.column_names.index(name)).cast(wanted))
-        else:
-            columns.append(pa.repeat(keys.get(name), table.num_rows).cast(wanted))
-    return pa.table(columns, names=list(types))

@@ -77,10 +77,6 @@ class ArrowFile(File, ArrowSource):
         with self.location.reading():
             return super().scan(names, labels, threads)
 
-    def tables(self) -> Iterator[pa.Table]:
-        for record_batch in self.record_batches(self.names, None):
-            yield pa.Table.from_batches([record_batch])
-
 
 def _categories_stored_plain(file: Any) -> frozenset[str]:
     """Columns that were written as categories of numbers or dates, which Arrow reads back as plain values."""
@@ -92,6 +88,10 @@ def _categories_stored_plain(file: Any) -> frozenset[str]:
     if not declared:
         return declared
     return declared - {field.name for field in file.schema_arrow if pa.types.is_dictionary(field.type)}
+
+
+def _batch_rows(n_columns: int) -> int:
+    return max(1024, min(STREAM_BATCH_ROWS, _BATCH_CELLS // (n_columns + 1)))
 
 
 def _with_categories(batch: Batch, names: frozenset[str]) -> Batch:
@@ -135,7 +135,7 @@ class ParquetFile(ArrowFile):
         if self._may_hold and not self._may_hold({}):  # its partition is not wanted, so it need not be opened
             yield Skipped(self.traits.n_rows or 0)
             return
-        batch_rows = max(1024, min(STREAM_BATCH_ROWS, _BATCH_CELLS // (len(names) + 1)))
+        batch_rows = _batch_rows(len(names))
         with self.location.reading(), self.location.open() as stream:
             file = self._open(stream)
             schema = file.schema_arrow
@@ -150,6 +150,13 @@ class ParquetFile(ArrowFile):
                     yield Skipped(metadata.num_rows)
                 else:  # one reader for each row group, because a reader keeps the buffers of those it has read
                     yield from file.iter_batches(batch_rows, [group], list(names), use_threads=threads != 1)
+
+    def tables(self) -> Iterator[pa.Table]:
+        with self.location.reading(), self.location.open() as stream:
+            file = self._open(stream)
+            for group in range(file.num_row_groups):
+                for record_batch in file.iter_batches(_batch_rows(len(self.names)), [group]):
+                    yield pa.Table.from_batches([record_batch])
 
     def _own_groups(self, file: Any) -> range:
         if self._groups is None:
@@ -188,16 +195,23 @@ class IpcFile(ArrowFile):
             self.has_rows = file.num_record_batches > 0
             return file.schema
 
-    def record_batches(self, names: tuple[str, ...], threads: int | None) -> Iterator[pa.RecordBatch]:
-        options = pa.ipc.IpcReadOptions(included_fields=sorted(places_of(names, self.names).values()))
+    def _read(self, places: list[int]) -> Iterator[pa.RecordBatch]:
+        """The columns at these places, or with none given all of them."""
+        options = pa.ipc.IpcReadOptions(included_fields=places)
         with self.location.reading(), self.location.open() as stream:
             if self._is_stream:
-                record_batches = pa.ipc.open_stream(stream, options=options)
+                yield from pa.ipc.open_stream(stream, options=options)
             else:
                 file = pa.ipc.open_file(stream, options=options)
-                record_batches = map(file.get_batch, range(file.num_record_batches))
-            for record_batch in record_batches:
+                yield from map(file.get_batch, range(file.num_record_batches))
+
+    def record_batches(self, names: tuple[str, ...], threads: int | None) -> Iterator[pa.RecordBatch]:
+        for record_batch in self._read(sorted(places_of(names, self.names).values())):
+            with self.location.reading():
                 places_of(names, tuple(record_batch.schema.names))
                 chosen = record_batch.select(names)
                 chosen.validate()  # the kernels trust that each buffer is as long as the file says
-                yield chosen
+            yield chosen
+
+    def tables(self) -> Iterator[pa.Table]:
+        return (pa.Table.from_batches([record_batch]) for record_batch in self._read([]))

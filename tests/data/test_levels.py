@@ -168,6 +168,8 @@ SLIPS = [
     ("No", "no"),
     ("New York", "New  York"),
     ("Inc", "Inc."),
+    ("Coast", "Coast\u200b"),
+    ("O'Neill", "O\u2019Neill"),
     ("true", "TRUE"),
     ("5/3/2024", "05/03/2024"),
     ("2024-03-05", "2024-03-05 00:00:00"),

@@ -127,3 +127,26 @@ def test_long_reads_show_progress(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("fastmlr.progress.PATIENCE", 0)
     fm.lm("y ~ a", write_parts(tmp_path, "parquet"))
     assert "100 of 1,200 rows" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        (pa.array([1], pa.int8()), pa.array([2**40]), [1, 2**40]),
+        ([1], [0.5], [1.0, 0.5]),
+        ([2**63 - 1], [0.5], [str(2**63 - 1), "0.5"]),
+        ([1], [[2]], ["1", "2"]),
+        ([None], [[2]], [None, [2]]),
+    ],
+)
+def test_files_are_written_out_under_one_schema(first, second, expected, tmp_path):
+    parquet.write_table(pa.table({"a": first}), tmp_path / "1.parquet")
+    parquet.write_table(pa.table({"a": second}), tmp_path / "2.parquet")
+    assert pa.concat_tables(fm.read(tmp_path).tables())["a"].to_pylist() == expected
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "feather", "csv"])
+def test_columns_of_one_name_are_both_written_out(suffix, tmp_path):
+    table = pa.table([[1], [2]], names=["a", "a"])
+    WRITERS[suffix](table, tmp_path / "twice")
+    assert pa.concat_tables(fm.read(tmp_path / "twice").tables()).equals(table)

@@ -82,6 +82,7 @@ SAME = {
     "spaced thousands": only("cost", lambda value: f"{value:,}".replace(",", "\u00a0")),
     "percent": only("share", "{:.0%}".format),
     "typographic minus": only("size", lambda value: str(value).replace("-", "\u2212")),
+    "full-width digits": only("size", lambda value: "".join(chr(ord(each) + 0xFEE0) for each in str(value))),
     "brackets": only("size", lambda value: f"({-value})" if value < 0 else value),
     "TRUE": only("new", lambda value: str(value).upper()),
     **{

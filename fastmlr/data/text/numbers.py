@@ -10,7 +10,9 @@ from typing import NamedTuple
 MISSING = ("", "NA", "N/A", "#N/A", "#NA", "<NA>", "NULL", "NaN", "nan", ".", "?", "na", "n/a", "null", "NAN", "\\N")
 MARKS = (".", ",")
 
-_SIGNS = str.maketrans("\u2212\u2013\u2012\u00a0\u202f\u2009\u2019", "---   '")
+_TYPOGRAPHIC = str.maketrans("\u2212\u2013\u2012\u00a0\u202f\u2009\u2019", "---   '")
+_FULL_WIDTH = {ord(character) + 0xFEE0: ord(character) for character in "0123456789.,+-%()"}  # as typed in East Asia
+_AS_ASCII = _TYPOGRAPHIC | _FULL_WIDTH
 _CURRENCY = "[$€£¥₹]"
 _DRESSED = re.compile(
     rf"(?P<open>\()? *(?P<sign>[-+]?) *(?P<before>{_CURRENCY}?) *(?P<late_sign>[-+]?)"
@@ -44,7 +46,7 @@ class Number(NamedTuple):
 
 def parse_number(cell: str, decimal: str) -> Number | None:
     """The number that a cell holds, given the decimal mark."""
-    text = cell.translate(_SIGNS).strip()
+    text = cell.translate(_AS_ASCII).strip()
     if _INFINITY.fullmatch(text):
         return Number(text, "")
     found = _DRESSED.fullmatch(text)

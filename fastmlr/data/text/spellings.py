@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from fastmlr.data.file_sets import FileSet
     from fastmlr.data.files import File
 
+_AS_PLAIN = str.maketrans("\u2018\u2019\u2010\u2013", "''--", "\u00ad\u200b\u200e\u200f\u2060\ufeff")
 _LIKE_A_NUMBER = re.compile(r"[-+]?[0-9,]*\.?[0-9]*")
 _LIKE_A_DATE = re.compile(r"[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{2}")
 
@@ -52,8 +53,9 @@ def _value_meant(text: str) -> Hashable | None:
 
 
 def _word_meant(text: str) -> str:
-    """Without regard to case, to runs of spaces, or to a full stop at the end."""
-    plain = " ".join(unicodedata.normalize("NFKC", text).casefold().rstrip(".").split())
+    """Without regard to case, runs of spaces, invisible characters, curly quotes or a full stop at the end."""
+    plain = text if text.isascii() else unicodedata.normalize("NFKC", text).translate(_AS_PLAIN)
+    plain = " ".join(plain.casefold().rstrip(".").split())
     is_one_letter = len(plain) < 3 and len(set(plain)) < 2  # A and a, or the genotypes SS and Ss, differ on purpose
     return text if is_one_letter else plain
 
