@@ -5,18 +5,27 @@ import sys
 import warnings
 
 from fastmlr.cli.commands import app
+from fastmlr.cli.output import print_note
 from fastmlr.errors import FastmlrError
+
+_BAD_INPUT = 2
+_FAILED = 1
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print_note(str(message))
 
 
 def main() -> None:
-    warnings.showwarning = lambda message, *_, **__: print(f"fastmlr: {message}", file=sys.stderr)
+    warnings.showwarning = _show_warning
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="fastmlr")
+        # On Windows, Typer would expand * and ? in every argument, though it were quoted or part of a formula.
+        app(prog_name="fastmlr", windows_expand_args=False)
     except FastmlrError as error:
-        print(f"fastmlr: {error}", file=sys.stderr)
-        sys.exit(2)
+        print_note(str(error))
+        sys.exit(_BAD_INPUT)
     except MemoryError:
-        print("fastmlr: There is not enough memory for this model.", file=sys.stderr)
-        sys.exit(1)
+        print_note("There is not enough memory for this model.")
+        sys.exit(_FAILED)

@@ -1,6 +1,6 @@
 """The commands. Nothing heavy is imported until one runs, so that --help is immediate."""
 
-import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +9,7 @@ import typer
 import fastmlr as fm
 from fastmlr.cli.options import (
     Errors,
-    File,
+    Files,
     Fitting,
     Formula,
     Keep,
@@ -17,12 +17,16 @@ from fastmlr.cli.options import (
     ModelOutput,
     Output,
     Reading,
+    Save,
     option,
     with_groups,
 )
-from fastmlr.cli.output import fit_document, print_json, require_writable, write_tables
+from fastmlr.cli.output import fit_document, print_json, print_note, print_text, search_document
+from fastmlr.errors import FastmlrError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+Interval = Annotated[str | None, option("Add se, lower and upper.", "prediction|confidence", "--interval", "--kind")]
 
 
 def _show_version(is_asked: bool) -> None:
@@ -46,47 +50,73 @@ def _root(
     """
 
 
-def _finish(model: "fm.Fit", table: "fm.Table", out: ModelOutput, text: str, document: dict[str, Any]) -> None:
+def _check_arguments(files: list[str], formula: str, table: Path | None, *other_outputs: Path | None) -> None:
+    from fastmlr.cli.destinations import require_writable
+
+    if "~" not in formula:  # the last argument is not shown, because it may be a URI with a password
+        raise FastmlrError('The last argument must be a formula, in quotes and with a response, as in "y ~ x".')
+    require_writable([*files], table, *other_outputs)
+
+
+def _write_files(fit: "fm.Fit", table: "fm.Table", out: ModelOutput) -> None:
     if out.save is not None:
-        model.save(out.save)
+        fit.save(out.save)
     if out.output is not None:
+        from fastmlr.cli.tables import write_tables
+
         write_tables([table.to_arrow()], out.output)
-    if out.as_json:
-        print_json(document)
-    else:
-        print(text)
+
+
+def _print_notes(table: "fm.Table") -> None:
+    for note in table.notes:
+        print_note(note)
 
 
 def _finish_search(found: "fm.Selection", out: ModelOutput) -> None:
-    document = {name: getattr(found, name) for name in ("criterion", "proved", "gap")}
-    document |= {"table": found.table.to_dicts(), "best": fit_document(found.best)}
-    _finish(
-        found.best, found.table, out, "" if out.as_json else f"{found.to_text()}\n\n{found.best.summary()}", document
-    )
+    _write_files(found.best, found.table, out)
+    if out.as_json:
+        print_json(search_document(found))
+    else:
+        print_text(f"{found.to_text()}\n\n{found.best.summary()}")
 
 
 @app.command()
 @with_groups
-def fit(file: File, formula: Formula, errors: Errors, fitting: Fitting, out: ModelOutput, level: Level = 0.95) -> None:
+def fit(
+    files: Files,
+    formula: Formula,
+    errors: Errors,
+    fitting: Fitting,
+    reading: Reading,
+    out: ModelOutput,
+    level: Level = 0.95,
+) -> None:
     """Fit a model and print its summary.
 
     \b
     Examples:
       fastmlr fit motor.csv "log(claim_cost) ~ power + region" --weights exposure
-      fastmlr fit "claims/*.parquet" "cost ~ ." --robust HC3 --json
+      fastmlr fit "claims/*.parquet" "cost ~ ." --where "cost > 0" --robust HC3 --json
     """
-    require_writable(out.output, out.save, inputs=[file])
-    with fitting.fit(file, formula) as (model, _):
-        model = errors.applied(model)
-        _finish(model, model.tidy(level), out, "" if out.as_json else model.summary(), fit_document(model, level))
+    _check_arguments(files, formula, out.output, out.save)
+    with fitting.fit(formula, reading.open(files)) as fitted:
+        model = errors.applied_to(fitted.fit)
+        table = model.tidy(level)
+        _write_files(model, table, out)
+        if out.as_json:
+            _print_notes(table)
+            print_json(fit_document(model, level))
+        else:
+            print_text(model.summary())
 
 
 @app.command()
 @with_groups
 def step(
-    file: File,
+    files: Files,
     formula: Formula,
     fitting: Fitting,
+    reading: Reading,
     out: ModelOutput,
     direction: Annotated[str, option("Which moves to try.", "both|forward|backward")] = "both",
     criterion: Annotated[str, option("What to improve.", "aic|aicc|bic|cp|adj_r2|p")] = "aic",
@@ -101,20 +131,27 @@ def step(
     Example:
       fastmlr step motor.csv "log(claim_cost) ~ ." --criterion bic --keep region
     """
-    require_writable(out.output, out.save, inputs=[file])
-    with fitting.fit(file, formula) as (scope, _):
-        terms: dict[str, Any] = {"keep": keep or (), "start": start or None}
-        _finish_search(
-            fm.stepwise(scope, direction=direction, criterion=criterion, enter=enter, remove=remove, **terms), out
+    _check_arguments(files, formula, out.output, out.save)
+    with fitting.fit(formula, reading.open(files)) as fitted:
+        found = fm.stepwise(
+            fitted.fit,
+            direction=direction,
+            criterion=criterion,
+            enter=enter,
+            remove=remove,
+            keep=keep or (),
+            start=start or None,
         )
+        _finish_search(found, out)
 
 
 @app.command()
 @with_groups
 def subsets(
-    file: File,
+    files: Files,
     formula: Formula,
     fitting: Fitting,
+    reading: Reading,
     out: ModelOutput,
     criterion: Annotated[str | None, option("Rank all sizes together by this.", "aic|aicc|bic|cp|adj_r2")] = None,
     n_best: Annotated[int, option("How many models to list, for each size or overall.")] = 1,
@@ -131,11 +168,19 @@ def subsets(
     Example:
       fastmlr subsets motor.csv "log(claim_cost) ~ ." --criterion bic --n-best 5
     """
-    require_writable(out.output, out.save, inputs=[file])
-    limits: dict[str, Any] = dict(min_size=min_size, max_size=max_size, max_terms=max_terms, time_limit=time_limit)
-    with fitting.fit(file, formula) as (scope, client):
+    _check_arguments(files, formula, out.output, out.save)
+    with fitting.fit(formula, reading.open(files)) as fitted:
         found = fm.best_subsets(
-            scope, criterion=criterion, n_best=n_best, keep=keep or (), tolerance=tolerance, client=client, **limits
+            fitted.fit,
+            criterion=criterion,
+            n_best=n_best,
+            keep=keep or (),
+            min_size=min_size,
+            max_size=max_size,
+            max_terms=max_terms,
+            time_limit=time_limit,
+            tolerance=tolerance,
+            client=fitted.client,
         )
         _finish_search(found, out)
 
@@ -143,12 +188,13 @@ def subsets(
 @app.command()
 @with_groups
 def report(
-    file: File,
+    files: Files,
     formula: Formula,
     errors: Errors,
     fitting: Fitting,
+    reading: Reading,
     output: Annotated[Path, option("The page to write.", "PATH", "--output", "-o")] = Path("report.html"),
-    save: Annotated[Path | None, option("Save the model, for predict.", "PATH")] = None,
+    save: Save = None,
     as_json: Annotated[bool, option("Print the fit as one JSON document.", None, "--json")] = False,
 ) -> None:
     """Write one HTML page with the fit, its checks and its plots.
@@ -157,12 +203,13 @@ def report(
     Example:
       fastmlr report motor.csv "log(claim_cost) ~ power + region" -o motor.html
     """
-    require_writable(None, output, save, inputs=[file])
-    with fitting.fit(file, formula) as (model, _):
-        fm.report(model := errors.applied(model), output)
+    _check_arguments(files, formula, None, output, save)
+    with fitting.fit(formula, reading.open(files)) as fitted:
+        model = errors.applied_to(fitted.fit)
+        fm.report(model, output)
     if save is not None:
         model.save(save)
-    print(f"fastmlr: wrote {output}", file=sys.stderr)
+    print_note(f"wrote {output}")
     if as_json:
         print_json(fit_document(model) | {"report": str(output)})
 
@@ -171,30 +218,39 @@ def report(
 @with_groups
 def predict(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model from --save.")],
-    file: File,
+    files: Files,
     reading: Reading,
     out: Output,
-    interval: Annotated[
-        str | None, option("Add se, lower and upper.", "prediction|confidence", "--interval", "--kind")
-    ] = None,
+    interval: Interval = None,
     level: Level = 0.95,
-    weights: Annotated[str | None, option("The new rows' weights, for a prediction interval.", "COLUMN")] = None,
+    weights: Annotated[str | None, option("The new rows' weights, for a prediction interval.", "EXPRESSION")] = None,
     unseen: Annotated[str, option("What a level that the model has not seen gives.", "raise|null")] = "raise",
 ) -> None:
-    """Print the file's rows as CSV, in order, each with its prediction as `fit`.
+    """Print the files' rows as CSV, in order, each with its prediction as `fit`.
 
     \b
     Example:
       fastmlr predict model.json new.csv --interval prediction -o priced.parquet
     """
+    from fastmlr.cli.destinations import require_writable
     from fastmlr.cli.predictions import with_predictions
+    from fastmlr.cli.tables import json_rows, write_tables
 
-    require_writable(out.output, inputs=[file, model])
-    tables = with_predictions(
-        fm.load(model), reading.open(file), interval, dict(level=level, weights=weights, unseen=unseen)
-    )
-    kept = list(tables) if out.as_json else tables
-    if out.output is not None or not out.as_json:
-        write_tables(kept, out.output)
-    if out.as_json:
-        print_json({"table": [row for table in kept for row in table.to_pylist()]})
+    require_writable([model, *files], out.output)
+    loaded = fm.load(model)
+    source = reading.open(files)
+    if interval is None:
+        predicted = {"fit": loaded.predict(source, unseen=unseen)}
+    else:
+        table = loaded.predict_interval(source, kind=interval, level=level, weights=weights, unseen=unseen)
+        _print_notes(table)
+        predicted = {name: table[name] for name in table}
+
+    tables: Iterable[Any] = with_predictions(source, predicted)
+    if not out.as_json:
+        write_tables(tables, out.output)
+        return
+    tables = list(tables)
+    if out.output is not None:
+        write_tables(tables, out.output)
+    print_json({"table": json_rows(tables)})

@@ -2,39 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
 
+import numpy as np
 import pyarrow as pa
 
-from fastmlr.data.columns import from_numpy
+from fastmlr.data.buffers import from_numpy
 from fastmlr.data.sources import Source
 from fastmlr.errors import DataError
-from fastmlr.model.fit import Fit
+from fastmlr_kernels.jit import Floats
 
 
-def with_predictions(model: Fit, source: Source, interval: str | None, options: dict[str, Any]) -> Iterator[pa.Table]:
-    """Every column of the source, then `fit`, and for an interval `se lower upper`. Text files stay as typed."""
-    if interval is None:
-        added = {"fit": model.predict(source, unseen=options["unseen"])}
-    else:
-        table = model.predict_interval(source, kind=interval, **options)
-        added = {name: table[name] for name in table}
-    if not (n_rows := len(added["fit"])):
-        raise DataError("The file has no rows.")
-    names, done = list(source.names), 0
-    for name in added:
-        while name in names:
+def _distinct(names: Iterable[str]) -> list[str]:
+    """With underscores after any name that has been used already."""
+    distinct: dict[str, None] = {}
+    for name in names:
+        while name in distinct:
             name += "_"
-        names.append(name)
+        distinct[name] = None
+    return list(distinct)
+
+
+def with_predictions(source: Source, predicted: dict[str, Floats]) -> Iterator[pa.Table]:
+    """Every column of the source, then the predicted ones, which are null where they are NaN."""
+    n_rows = len(predicted["fit"])
+    if n_rows == 0:
+        raise DataError("The file has no rows.")
+    stop = 0
     for table in source.tables():
-        own = [
-            from_numpy(part, part == part)
-            for values in added.values()
-            for part in [values[done : done + table.num_rows]]
-        ]
-        if (done := done + table.num_rows) > n_rows:
+        start = stop
+        stop = start + table.num_rows
+        if stop > n_rows:
             break
-        yield pa.table([*table.columns, *own], names=names)
-    if done != n_rows:
+        columns = table.columns
+        for values in predicted.values():
+            own = values[start:stop]
+            columns.append(from_numpy(own, valid=~np.isnan(own)))
+        yield pa.table(columns, names=_distinct([*table.column_names, *predicted]))
+    if stop != n_rows:
         raise DataError("The file changed while it was being read.")
