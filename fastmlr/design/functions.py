@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -38,6 +39,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 }
 WHOLE_TERMS = ("poly", "bs", "factor", "offset")  # their results cannot be computed with
 LEARNING = ("center", "scale", "poly", "bs")  # their value in one row depends on the other rows
+_DATE_OR_TIME = re.compile(r"\s*(\d+[-/.]\d+[-/.]\d|\d+:\d\d)")
 _OPTION_TRUTHS = TRUTH_VALUES | {"T": True, "F": False}
 
 
@@ -86,10 +88,7 @@ def _checked(call: Node, name: str, value: Any) -> Any:
 
 def _mismatch(call: Node) -> FormulaError:
     parameters = ["x"] + [f"{name}=" for name in _OPTIONS[call.value]]
-    message = f"{call.text} does not match {call.value}({', '.join(parameters)})."
-    if call.args and call.args[0].op == "keyword":
-        message += " For 'equals', write ==."
-    return FormulaError(message)
+    return FormulaError(f"{call.text} does not match {call.value}({', '.join(parameters)}).")
 
 
 def _given_options(call: Node) -> dict[str, Any]:
@@ -152,16 +151,33 @@ def columns_of(*nodes: Node) -> tuple[str, ...]:
     return tuple(names)
 
 
+def _names_a_level(node: Node) -> bool:
+    """A quoted date or time does not: the column must be read as dates, since a file may spell them in another way."""
+    return node.op == "text" and not _DATE_OR_TIME.match(node.value)
+
+
+def _takes_categories(node: Node) -> bool:
+    """Whether this is a factor, or a test against quoted levels."""
+    if node.op in ("==", "!="):
+        return any(map(_names_a_level, node.args))
+    if node.op == "%in%":
+        items = node.args[1].args
+        return len(items) > 0 and all(map(_names_a_level, items))
+    return node.calls("factor")
+
+
 def label_columns(variables: Sequence[Node]) -> frozenset[str]:
-    """The columns that these variables use only as categories."""
+    """The columns that these expressions use only as categories. To ask whether one is missing is not to use it."""
     as_categories = set()
-    others = []
+    otherwise = {variable.value for variable in variables if variable.op == "column"}
     for variable in variables:
-        if variable.calls("factor") and variable.args[0].op == "column":
-            as_categories.add(variable.args[0].value)
-        else:
-            others.append(variable)
-    return frozenset(as_categories.difference(columns_of(*others)))
+        for part in walk(variable):
+            columns = [operand.value for operand in operands(part) if operand.op == "column"]
+            if _takes_categories(part):
+                as_categories.update(columns)
+            elif not part.calls("is.na"):
+                otherwise.update(columns)
+    return frozenset(as_categories - otherwise)
 
 
 def width(variable: Node) -> int:
@@ -179,8 +195,10 @@ def validate(variable: Node, is_response: bool = False) -> None:
     for part in walk(variable):
         if part.op == "call":
             options(part)
-        if part.op in ("list", "keyword"):
-            raise FormulaError(f"{part.text} cannot stand in {variable.text}.")
+        if part.op == "list":
+            raise FormulaError(f"{part.text} cannot stand in {variable.text}. For 'is one of', write %in%.")
+        if part.op == "keyword":
+            raise FormulaError(f"{part.text} cannot stand in {variable.text}. For 'equals', write ==.")
         if part.calls(*WHOLE_TERMS) and is_response:
             raise FormulaError(f"{part.text} cannot be the response.")
         if part.calls(*WHOLE_TERMS) and part is not variable:

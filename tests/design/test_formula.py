@@ -43,6 +43,7 @@ def test_expansion(right, tail):
         ("I((w > 1) * (w <= 2))", lambda w, **_: (w > 1) & (w <= 2)),
         ("I(g == 'q')", lambda g, **_: g == "q"),
         ('I(a * (g != "q"))', lambda a, g, **_: a * (g != "q")),
+        ("I(w > 1 & !w > 2 | g %in% c('p'))", lambda w, g, **_: ((w > 1) & (w <= 2)) | (g == "p")),
         ("center(log(w))", lambda w, **_: np.log(w) - np.log(w).mean()),
     ],
 )
@@ -90,6 +91,17 @@ def test_base_level():
         ("y ~ np.log(a)", "not one of the functions"),
         ("y ~ log(a, 2)", r"does not match log\(x\)"),
         ("y ~ poly(a, 0)", "degree must be a whole number"),
+        ("y ~ poly(a, b)", "must be a constant"),
+        ("y ~ poly(a, 1 + 1)", "must be a constant"),
+        ("y ~ poly(a, 2, raw=1)", "True or False"),
+        ("y ~ poly(a, 2, degree=3)", "does not match"),
+        ("y ~ bs(a, df=5, knots=[-1])", "the degree plus the number"),
+        ("y ~ bs(a, lower_bound='0')", "must be a number"),
+        ("y ~ I(g = 'q')", "write =="),
+        ("y ~ (a + b)^0.5", "positive whole number"),
+        ("factor(g) ~ a", "cannot be the response"),
+        ("cbind(y, a) ~ b", "for lm_many"),
+        ("y ~ " + "a + " * 60_000 + "a", "the limit is 200,000"),
         ("y ~ log(poly(a, 2))", "cannot be part of"),
         ("y ~ a:offset(b)", "offset cannot be part"),
         ("y ~ I(0 < a < 1)", "cannot be chained"),
@@ -107,7 +119,11 @@ def test_bad_formulas(formula, message):
 
 
 PIECES = [
-    *"abgwy.+-*/:^(),~`'=<[]012 ",
+    *"abgwy.+-*/:^(),~`'=<[]012 &|!",
+    "%in%",
+    "TRUE",
+    "is.na(",
+    "c(",
     "1e999",
     "log(",
     "I(",
@@ -121,12 +137,12 @@ PIECES = [
     "==",
 ]
 calls = st.recursive(
-    st.sampled_from([*"abgw12", "'q'"]),
+    st.sampled_from([*"abgw12", "'q'", "TRUE"]),
     lambda inner: (
-        st.builds("({} {} {})".format, inner, st.sampled_from([*"+-*/^<", "=="]), inner)
+        st.builds("({} {} {})".format, inner, st.sampled_from([*"+-*/^<&|", "==", "%in%"]), inner)
         | st.builds(
             "{}({}{})".format,
-            st.sampled_from(["I", "log", "exp", "scale", "poly", "bs", "C", "offset"]),
+            st.sampled_from(["I", "log", "exp", "scale", "poly", "bs", "C", "offset", "is.na", "!"]),
             inner,
             st.sampled_from(["", "", ", 4"]),
         )
@@ -146,7 +162,9 @@ def test_any_text_works_or_is_refused(formula):
         fit = fm.lm(formula, DATA)
     except fm.FastmlrError:
         return
-    assert fit.nobs == 50 and fit.summary() and len(fit.predict(DATA)) == 50
+    assert fit.nobs == 50
+    assert fit.summary()
+    assert len(fit.predict(DATA)) == 50
 
 
 def test_no_formula_runs_code(tmp_path):
