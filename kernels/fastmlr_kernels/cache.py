@@ -20,6 +20,8 @@ import numpy as np
 
 from .internals import cache_folder, target
 
+PRETENDED_UNIT = os.environ.get("FASTMLR_VECTOR_UNIT", "")  # "lanes,registers", to test another CPU's kernels
+
 _RELATIVE_IMPORT = re.compile(rb"\nfrom (\.+)([\w.]*) import ")
 _HASH_BYTES = hashlib.sha256().digest_size
 
@@ -68,7 +70,7 @@ def source_hash(file_name: str) -> bytes | None:
 def _build_name() -> str:
     """Tells apart the builds that may share a folder, such as those of two CPUs with one home directory."""
     versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
-    settings = numba.config.BOUNDSCHECK, numba.config.OPT, numba.config.DEBUGINFO_DEFAULT
+    settings = numba.config.BOUNDSCHECK, numba.config.OPT, numba.config.DEBUGINFO_DEFAULT, PRETENDED_UNIT
     return hashlib.sha256(repr((target(), versions, settings)).encode()).hexdigest()[:16]
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from ..cache import PRETENDED_UNIT
 from ..internals import target
 from ..jit import Floats
 from .addresses import pointer, unchecked_pointer
@@ -33,8 +34,18 @@ def vector_unit(triple: str, features: str) -> tuple[int, int]:
     return 2, 16
 
 
-_TRIPLE, _CPU_NAME, _FEATURES = target()
-LANES, REGISTERS = vector_unit(_TRIPLE, _FEATURES)
+def _chosen_unit() -> tuple[int, int]:
+    """This CPU's, unless tests ask for another's. LLVM splits a vector that is wider than the registers."""
+    if PRETENDED_UNIT in ("2,16", "2,32", "4,16", "8,32"):
+        lanes, registers = PRETENDED_UNIT.split(",")
+        return int(lanes), int(registers)
+    if PRETENDED_UNIT:
+        raise ValueError(f"FASTMLR_VECTOR_UNIT must be 2,16 or 2,32 or 4,16 or 8,32, not {PRETENDED_UNIT!r}.")
+    triple, _, features = target()
+    return vector_unit(triple, features)
+
+
+LANES, REGISTERS = _chosen_unit()
 VECTOR_BYTES = 8 * LANES
 _LANE_BITS = LANES.bit_length() - 1
 
