@@ -1,69 +1,129 @@
-"""`nox` runs every check. `nox -s bench` runs the races and prints their ratios."""
+"""`nox` runs every check. CONTRIBUTING.md describes the other sessions."""
 
+import os
 import platform
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import nox
+from nox.command import CommandFailed
 
 nox.options.sessions = ["checks"]
 nox.options.reuse_venv = "yes"
 
-AVX2 = "+avx,+avx2,+fma,+bmi,+bmi2,+f16c,+lzcnt,+popcnt,+sse4.1,+sse4.2,+ssse3,+sse3"
-BUILDS = {
-    "this CPU": {},
-    "a generic CPU": {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""},
-    "bounds checks": {"NUMBA_BOUNDSCHECK": "1"},
-}
+CHECKED = {"NUMBA_BOUNDSCHECK": "1"}
+AVX2 = {}
 if platform.machine().lower() in ("x86_64", "amd64"):
-    BUILDS["AVX2"] = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": AVX2}
+    FEATURES = "+avx,+avx2,+fma,+bmi,+bmi2,+f16c,+lzcnt,+popcnt,+sse4.1,+sse4.2,+ssse3,+sse3"
+    AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": FEATURES}
+
+# Builds of the kernels besides this CPU's own. Each runs only the tests that could tell it from that.
+OTHER_BUILDS = {
+    "AVX-512's vectors, with bounds checks": CHECKED | {"FASTMLR_VECTOR_UNIT": "8,32"},
+    "AVX2 or NEON, with bounds checks": CHECKED | AVX2,
+    "a generic CPU": {"NUMBA_CPU_NAME": "generic"},
+}
+SAME_IN_EVERY_BUILD = ["tests/design", "tests/plot"]
+
+FIT_FROM_INSTALL = """
+import sys, fastmlr, fastmlr_kernels
+assert all(module.__file__.startswith(sys.argv[1]) for module in (fastmlr, fastmlr_kernels))
+print(fastmlr.lm("log(claim_cost) ~ power + region", "examples/motor.csv"))
+"""
 
 
 @nox.session
 def checks(session):
     """Lint, types, layers, the tests on each build of the kernels, and installs."""
     session.install("-e", ".[test]")
-    session.run("ruff", "check", ".")
-    session.run("ruff", "format", "--check", ".")
-    session.run("mypy")
-    session.run("lint-imports")
-    for name, variables in BUILDS.items():
-        session.log(f"Tests, compiled for {name}")
-        selection = ["-m", "not process"] if variables else []
-        session.run("pytest", "-q", "-n", "2", "--dist=loadgroup", *selection, *session.posargs, env=variables)
-    _fit_from_installs(session)
+    on_kernels = ["-m", "not process", *(f"--ignore={folder}" for folder in SAME_IN_EVERY_BUILD)]
+    jobs = {"Tests, compiled for this CPU": partial(_test, session, {})}
+    for name, variables in OTHER_BUILDS.items():
+        jobs[f"Tests, compiled for {name}"] = partial(_test, session, variables, *on_kernels)
+    jobs["Installs"] = partial(_fit_from_installs, session)
+    jobs["Lint, types and layers"] = partial(_lint, session)
+    _side_by_side(session, jobs)
+
+
+def _side_by_side(session, jobs):
+    """Run a job on each core, each in one process, so that no two compile the same kernels. All run, whichever fail."""
+
+    def passes(name):
+        start = time.monotonic()
+        try:
+            output = jobs[name]()
+        except CommandFailed:  # nox has shown the output
+            return False
+        session.log(f"{name}: passed in {time.monotonic() - start:.0f} s\n{output}")
+        return True
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        outcomes = dict(zip(jobs, pool.map(passes, jobs), strict=True))
+    failed = [name for name in jobs if not outcomes[name]]
+    if failed:
+        session.error(f"Failed: {'; '.join(failed)}")
+
+
+def _test(session, variables, *selection):
+    arguments = "-q", "-p", "no:cacheprovider", *selection, *session.posargs
+    return session.run("pytest", *arguments, env=variables, silent=True)
+
+
+def _lint(session):
+    commands = ["ruff check .", "ruff format --check .", "mypy", "lint-imports"]
+    return "".join(session.run(*command.split(), silent=True) for command in commands)
 
 
 def _fit_from_installs(session):
-    """A built wheel, and the git repository, each fit a model away from the checkout."""
+    """A built wheel, and the git repository, each fit a model without the checkout."""
     root = Path.cwd()
-    with tempfile.TemporaryDirectory() as folder, session.chdir(folder):
-        session.run("python", "-m", "pip", "wheel", "-q", "--no-deps", str(root))
-        sources = [str(next(Path(folder).glob("*.whl")))] + [f"git+{root.as_uri()}"] * (root / ".git").exists()
+    output = ""
+    with tempfile.TemporaryDirectory() as folder:
+        session.run("python", "-m", "pip", "wheel", "-q", "--no-deps", "--wheel-dir", folder, ".", silent=True)
+        sources = [str(wheel) for wheel in Path(folder).glob("*.whl")]
+        if (root / ".git").exists():
+            sources.append(f"git+{root.as_uri()}")
         for number, source in enumerate(sources):
             site = str(Path(folder, f"site{number}"))
-            session.run("python", "-m", "pip", "install", "-q", "--no-deps", "--target", site, source)
-            script = (
-                "import sys, fastmlr, fastmlr_kernels\n"
-                "assert all(module.__file__.startswith(sys.argv[1]) for module in (fastmlr, fastmlr_kernels))\n"
-                "print(fastmlr.lm('log(claim_cost) ~ power + region', sys.argv[2]))"
-            )
-            session.run("python", "-c", script, site, str(root / "examples" / "motor.csv"), env={"PYTHONPATH": site})
+            session.run("python", "-m", "pip", "install", "-q", "--no-deps", "--target", site, source, silent=True)
+            output = session.run("python", "-P", "-c", FIT_FROM_INSTALL, site, env={"PYTHONPATH": site}, silent=True)
+    return output
+
+
+@nox.session
+def coverage(session):
+    """The lines and branches of the Python layer that no test reaches. Compiled kernels cannot be traced."""
+    session.install("-e", ".[test]")
+    options = "--cov=fastmlr", "--cov-branch", "--cov-report=term-missing:skip-covered"
+    session.run("pytest", "-q", *options, *session.posargs)
 
 
 @nox.session
 def oldest(session):
     """The tests, on the oldest version of each dependency that pyproject.toml allows."""
     project = nox.project.load_toml()["project"]
-    extras = (project["optional-dependencies"][name] for name in ("plot", "excel", "dask", "sklearn"))
-    pins = [each.replace(">=", "==") for group in (project["dependencies"], *extras) for each in group]
-    session.install("-e", ".[test]", *pins)
-    session.run("pytest", "-q", "-n", "2", "--dist=loadgroup", "-W", "default", *session.posargs)
+    requirements = list(project["dependencies"])
+    for extra in "plot", "excel", "dask", "sklearn":
+        requirements += project["optional-dependencies"][extra]
+    session.install("-e", ".[test]", *(requirement.replace(">=", "==") for requirement in requirements))
+    session.run("pytest", "-q", "-W", "default", *session.posargs)
+
+
+@nox.session
+def prerelease(session):
+    """The tests, on the newest Numba and llvmlite, pre-releases included. Any private name that moved shows first."""
+    session.install("-e", ".[test]")
+    session.install("--upgrade", "--pre", "numba", "llvmlite")
+    session.run("pytest", "-q", "tests/kernels/test_internals.py")
+    session.run("pytest", "-q", *session.posargs)
 
 
 @nox.session
 def bench(session):
-    """Pass `-- -k NAME` to choose races."""
+    """The races, and their ratios. Pass `-- -k NAME` to choose some."""
     session.install("-e", ".[bench,peers]")
     unset = dict.fromkeys(["OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"])  # they would slow the peers
     session.run("pytest", "benchmarks", "-q", "--benchmark-quiet", "-W", "ignore", *session.posargs, env=unset)
