@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 from fastmlr.errors import printable
@@ -13,12 +14,18 @@ _BAR_INTERVAL = 0.1  # seconds between redrawings
 
 
 class Progress:
-    """A bar in a terminal or a notebook; elsewhere, a plain line at doubling intervals."""
+    """A bar in a terminal or a notebook; elsewhere, a plain line at doubling intervals.
 
-    def __init__(self, activity: str, unit: str, total: int | None = None) -> None:
+    `describe` gives the end of the line. It is called only when a line is shown.
+    """
+
+    def __init__(
+        self, activity: str, unit: str, total: int | None = None, describe: Callable[[], str] | None = None
+    ) -> None:
         self._activity = activity
         self._unit = unit
         self._total = total
+        self._describe = describe
         self._start = time.monotonic()
         self._next_showing = PATIENCE  # in seconds from the start
         self._bar: Any = None
@@ -48,7 +55,10 @@ class Progress:
         count = f"{done:,}"
         if self._total:
             count += f" of {self._total:,}"
-        return printable(f"{self._activity}: {count} {self._unit}, {elapsed:.0f} s")
+        text = f"{self._activity}: {count} {self._unit}, {elapsed:.0f} s"
+        if self._describe is not None:
+            text += f"; {self._describe()}"
+        return printable(text)
 
 
 def _new_bar(total: int | None) -> Any:

@@ -12,10 +12,10 @@ pytestmark = pytest.mark.process
 def shown_at(monkeypatch, capsys):
     """What is shown of an activity that has done ten more rows at each of these seconds."""
 
-    def shown(activity, seconds, total=None):
+    def shown(activity, seconds, **options):
         clock = iter([0, *seconds])
         monkeypatch.setattr(progress, "time", types.SimpleNamespace(monotonic=lambda: next(clock)))
-        with Progress(activity, "rows", total) as line:
+        with Progress(activity, "rows", **options) as line:
             for count in range(1, len(seconds) + 1):
                 line.update(10 * count)
         return capsys.readouterr().err
@@ -34,6 +34,13 @@ def test_a_log_gets_lines_at_doubling_intervals(shown_at):
         r"fastmlr: Reading\x1b: 20 of 1,000 rows, 3 s",
         r"fastmlr: Reading\x1b: 40 of 1,000 rows, 6 s",
     ]
+
+
+def test_a_description_is_asked_for_only_when_it_is_shown(shown_at):
+    descriptions = iter(["best 7", "best 5"])
+    assert (
+        shown_at("Searching", [1, 3, 4], describe=descriptions.__next__) == "fastmlr: Searching: 20 rows, 3 s; best 7\n"
+    )
 
 
 def test_a_terminal_gets_a_bar_with_its_text_as_written(shown_at, monkeypatch):

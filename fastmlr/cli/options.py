@@ -23,7 +23,7 @@ def option(help: str, metavar: str | None = None, *names: str) -> Any:
 # Text rather than Path, which would change a URI.
 Files = Annotated[
     list[str],
-    typer.Argument(metavar="FILE...", help="CSV, TSV, xlsx, Parquet or Arrow: files, globs, folders or URIs."),
+    typer.Argument(metavar="FILE", help="CSV, TSV, xlsx, Parquet or Arrow: files, globs, folders or URIs."),
 ]
 Formula = Annotated[str, typer.Argument(metavar="FORMULA", help="Such as 'log(cost) ~ age + region'.")]
 Keep = Annotated[list[str] | None, option("A term for every model. Can be repeated.", "TERM")]

@@ -14,7 +14,6 @@ from fastmlr.data.rare_types import as_common
 # Arrow has no such cast, a date is beyond Python's years, a time zone is unknown, or text is not UTF-8.
 UNCONVERTIBLE = (pa.ArrowException, ValueError, OverflowError, LookupError)
 
-_UTC = "+00:00"  # needs no database of time zones
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _FURTHEST_SECONDS = 9 * 10**11  # Arrow prints years of 16 bits, and a wrong date for a timestamp beyond those
 
@@ -49,7 +48,7 @@ def arrow_can_print(timestamps: pa.ChunkedArray) -> bool:
 def _timestamps_as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """In UTC if the zone is unknown. One that is too far to be a date, as infinity is, shows its count of ticks."""
     if not _is_known_zone(column.type):
-        column = column.cast(pa.timestamp(column.type.unit, _UTC))
+        column = column.cast(pa.timestamp(column.type.unit))
     is_too_far = _are_too_far(column)
     dates = compute.if_else(is_too_far, None, column).cast(pa.string())
     return compute.if_else(is_too_far, column.cast(pa.int64()).cast(pa.string()), dates)

@@ -153,7 +153,6 @@ def test_parquet_keeps_the_types_that_it_can_hold(predict_every_way, tmp_path):
     ],
     ids=str,
 )
-@pytest.mark.xfail(reason="SHIM")  # SHIM
 def test_an_unused_column_whose_type_differs_between_files(predict_every_way, tmp_path, first, second):
     parquet.write_table(pa.table({"unused": first, "x": [1]}), tmp_path / "1.parquet")
     parquet.write_table(pa.table({"x": [2], "unused": second, "more": [True]}), tmp_path / "2.parquet")
@@ -179,7 +178,6 @@ def test_an_unused_column_of_a_text_file(predict_every_way, tmp_path, content):
 
 
 @pytest.mark.parametrize("ending", ["parquet", "arrow"])
-@pytest.mark.xfail(reason="SHIM")  # SHIM
 def test_unused_columns_of_one_name(predict_every_way, tmp_path, ending):
     table = pa.table([[5, 7], ["b", "c"], [1, 2]], names=["a", "a", "x"])
     write = parquet.write_table if ending == "parquet" else feather.write_feather
