@@ -30,6 +30,19 @@ class _Sums(NamedTuple):
     run: Run | None  # None where the rows come in any order
 
 
+def _cross_product(variables: list[Floats], copies: Floats | None) -> Floats:
+    stack = np.vstack(variables)
+    if copies is not None:
+        stack *= np.sqrt(copies)
+    return products(stack)
+
+
+def _total(values: Floats, copies: Floats | None) -> float:
+    if copies is not None:
+        values = values * copies
+    return float(values.sum())
+
+
 class _Pass:
     """The one pass that all the tests share."""
 
@@ -53,17 +66,12 @@ class _Pass:
         fitted = (used.fitted - self._centre) / self._spread
         weighted_square = root_weights * fitted * fitted
 
-        variance = np.vstack([np.ones_like(e), whitened / root_weights, e2])
-        form = np.vstack([whitened, weighted_square, weighted_square * fitted, e])
-        powers = [e, e2, e2 * e, e2 * e2]
-        n = float(len(e))
-        if used.copies is not None:
-            variance *= np.sqrt(used.copies)
-            form *= np.sqrt(used.copies)
-            powers = [power * used.copies for power in powers]
-            n = used.copies.sum()
+        # Each stack is freed before the next is made. Held together, they make this pass three times as slow.
+        variance = _cross_product([np.ones_like(e), whitened / root_weights, e2], used.copies)
+        form = _cross_product([whitened, weighted_square, weighted_square * fitted, e], used.copies)
+        powers = [_total(power, used.copies) for power in (np.ones_like(e), e, e2, e2 * e, e2 * e2)]
         run = self.durbin_watson.run(whitened, e, used.copies) if self._ordered else None
-        return _Sums(products(variance), products(form), np.array([n, *map(np.sum, powers)]), run)
+        return _Sums(variance, form, np.array(powers), run)
 
     def _joined(self, a: _Sums, b: _Sums) -> _Sums:
         run = None

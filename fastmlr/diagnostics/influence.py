@@ -39,8 +39,7 @@ class _Measures:
         self._rank = factor.rank
         self._df = model.df_resid
         self._sigma = math.nan if model.is_perfect else model.sigma
-        self._coefficients = factor.coefficients
-        self._unit_errors = np.sqrt(factor.variances)
+        self._unit_variances = factor.variances
 
         self.beta_names: tuple[str, ...] = ()
         linear = {}
@@ -68,7 +67,7 @@ class _Measures:
             "covratio": sigma_ratio ** (2 * self._rank) / row.rest,
         }
         if coefficient_changes is not None:
-            dfbetas = coefficient_changes / self._unit_errors[:, None]
+            dfbetas = coefficient_changes / np.sqrt(self._unit_variances[:, None])
             dfbetas /= self._sigma * sigma_ratio
             columns.update(zip(self.beta_names, dfbetas, strict=True))
         return columns
@@ -103,7 +102,7 @@ class _Measures:
             for name in (*_OF_LEAVING_OUT, *self.beta_names):
                 columns[name][place] = np.nan
             return True
-        changes = (self._coefficients - refit.coefficients)[:, None] if self.beta_names else None
+        changes = (model.factor.coefficients - refit.coefficients)[:, None] if self.beta_names else None
         with np.errstate(all="ignore"):
             for name, (value,) in self._of(refit.left_out, changes).items():
                 columns[name][place] = value

@@ -66,14 +66,17 @@ def _require_no_empty_cells(model: Model) -> None:
     formula = model.formula
     is_empty = (sample.cross.means() == 0) & (sample.cross.variances() == 0)
     for term, span in model.factor.coding.spans.items():
-        factors = [variable for variable in formula.variables(term) if variable in sample.levels]
+        variables = formula.variables(term)
+        factors = [variable for variable in variables if variable in sample.levels]
         if len(factors) < 2 or not span or not any(other < term for other in formula.terms):
             continue
         product, _ = model.factor.coding.meanings[span[0]]
         for levels in itertools.product(*(sample.levels[variable] for variable in factors)):
             cell = dict(zip(factors, levels, strict=True))
             if is_empty[sample.finder(Meaning(product, frozenset(cell.items())))]:
-                place = " and ".join(f"{variable.label} = {label_text(level)}" for variable, level in cell.items())
+                conditions = [f"{variable.label} = {label_text(level)}" for variable, level in cell.items()]
+                conditions += [f"{variable.label} other than 0" for variable in variables if variable not in cell]
+                place = " and ".join(conditions)
                 raise DataError(
                     f"Type 3 tests are not defined here, because {formula.label(term)!r} has an empty cell: "
                     f"no row has {place}. Use type=2. If one factor is nested in the other, you may instead "

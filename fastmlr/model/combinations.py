@@ -66,7 +66,7 @@ def coefficients(model: Model) -> Combinations:
     else:
         se = _standard_errors(model, factor.inverse_root(shifted=False))
         se[~factor.estimable] = np.nan
-    return Combinations(factor.coefficients.copy(), se, factor.is_identified.copy(), _noise(model, factor.variances))
+    return Combinations(factor.coefficients.copy(), se, factor.is_identified, _noise(model, factor.variances))
 
 
 def tidy_columns(model: Model, level: float = 0.95) -> dict[str, Any]:
@@ -129,8 +129,9 @@ def _standard_errors(model: Model, directions: Floats) -> Floats:
     if model.robust is None:
         return model.sigma * np.sqrt(_squared_lengths(directions))
     se = np.sqrt(_squared_lengths(model.robust.root @ directions))
-    blind = blindness(model, directions)
-    se[blind.isolated | blind.zero] = np.nan
+    if model.robust.may_be_blind(model.sigma):
+        blind = blindness(model, directions)
+        se[blind.isolated | blind.zero] = np.nan
     return se
 
 

@@ -135,7 +135,7 @@ def understated_error_notes(model: Model, among: NDArray[np.bool_] | bool = True
 def robust_error_notes(model: Model) -> list[str]:
     """Why some robust errors are NaN, or too small."""
     robust = model.robust
-    if robust is None:
+    if robust is None or not robust.may_be_blind(model.sigma):
         return []
     notes = []
     blind = combinations.blindness(model, model.factor.inverse_root(shifted=False))

@@ -15,7 +15,7 @@ from fastmlr.solve.own_rows import OwnRows
 from fastmlr.solve.sample import Sample
 
 _LEAST_SLACK = 1e-10
-_MOST_SLACK = 1e-5
+NEARLY_FULL_LEVERAGE = 1 - 1e-5  # whatever the rounding, no leverage below this is taken as 1
 
 
 def full_leverage(factor: Factor) -> float:
@@ -24,7 +24,7 @@ def full_leverage(factor: Factor) -> float:
     cancellation = (np.abs(factor.inverse_root()) @ sizes).max(initial=0.0)
     pivot_error = factor.errors[:-1][factor.estimable].max(initial=0.0)
     slack = _LEAST_SLACK + 10 * pivot_error + 16 * sys.float_info.epsilon * cancellation
-    return 1 - min(float(slack), _MOST_SLACK)
+    return max(1 - float(slack), NEARLY_FULL_LEVERAGE)
 
 
 class IsolatedRows(NamedTuple):

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-import os
 import weakref
 from typing import Any
 
 import numpy as np
 
 from fastmlr.data.columns import as_column, numbers
-from fastmlr.data.opening import open_source
+from fastmlr.data.opening import is_list_of_paths, open_source
 from fastmlr.data.sources import Source, matrix_source
 from fastmlr.design.formula import parse_expression
 from fastmlr.design.functions import columns_of
@@ -45,7 +44,7 @@ def _error_forms(model: Model) -> dict[str, Floats]:
     robust = model.robust
     if robust is None:
         return forms
-    if robust.n_isolated or len(robust.null_directions(model.sigma)):
+    if robust.may_be_blind(model.sigma):
         forms["unit variance"] = model.factor.inverse_root()
     if robust.n_isolated:
         forms["unseen variance"] = robust.unseen_directions() @ forms["unit variance"]
@@ -123,7 +122,7 @@ def _is_matrix(new: Any) -> bool:
     if isinstance(new, np.ndarray):
         return new.dtype.names is None
     if isinstance(new, list):
-        return not (new and isinstance(new[0], str | os.PathLike))  # a list of paths is a source
+        return not is_list_of_paths(new)
     return False
 
 

@@ -75,6 +75,10 @@ class Sandwich:
         variances, directions = self._axes
         return directions[is_zero(variances, sigma**2)]
 
+    def may_be_blind(self, sigma: float) -> bool:
+        """Whether there is any direction that it cannot measure."""
+        return self.n_isolated > 0 or len(self.null_directions(sigma)) > 0
+
     def unseen_directions(self) -> Floats:
         """(n_isolated, rank): orthonormal directions that rows of leverage 1 decide alone."""
         if self.isolated_directions is not None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import bisect
 import itertools
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from fastmlr.data.columns import Kind
 from fastmlr.data.levels import Encoded, Label, encode, matched
 from fastmlr.data.sources import Source
 from fastmlr.errors import DataError
-from fastmlr.model.isolated import full_leverage
+from fastmlr.model.isolated import NEARLY_FULL_LEVERAGE, full_leverage
 from fastmlr.solve.factor import Factor
 from fastmlr.solve.forms import Wanted
 from fastmlr.solve.own_rows import OwnRows, UsedRows
@@ -38,8 +39,11 @@ class Scores:
     def __init__(self, sample: Sample, factor: Factor) -> None:
         self._sample = sample
         self._factor = factor
-        self._full_leverage = full_leverage(factor)
         self.isolated: dict[int, Floats] = {}
+
+    @cached_property
+    def _full_leverage(self) -> float:
+        return full_leverage(self._factor)
 
     def _rows(self, *, ordered: bool, also: tuple[str, ...] = ()) -> OwnRows:
         wanted = Wanted(linear={"whitened": self._factor.inverse_root()})
@@ -54,8 +58,8 @@ class Scores:
             errors /= (1 - leverage) ** leverage_power
         if times is not None:
             errors *= times
-        isolated = np.flatnonzero(leverage > self._full_leverage)
-        if len(isolated):
+        if (leverage > NEARLY_FULL_LEVERAGE).any():
+            isolated = np.flatnonzero(leverage > self._full_leverage)
             errors[isolated] = 0
             self.isolated.update(zip(used.positions[isolated].tolist(), whitened.T[isolated], strict=True))
         whitened *= errors  # in place: it is the largest array of the pass

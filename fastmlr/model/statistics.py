@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import sys
 from typing import Any, NamedTuple
@@ -38,6 +39,11 @@ def t_pvalue(t: Any, df: Any) -> Any:
 def t_multiplier(level: float, df: float) -> float:
     """The half-width of a two-sided interval, in standard errors."""
     require_probability("level", level)
+    return _t_quantile(float(level), df)
+
+
+@functools.lru_cache(maxsize=256)  # it takes a tenth of the time of a small fit's table
+def _t_quantile(level: float, df: float) -> float:
     return -float(special.stdtrit(df, (1 - level) / 2))
 
 

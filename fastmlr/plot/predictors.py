@@ -224,7 +224,7 @@ def leverage(fit: Fit, *, terms: Iterable[str] | None = None, level: float = 0.9
         >>> import fastmlr as fm
         >>> figure = fm.plot.leverage(fm.lm("log(claim_cost) ~ power + colour", "examples/motor.csv"))
         >>> [axes.get_title("left") for axes in figure.axes]
-        ['power: p < 0.0001', 'colour: p = 0.18']
+        ['power: p < 0.0001', 'colour: p = 0.181']
     """
     require_probability("level", level)
     model = model_of(fit, "A plot")

@@ -30,10 +30,8 @@ def test_diagnostics(case, batch_rows):
     betas = np.array([table[f"dfbetas[{name}]"][case["some"][:3]] for name in fit.coef])
     close(betas[estimable].T, case["dfbetas"], 1e-8, 1e-13)
     assert np.isnan(betas[~estimable]).all()
-    assert (
-        fm.influence(fit, top=4, by="dffits")["row"].tolist()
-        == table["row"][np.argsort(-abs(table["dffits"]))[:4]].tolist()
-    )
+    largest = table["row"][np.argsort(-abs(table["dffits"]))[:4]]
+    assert fm.influence(fit, top=4, by="dffits")["row"].tolist() == largest.tolist()
     close(fm.press(fit), [case["press"], 1 - case["press"] * (1 - fit.r2) / fit.rss])
 
     checks = fm.check(fit)
@@ -42,7 +40,8 @@ def test_diagnostics(case, batch_rows):
 
     for name, expected in case["robust"].items():
         options = {"cluster": {"cluster": "m"}, "lags": {"lags": 3}}.get(name, {"kind": name})
-        close(fm.robust(fit, **options).tidy()["se"][estimable], expected, 1e-8, 1e-7 * (name == "cluster"))
+        rounding = 1e-7 if name == "cluster" else 0
+        close(fm.robust(fit, **options).tidy()["se"][estimable], expected, 1e-8, rounding)
     if "zone" not in case["formula"]:
         close(fm.robust(fit, cluster="m").tidy()["p"], case["cluster_p"], 1e-8)
     if "gvif" in case:

@@ -1,5 +1,6 @@
 """Results that rest on too little are NaN, flagged or named. Expected values are textbook formulas and refits."""
 
+import dataclasses
 import pickle
 
 import numpy as np
@@ -8,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastmlr as fm
+from fastmlr.model.fit import model_of
 from tests.diagnostics.test_leaving_out import folds_of_rows
 from tests.support import close, mixed_data, take
 
@@ -15,7 +17,7 @@ ROBUST_OPTIONS = [{"kind": "HC0"}, {"kind": "HC2"}, {"kind": "HC3"}, {"cluster":
 
 
 def with_lone_level(level, row=11, seed=0, n=60):
-    """ "a" sorts first, so it becomes the base. "z" does not."""
+    """The level "a" sorts first, so it becomes the base. "z" does not."""
     data = mixed_data(seed, n)
     data["g"][row] = level
     return data
@@ -86,6 +88,16 @@ def test_a_saved_robust_model_knows_what_it_cannot_measure(options):
     restored = pickle.loads(pickle.dumps(fit))
     close(restored.se, fit.se)
     assert restored.tidy().notes == fit.tidy().notes
+
+
+@pytest.mark.parametrize("level", ["a", "z"])
+def test_the_first_saved_format_counted_lone_rows_and_that_is_enough(level):
+    fit = fm.robust(fm.lm("y ~ a + g", with_lone_level(level)))
+    model = model_of(fit, "a test")
+    as_saved = dataclasses.replace(model.robust, isolated_directions=None, isolated_rows=())
+    restored = fm.Fit(dataclasses.replace(model, robust=as_saved))
+    close(restored.se, fit.se)
+    assert "1 row has leverage 1" in restored.summary()
 
 
 def test_two_clusters_with_their_own_means_leave_no_variance():
@@ -194,7 +206,8 @@ def test_press_with_no_row_to_score():
 def test_cross_validation_scores_what_literal_folds_can_predict(seed, formula, selects):
     data = mixed_data(seed, 70, gaps=0.03)
     data["g"][:6] = list("azzyyy")
-    data["y"][0] = 1e9 if not selects else 0.0  # a row that is not scored takes no digits from those that are
+    if not selects:
+        data["y"][0] = 1e9  # a row that is not scored must take no digits from those that are
     fit = fm.lm(formula, data, weights="w")
     select = fm.stepwise if selects else None
     found = fm.cross_validate(fit, folds=3, seed=seed, select=select)

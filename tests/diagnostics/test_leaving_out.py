@@ -20,13 +20,18 @@ LEFT_OUT = ["loo_residual", "standardized", "studentized", "cooks_d", "dffits", 
 def test_literal_refits(column, size, top):
     data = dict(y=LINE.copy(), x=i.copy(), w=4.0 ** (u % 3))
     data[column][3] += size
-    X, y, w = np.column_stack([i**0, data["x"]]), data["y"], data["w"]
-    fit, (coef, se, rss) = fm.lm("y ~ x", data, weights="w"), exact_fit(X, y, w)
+    X = np.column_stack([np.ones(8), data["x"]])
+    y = data["y"]
+    w = data["w"]
+    coef, se, rss = exact_fit(X, y, w)
+    fit = fm.lm("y ~ x", data, weights="w")
     expected_press = 0
     for row in fm.influence(fit, top=top, dfbetas=True).to_dicts():
-        k, rest = row["row"], i != row["row"]
+        k = row["row"]
+        rest = i != k
         other, _, other_rss = exact_fit(X[rest], y[rest], w[rest])
-        loo, sigma = y[k] - X[k] @ other, np.sqrt(other_rss / 5)
+        loo = y[k] - X[k] @ other
+        sigma = np.sqrt(other_rss / 5)
         close(row["loo_residual"], loo, 1e-7)
         close(row["studentized"], np.sign(loo) * np.sqrt(rss - other_rss) / sigma, 1e-7)
         close(row["dfbetas[Intercept]"], (coef[0] - other[0]) / (sigma * se[0] / np.sqrt(rss / 6)), 1e-6, 1e-9)
@@ -60,7 +65,8 @@ def test_the_most_influential_car():
 
 def test_positions_feed_drop_rows():
     data = mixed_data(0, 200_000, gaps=0.01)
-    data["y"][150_001], data["a"][150_001] = 500, 1
+    data["y"][150_001] = 500
+    data["a"][150_001] = 1
     fit = fm.lm("y ~ a + b * g", data).drop_rows([7])
     assert fm.influence(fit, top=1)["row"].tolist() == [150_001]
     table = fm.influence(fit)
@@ -81,7 +87,8 @@ def test_changed_data_is_an_error(call):
         {"y": data["y"]},
     ]:
         kept = dict(data)
-        data.clear(), data.update(change)
+        data.clear()
+        data.update(change)
         with pytest.raises(fm.RowsUnavailableError):
             call(fit)
         data.update(kept)
@@ -98,14 +105,17 @@ def folds_of_rows(fit, count, seed):
 @given(st.integers(0, 10**6), st.sampled_from(["y ~ a + b * g + c", "y ~ 0 + a + h"]), st.booleans())
 def test_cross_validation_equals_literal_folds(seed, formula, selects):
     data = mixed_data(seed, 150, gaps=0.03)
-    fit, select = fm.lm(formula, data, weights="w"), fm.stepwise if selects else None
+    fit = fm.lm(formula, data, weights="w")
+    select = fm.stepwise if selects else None
     found = fm.cross_validate(fit, folds=4, seed=seed, select=select)
     folds = folds_of_rows(fit, 4, seed)
     assert np.ptp(found["nobs"]) <= 1 and found["nobs"].sum() == fit.nobs
     chosen = []
     for fold in range(4):
-        model, test = fm.lm(formula, take(data, (folds != fold) & (folds >= 0)), weights="w"), take(data, folds == fold)
-        model = select(model).best if select else model
+        model = fm.lm(formula, take(data, (folds != fold) & (folds >= 0)), weights="w")
+        if select:
+            model = select(model).best
+        test = take(data, folds == fold)
         close(found["mse"][fold], np.mean(test["w"] * (test["y"] - model.predict(test)) ** 2))
         chosen += model.terms
     assert found.chosen["folds"].tolist() == [chosen.count(term) for term in fit.terms]

@@ -26,7 +26,8 @@ def fit(formula, **options):
     ],
 )
 def test_only_nested_fits_get_an_f(small, large, nested):
-    small, large = fit(small), fit(large)
+    small = fit(small)
+    large = fit(large)
     expected = (small.rss - large.rss) / (large.rank - small.rank) / large.sigma**2 if nested else np.nan
     close(fm.compare(small, large)["f"], [np.nan, expected])
     close(fm.compare(large, small)["f"], [np.nan, expected])
@@ -82,7 +83,8 @@ def test_aicc():
 
 
 def test_prediction_weights():
-    model, new = fit("y ~ a", weights="w"), {"a": [1.0, 2.0]}
+    model = fit("y ~ a", weights="w")
+    new = {"a": [1.0, 2.0]}
     with pytest.raises(fm.DataError, match="add the column 'w'"):
         model.predict_interval(new)
     expected = model.predict_interval(new | {"w": [2, 2]})["upper"]
@@ -102,7 +104,8 @@ def test_predictions_keep_their_rows():
 
 
 def test_simulate():
-    model = fm.lm("y ~ a", data := mixed_data(1, 20_000), weights="w")
+    data = mixed_data(1, 20_000)
+    model = fm.lm("y ~ a", data, weights="w")
     noise = (model.simulate(seed=1) - model.fitted()) * np.sqrt(data["w"]) / model.sigma
     close([noise.mean(), noise.std()], [0, 1], 0, 0.03)
     assert np.array_equal(model.simulate(seed=1), model.simulate(seed=1))
@@ -198,3 +201,9 @@ def test_control_characters_in_names_are_spelled_out(control):
         assert f"a{control}b" not in repr(result)
     assert ascii(name)[1:-1] in model.summary()
     assert name in model.tidy()["name"]
+
+
+def test_a_list_is_paths_or_rows():
+    model = fm.lm("claim_cost ~ power", MOTOR)
+    close(model.predict([MOTOR]), model.fitted(align=True))
+    close(model.predict([[90.0]]), model.predict({"power": [90.0]}))

@@ -21,9 +21,10 @@ AWKWARD = fm.lm(
 
 @pytest.mark.parametrize("name", fm.plot.__all__)
 def test_names_are_drawn_as_typed(name):
-    for given in (
-        [fm.stepwise(AWKWARD, direction="forward"), fm.best_subsets(AWKWARD)] if name == "selection" else [AWKWARD]
-    ):
+    arguments = [AWKWARD]
+    if name == "selection":
+        arguments = [fm.stepwise(AWKWARD, direction="forward"), fm.best_subsets(AWKWARD)]
+    for given in arguments:
         figure = getattr(fm.plot, name)(given)
         assert figure._repr_png_().startswith(b"\x89PNG")  # as mathematics, these names would not parse
         is_named = any(NAME in text.get_text() for text in figure.findobj(Text))
@@ -141,14 +142,18 @@ def test_a_leverage_plot_gives_no_p_value_but_that_of_drop1(formula, errors):
     for term, axes in zip(fit.terms, fm.plot.leverage(fit).axes, strict=True):
         p = tests.get(term, np.nan)
         shown = re.findall(r"p [=<] (.*)", axes.get_title("left"))
-        assert shown == ([] if np.isnan(p) else [f"{max(p, 1e-4):.3g}"])
+        if np.isnan(p):
+            assert shown == []
+        else:
+            assert shown == [f"{max(p, 1e-4):.3g}"]
 
 
 def test_the_report_is_no_surer_than_the_data(tmp_path):
     page = report_of(fm.lm("y ~ a + b * h + g + c + twice", LONELY), tmp_path)
     coefficients, terms = map(cells_by_name, re.findall(r"<table.*?</table>", page)[:2])
     assert coefficients["a"]["p"] == terms["a"]["p"]
-    assert coefficients["b"]["p"] == "" != terms["b"]["p"]
+    assert coefficients["b"]["p"] == ""
+    assert terms["b"]["p"] != ""
     assert coefficients["c"]["p"] == coefficients["c"]["lower"] == ""
     assert "For each unit more of c," not in page
     assert page.count("Row 77 has leverage 1") == 2  # in the summary, and with the influential rows
