@@ -81,6 +81,43 @@ def test_a_shuffled_frame(client):
         same_fit(fm.robust(fm.lm("y ~ a + scale(b)", shuffled, client=given), cluster="k"), expected)
 
 
+def same_results(data, client, expected_data, **options):
+    formula = "y ~ a + b"
+    fit = fm.lm(formula, data, client=client, **options)
+    expected = fm.lm(formula, expected_data)
+    same_fit(fit, expected)
+    same_fit(fm.robust(fit), fm.robust(expected))
+    close(fm.influence(fit, top=1)["cooks_d"], fm.influence(expected, top=1)["cooks_d"], 1e-7)
+    fits = fm.lm_many(formula, data, by="g", client=client, **options)
+    close(fits.tidy()["se"], fm.lm_many(formula, expected_data, by="g").tidy()["se"])
+
+
+def test_where_is_filtering_first(client, tmp_path):
+    FRAME.to_parquet(tmp_path, partition_cols=["k"])
+    frame = dd.from_pandas(FRAME, npartitions=3)
+    chosen = FRAME[(FRAME.k >= 5) & (FRAME.g != "q")]
+    for data in tmp_path, frame:
+        same_results(data, client, chosen, where="k >= 5 & g != 'q'")
+    top = fm.influence(fm.lm("y ~ a", frame, where="k >= 5 & g != 'q'", client=client), top=3)
+    assert top["row"].tolist() == chosen.index[fm.influence(fm.lm("y ~ a", chosen), top=3)["row"]].tolist()
+
+
+def test_frequencies_are_repeated_rows(client):
+    same_results(dd.from_pandas(FRAME, npartitions=3), client, FRAME.loc[FRAME.index.repeat(FRAME.k)], frequencies="k")
+
+
+def test_rows_that_come_in_a_new_order_each_time():
+    def reordered(part):
+        return part.sample(frac=1)
+
+    frame = dd.from_pandas(FRAME, npartitions=3).map_partitions(reordered, meta=FRAME[:0])
+    fit = fm.lm("y ~ a", frame, where="k > 1")
+    same_fit(fm.robust(fit), fm.robust(fm.lm("y ~ a", FRAME[FRAME.k > 1])))
+    with pytest.raises(fm.RowsUnavailableError, match="persist"):
+        fit.drop_rows([5])
+    assert len(fm.lm("y ~ b", frame.persist()).residuals()) == FRAME.y.count()
+
+
 def test_a_named_index_is_a_column():
     frame = dd.from_pandas(FRAME[["y", "a", "k"]].set_index("k"), npartitions=3)
     same_fit(fm.lm("y ~ . + factor(k)", frame), fm.lm("y ~ a + factor(k)", FRAME))

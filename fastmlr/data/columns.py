@@ -10,21 +10,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fastmlr.data import levels  # SHIM
 from fastmlr.data.buffers import from_numpy as from_numpy  # SHIM
 from fastmlr.data.buffers import stored_values, whole, with_nan_for_null
 from fastmlr.data.conversions import SECONDS_PER_DAY, TICKS_PER_SECOND, decimals_as_floats, times_as_floats
-from fastmlr.data.levels import Encoded as Encoded  # SHIM
-from fastmlr.data.levels import as_label as as_label  # SHIM
-from fastmlr.data.levels import label_text as label_text  # SHIM
+from fastmlr.data.levels import as_label, key_column, sort_key
 from fastmlr.data.rare_types import as_common, common_type
 from fastmlr.errors import DataError
 from fastmlr_kernels.columns import STORAGE_TYPES
 from fastmlr_kernels.jit import Floats
 from fastmlr_kernels.sorting import take_words
 
-Label: TypeAlias = Any  # SHIM
-encode: Any = levels.encode  # SHIM
 Column: TypeAlias = "NDArray[Any] | pa.ChunkedArray"
 Kind: TypeAlias = Literal[
     "float64", "float32", "float16", "integer", "boolean", "decimal", "empty",
@@ -152,11 +147,11 @@ def _from_objects(values: Any) -> pa.Array | pa.ChunkedArray:
 
 def _of_one_type(values: Any) -> list[Any]:
     """Dates among timestamps as their midnights, long integers as decimals, and periods as their names."""
-    labels = [levels.as_label(value) for value in values]
+    labels = [as_label(value) for value in values]
     present = [label for label in labels if label is not None]
-    if len({levels.sort_key(label)[0] for label in present}) > 1:
+    if len({sort_key(label)[0] for label in present}) > 1:
         raise TypeError(f"it has {' and '.join(sorted({type(label).__name__ for label in present}))}")
-    return levels.key_column(labels)
+    return key_column(labels)
 
 
 def numbers(name: str, column: Column, expected: Kind) -> Floats:

@@ -97,6 +97,8 @@ class _Search:
         return entries
 
     def _require_no_loop(self, folder: Location, depth: int) -> None:
+        if not folder.is_link():
+            return
         identity = folder.identity()
         above = folder
         for _ in range(depth):

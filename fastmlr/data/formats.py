@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pathlib import PurePosixPath
+import posixpath
 from typing import Literal, NamedTuple, TypeAlias
 
 from fastmlr.data.locations import Location
@@ -48,13 +48,13 @@ _FOREIGN = (
 
 def ending(name: str) -> str:
     """The last ending in lower case, with its dot."""
-    return PurePosixPath(name).suffix.lower()
+    return posixpath.splitext(name)[1].lower()
 
 
 def _inner_ending(name: str) -> str:
     """The ending, apart from that of any compression."""
     if ending(name) in (*COMPRESSIONS, *ARCHIVES):
-        return ending(PurePosixPath(name).stem)
+        return ending(posixpath.splitext(name)[0])
     return ending(name)
 
 

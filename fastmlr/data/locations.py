@@ -44,13 +44,18 @@ class Location:
         return self.filesystem is None
 
     def child(self, name: str) -> Location:
-        return replace(self, path=posixpath.join(self.path, name), shown=posixpath.join(self.shown, name))
+        return Location(
+            posixpath.join(self.path, name), posixpath.join(self.shown, name), self.filesystem, self.secrets
+        )
 
     def parent(self) -> Location:
         path = posixpath.dirname(self.path)
         if posixpath.basename(self.shown) != self.name:  # as in "." and ".."
             return replace(self, path=path, shown=path if self.is_local else self.shown)
         return replace(self, path=path, shown=posixpath.dirname(self.shown))
+
+    def is_link(self) -> bool:
+        return self.is_local and os.path.islink(self.path)  # noqa: PTH114
 
     def identity(self) -> str:
         """The same for every way of reaching one file or folder through links."""
@@ -78,16 +83,20 @@ class Location:
         listed = self._arrow_filesystem().get_file_info(fs.FileSelector(self.path))
         is_folder = {entry.base_name: entry.type == fs.FileType.Directory for entry in listed}
         if self.is_local:  # pyarrow.fs leaves out a broken link without a word
-            for path in Path(self.path).iterdir():
-                is_folder.setdefault(path.name, False)
+            for name in os.listdir(self.path):  # noqa: PTH208
+                is_folder.setdefault(name, False)
         return [(self.child(name), is_folder[name]) for name in sorted(is_folder)]
 
     def open(self) -> pa.NativeFile:
         if not self.is_local:
             return self.filesystem.open_input_file(self.path)
-        if Path(self.path).is_symlink() and not Path(self.path).exists():
-            raise DataError("it is a link to something that is not there.")
-        if not stat.S_ISREG(Path(self.path).stat().st_mode):
+        try:
+            mode = os.stat(self.path).st_mode  # noqa: PTH116 (a folder of small files feels each Path that is made)
+        except FileNotFoundError:
+            if self.exists():
+                raise DataError("it is a link to something that is not there.") from None
+            raise
+        if not stat.S_ISREG(mode):
             raise DataError("it is not an ordinary file, so it cannot be read more than once.")
         return pa.OSFile(self.path)
 

@@ -6,7 +6,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import pyarrow as pa
 
@@ -15,19 +15,6 @@ from fastmlr.data.columns import Column, Kind
 from fastmlr.data.rare_types import as_common
 from fastmlr.data.schemas import kind_of_field, pandas_notes
 from fastmlr.errors import DataError, closest, listing
-
-if TYPE_CHECKING:  # SHIM
-    from fastmlr.data.frames import FrameSource as FrameSource
-    from fastmlr.data.frames import matrix_source as matrix_source
-
-
-def __getattr__(name: str) -> Any:  # SHIM
-    if name not in ("FrameSource", "matrix_source"):
-        raise AttributeError(name)
-    from fastmlr.data import frames
-
-    return getattr(frames, name)
-
 
 Scan = tuple[tuple[Kind, ...], Iterable[Batch]]
 Result = TypeVar("Result")
@@ -54,6 +41,12 @@ def places_of(wanted: tuple[str, ...], names: tuple[str, ...]) -> dict[str, int]
     return {name: places[name] for name in wanted}
 
 
+def matrix_source(*arguments: Any) -> Source:  # SHIM
+    from fastmlr.data import frames
+
+    return frames.matrix_source(*arguments)
+
+
 class Traits(NamedTuple):
     """What a source can do. A source that wraps another starts from that one's, with `_replace`."""
 
@@ -78,20 +71,6 @@ class Source(ABC):
     names: tuple[str, ...]
     index: tuple[str, ...] = ()  # columns that `.` leaves out
     traits: Traits = Traits()
-
-    def __getattr__(self, name: str) -> Any:  # SHIM
-        if name not in Traits._fields:
-            raise AttributeError(name)
-        return getattr(self.traits, name)
-
-    if TYPE_CHECKING:  # SHIM
-        one_shot: bool
-
-    def is_unchanged(self) -> bool:  # SHIM
-        return False
-
-    def is_quick_to_read(self) -> bool:  # SHIM
-        return self.traits.is_quick_to_read or self.in_memory
 
     @abstractmethod
     def scan(self, names: tuple[str, ...], labels: frozenset[str] = NO_LABELS, threads: int | None = None) -> Scan:

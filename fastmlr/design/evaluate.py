@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import datetime
-from collections.abc import Mapping, Sequence
-from decimal import Decimal
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from fastmlr.data.batches import Batch
 from fastmlr.data.columns import CATEGORICAL, Column, Kind
-from fastmlr.data.levels import Encoded, Label, as_moment, encode, label_text, spelled_value
+from fastmlr.data.levels import Encoded, encode, label_text, spelled_value
 from fastmlr.design import quantities
+from fastmlr.design.categories import constant_label, is_among, levels_as_quantity, number_spelled
 from fastmlr.design.functions import POINTWISE, options
-from fastmlr.design.quantities import Clock, Quantity
+from fastmlr.design.quantities import Quantity
 from fastmlr.design.syntax import COMPARISONS, Node
 from fastmlr.errors import DataError, FormulaError
 from fastmlr_kernels.jit import Floats
@@ -74,41 +73,6 @@ def _negation(truth: Any) -> Floats:
     return _unless_missing(truth == 0, truth)
 
 
-def _constant_label(constant: Node) -> Label:
-    if constant.op == "text" or isinstance(constant.value, bool):
-        return constant.value
-    return quantities.written_number(constant)
-
-
-def _is_among(encoded: Encoded, constants: Sequence[Node]) -> Floats:
-    """Whether each row's level is one of those that the formula names. Text is matched to the letter."""
-    labels = [_constant_label(constant) for constant in constants]
-    names = set(map(label_text, labels))
-    values = {spelled_value(label) if isinstance(label, str) else label for label in labels}
-    names_of_values = set(map(label_text, values))
-    answers = []
-    for level in encoded.levels:
-        if isinstance(level, str):
-            answers.append(level in names)
-        else:
-            answers.append(level in values or label_text(level) in names_of_values)
-    return encoded.looked_up(answers)
-
-
-def _levels_as_quantity(encoded: Encoded) -> Quantity | None:
-    """Categories that are all numbers, or all dates, can be put in order."""
-    encoded = encoded.only_used()
-    values = [spelled_value(level) if isinstance(level, str) else level for level in encoded.levels]
-    moments = [as_moment(value) for value in values if isinstance(value, datetime.date)]
-    if moments and len(moments) == len(values):
-        seconds = [moment.replace(tzinfo=datetime.UTC).timestamp() for moment in moments]
-        return Quantity(encoded.looked_up(seconds), Clock(1, is_moment=True))
-    numbers = [float(value) for value in values if isinstance(value, int | float | Decimal)]
-    if len(numbers) == len(values):
-        return Quantity(encoded.looked_up(numbers))
-    return None
-
-
 class Evaluator:
     """Rows [start, stop) of a batch. Missing inputs and values outside a domain both give NaN.
 
@@ -160,14 +124,14 @@ class Evaluator:
     def _level_signs(self, column: Node, constant: Node) -> Floats:
         """Bounds on text are in code-point order, which is not that of the numbers or dates that it may spell."""
         encoded = self.levels(column).only_used()
-        label = _constant_label(constant)
+        label = constant_label(constant)
         if isinstance(label, str) and isinstance(spelled_value(label), str):
             names = map(label_text, encoded.levels)
             signs = encoded.looked_up([(name > label) - (name < label) for name in names])
-            can_be_a_time = any(character.isdigit() for character in label) and _levels_as_quantity(encoded)
-            return signs * np.nan if can_be_a_time else signs
-        is_equal = _is_among(encoded, [constant])
-        quantity = _levels_as_quantity(encoded)
+            may_be_a_time = label[:1].isdigit() and any(mark in label for mark in "-/.: ")
+            return signs * np.nan if may_be_a_time else signs
+        is_equal = is_among(encoded, [constant])
+        quantity = levels_as_quantity(encoded)
         if len(encoded.levels) != 1 or quantity is None or (constant.op == "text") != bool(quantity.clock):
             return is_equal * np.nan
         node = Node("==", None, (column, constant), f"{column} and {constant}")
@@ -197,9 +161,10 @@ class Evaluator:
 
     def _quantity(self, node: Node) -> Quantity:
         if node.op == "column":
-            if self._is_categorical(node):
+            kind = self._kinds[node.value]
+            if kind in CATEGORICAL:
                 raise DataError(f"Column {node.value!r} holds categories, so it cannot be used as a number.")
-            return quantities.column_quantity(node.value, self._column(node.value), self._kinds[node.value])
+            return quantities.column_quantity(node.value, self._column(node.value), kind)
         if node.op == "number":
             return quantities.number_quantity(node)
         if node.op == "text":
@@ -233,7 +198,7 @@ class Evaluator:
     def _operand(self, node: Node, whole: Node) -> Quantity:
         if whole.op not in COMPARISONS or not self._is_categorical(node):
             return self._quantity(node)
-        quantity = _levels_as_quantity(self.levels(node))
+        quantity = levels_as_quantity(self.levels(node))
         if quantity is None:
             raise DataError(f"Column {node.value!r} holds categories, so it can only be compared by ==, != or %in%.")
         return quantity
@@ -249,7 +214,7 @@ class Evaluator:
         if first.clock is None and np.isnan(first.values).all():  # a column with no values has no type either
             return first, first
         if first.clock is None and self._is_categorical(left):
-            return first, Quantity(np.float64(_number_spelled(right)))
+            return first, Quantity(np.float64(number_spelled(right)))
         return first, quantities.quoted_time(right, first, whole)
 
     def _comparable(self, left: Node, right: Node, whole: Node) -> tuple[Any, Any]:
@@ -282,7 +247,7 @@ class Evaluator:
         if right.op == "negate" and right.args[0].op == "number":
             right = Node("number", -right.args[0].value, (), right.text)
         if right.op in _CONSTANTS:
-            return _is_among(self.levels(left), [right])
+            return is_among(self.levels(left), [right])
         if not self._is_categorical(left):
             return self._is_same_level(right, left)
         numbering: dict[str, int] = {}
@@ -296,7 +261,7 @@ class Evaluator:
         """As in R, a missing value is in no list."""
         operand, items = node.args
         if self._is_categorical(operand):
-            return np.nan_to_num(_is_among(self.levels(operand), items.args))
+            return np.nan_to_num(is_among(self.levels(operand), items.args))
         value = self._quantity(operand)
         is_member = np.zeros(np.shape(value.values), np.bool_)
         if np.isnan(value.values).all():
@@ -310,10 +275,3 @@ class Evaluator:
         if self._is_categorical(node):
             return (self.levels(node).whole_codes(-1) < 0).astype(np.float64)
         return np.isnan(self._values(node)).astype(np.float64)
-
-
-def _number_spelled(text: Node) -> float:
-    value = spelled_value(text.value)
-    if not isinstance(value, int | float | Decimal):
-        raise FormulaError(f"The text {text.text} is not a number, as the categories that it is compared with are.")
-    return float(value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -43,8 +44,10 @@ class Quantity(NamedTuple):
 
 def column_quantity(name: str, column: Column, expected: Kind) -> Quantity:
     """Times are in the unit of the `expected` kind, which is the one that the model was fitted on."""
-    values = numbers(name, column, expected)
     kind = kind_of(name, column)
+    if kind == expected == "float64" and isinstance(column, np.ndarray):  # the usual case, which small fits feel
+        return Quantity(column)
+    values = numbers(name, column, expected)
     if expected in TIME_UNITS:
         is_zoned = isinstance(column, pa.ChunkedArray) and getattr(column.type, "tz", None) not in (None, "UTC")
         clock = Clock(
@@ -68,6 +71,7 @@ def written_number(node: Node) -> Decimal:
     return typed if float(typed) == node.value else Decimal(repr(float(node.value)))
 
 
+@functools.lru_cache(maxsize=1024)
 def number_quantity(node: Node) -> Quantity:
     return Quantity(np.float64(node.value), exact=written_number(node))
 
@@ -195,16 +199,24 @@ def _rounded_to(narrow: Any, quantity: Quantity) -> Any:
     return np.where(np.isinf(rounded) | (rounded == 0), quantity.values, rounded)
 
 
+@functools.lru_cache(maxsize=1024)
+def _float32_twin(constant: Decimal) -> float | None:
+    """The other float that a short fraction becomes when it is stored as float32, if it does."""
+    if constant == constant.to_integral_value() or len(constant.normalize().as_tuple().digits) > _FLOAT32_DIGITS:
+        return None
+    twin = float(np.float32(float(constant)))
+    return None if twin in (0, float(constant)) else twin
+
+
 def _as_typed(column: Quantity, constant: Quantity) -> Any:
     """The column, with the constant itself wherever a value is that constant as float32 would store it.
 
     Files from Stata, among others, hold float32 values in float64 columns.
     """
-    if not isinstance(constant.exact, Decimal) or column.exact is not None or constant.values.is_integer():
+    twin = _float32_twin(constant.exact) if isinstance(constant.exact, Decimal) else None
+    if twin is None:
         return column.values
-    if len(constant.exact.normalize().as_tuple().digits) > _FLOAT32_DIGITS:
-        return column.values
-    return np.where(column.values == _rounded_to(np.float32, constant), constant.values, column.values)
+    return np.where(column.values == twin, constant.values, column.values)
 
 
 def _may_have_lost_digits(quantity: Quantity, tied: Floats) -> bool:

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from pyarrow import parquet
 
 import fastmlr as fm
@@ -22,6 +24,7 @@ from fastmlr.data.levels import (
     matched,
     sort_key,
 )
+from fastmlr.data.text.spellings import Spellings
 from tests.support import close
 
 DAY = datetime.date(2024, 3, 13)
@@ -225,6 +228,20 @@ def test_spellings_across_files_and_in_every_role(one, other, tmp_path):
 )
 def test_codes_in_a_file(cells, names, tmp_path):
     assert levels_of(csv_of(tmp_path / "a.csv", cells)) == names
+
+
+@given(st.lists(st.text("01aAeETtz-_.:+", min_size=1, max_size=5) | st.sampled_from(["true", "TRUE"]), unique=True))
+def test_the_quick_way_with_identifiers_refuses_the_same_spellings(texts):
+    def is_refused(batches):
+        record = Spellings("g", numerals_are_text=False)
+        try:
+            for batch in batches:
+                record.admit(batch)
+        except fm.DataError:
+            return True
+        return False
+
+    assert is_refused([text] for text in texts) == is_refused([[*texts, "not an identifier"]])
 
 
 def test_keeping_spellings_leaves_other_codes_as_numbers(tmp_path):

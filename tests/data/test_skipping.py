@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import dataset, parquet
 
+import fastmlr as fm
 from fastmlr.data.opening import open_source
 
 ROWS = np.arange(1000)
@@ -103,3 +104,23 @@ def test_nothing_is_skipped_without_statistics_or_a_count_of_rows(tmp_path):
     dataset.write_dataset(TABLE, tmp_path / "ipc", format="ipc", partitioning=["part"], partitioning_flavor="hive")
     for data in tmp_path / "a.parquet", tmp_path / "ipc", TABLE:
         assert rows_read([open_source(data).skipping(has_value("part", 3))]) == (list(ROWS), 1000)
+
+
+@pytest.mark.parametrize(
+    ("condition", "wanted"),
+    [("part == 3", ROWS // 100 == 3), ("row >= 950 | part < 1 & row < 50", (ROWS >= 950) | (ROWS < 50))],
+)
+def test_a_filter_that_keeps_a_tenth_decodes_a_tenth(condition, wanted, folder, monkeypatch):
+    decoded = []
+    iter_batches = parquet.ParquetFile.iter_batches
+
+    def counting(file, size, groups, *arguments, **options):
+        decoded.extend(file.metadata.row_group(group).num_rows for group in groups)
+        return iter_batches(file, size, groups, *arguments, **options)
+
+    monkeypatch.setattr(parquet.ParquetFile, "iter_batches", counting)
+    for place in "one.parquet", "parts":
+        decoded.clear()
+        fit = fm.lm("row ~ 1", folder / place, where=condition)
+        assert sum(decoded) == 100
+        assert fit.coef["Intercept"] == pytest.approx(ROWS[wanted].mean())

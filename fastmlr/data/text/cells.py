@@ -94,15 +94,23 @@ def _label(reading: Reading, cell: str) -> str:
     return label
 
 
+def _are_tidy(cells: list[str]) -> bool:
+    """Whether each is already its label. This spares a Python call for each of a million identifiers."""
+    return "".join(cells).isascii() and list(map(str.strip, cells)) == cells
+
+
 def _labels(reading: Reading, cells: list[str], missing: tuple[str, ...]) -> list[str | None]:
     absent = {"", *missing}
     if reading.is_coded:
         absent.update(numbers.MISSING)
     labels: list[str | None] = []
-    for cell in cells:
-        is_quoted_na = cell == "NA" and not reading.is_coded  # the parser has already taken a bare one as missing
-        is_missing = cell.strip() in absent and not is_quoted_na
-        labels.append(None if is_missing else _label(reading, cell))
+    if reading.decimal is None and _are_tidy(cells) and absent.isdisjoint(cells):
+        labels.extend(cells)
+    else:
+        for cell in cells:
+            is_quoted_na = cell == "NA" and not reading.is_coded  # the parser has already taken a bare one as missing
+            is_missing = cell.strip() in absent and not is_quoted_na
+            labels.append(None if is_missing else _label(reading, cell))
     if not reading.is_label:
         _refuse_many_numbers([label for label in labels if label], len(labels))
     return labels

@@ -147,7 +147,7 @@ class TextFile(File):
 
     def _is_declared_by_quotes(self, name: str) -> bool:
         """Numbers are often quoted too, but no program both quotes and pads them."""
-        return name in self._quoted_names and readings.has_padded_number(self._first_cells[name])
+        return readings.has_padded_number(self._first_cells[name]) and name in self._quoted_names
 
     def _reading(self, name: str, is_label: bool) -> Reading:
         if (name, is_label) not in self._readings:

@@ -35,6 +35,8 @@ class Layout(NamedTuple):
 
     def quoted_names(self) -> frozenset[str]:
         """The columns that are in quotes throughout, in a file that leaves some numbers bare."""
+        if not self.dialect.has_quotes or not any('"' in text for text in self.first_texts):
+            return frozenset()
         always_quoted = set(self.names)
         has_bare_number = False
         for cells, text in zip(self.sample, self.first_texts, strict=False):
@@ -42,8 +44,9 @@ class Layout(NamedTuple):
             for name, cell, is_quoted in zip(self.names, cells, are_quoted, strict=False):
                 if not is_quoted and cell.strip() not in MISSING:
                     always_quoted.discard(name)
-                    has_bare_number = has_bare_number or is_number(cell)
-        return frozenset(always_quoted if has_bare_number and self.dialect.has_quotes else ())
+                    if not has_bare_number:
+                        has_bare_number = is_number(cell)
+        return frozenset(always_quoted if has_bare_number else ())
 
 
 class _Head(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from decimal import Decimal
 from typing import NamedTuple
@@ -80,11 +81,12 @@ def are_plain(cells: Iterable[str]) -> bool:
 
 def are_mostly_numbers(cells: Iterable[str]) -> bool:
     """Whether a column is of numbers, perhaps with stray words, rather than of categories."""
-    present = [cell for cell in map(str.strip, cells) if cell not in MISSING and not _NO_WORD.fullmatch(cell)]
-    distinct = set(present)
-    numbers = set(filter(is_number, distinct))
-    n_numbers = sum(cell in numbers for cell in present)
-    return 2 * n_numbers > len(present) or has_many_numbers(len(numbers), len(distinct))
+    counts = Counter(map(str.strip, cells))
+    present = [cell for cell in counts if cell not in MISSING and not _NO_WORD.fullmatch(cell)]
+    numbers = list(filter(is_number, present))
+    n_present = sum(counts[cell] for cell in present)
+    n_numbers = sum(counts[cell] for cell in numbers)
+    return 2 * n_numbers > n_present or has_many_numbers(len(numbers), len(present))
 
 
 def has_many_numbers(n_numbers: int, n_distinct: int) -> bool:

@@ -56,7 +56,7 @@ def has_unusual_spelling(cells: list[str]) -> bool:
 def as_labels(name: str, cells: list[str], keeps_spelling: bool) -> Reading:
     """For a column that is wanted as categories, given its first cells."""
     is_coded = bool(cells) and (numbers.are_plain(cells) or numbers.are_mostly_numbers(cells))
-    are_values = bool(cells) and not any(isinstance(spelled_value(cell), str) for cell in cells)
+    are_values = bool(cells) and not any(isinstance(spelled_value(cell), str) for cell in set(cells))
     kind: Kind = "codes" if (is_coded or are_values) and not keeps_spelling else "text"
     return Reading(name, kind, is_label=True, is_coded=is_coded or are_values)
 

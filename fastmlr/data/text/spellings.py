@@ -5,10 +5,11 @@ from __future__ import annotations
 import copy
 import datetime
 import functools
+import itertools
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,7 +19,7 @@ import pyarrow as pa
 from fastmlr.data.batches import Batch
 from fastmlr.data.buffers import from_texts, whole
 from fastmlr.data.columns import Column, Kind
-from fastmlr.data.levels import as_moment, encode, spelled_value
+from fastmlr.data.levels import Label, as_moment, encode, label_text, spelled_value
 from fastmlr.data.sources import NO_LABELS, Result, Scan, Source, Task
 from fastmlr.data.text import dates, numbers
 from fastmlr.errors import DataError
@@ -28,21 +29,24 @@ if TYPE_CHECKING:
     from fastmlr.data.files import File
 
 _AS_PLAIN = str.maketrans("\u2018\u2019\u2010\u2013", "''--", "\u00ad\u200b\u200e\u200f\u2060\ufeff")
+# Lines whose meaning is just their lower case: short whole numbers, and codes such as C1024 or 9f3a-77.
+_PLAIN_IDENTIFIERS = re.compile(
+    r"(?:(?:0|[1-9][0-9]{0,14}|(?!true\n|false\n)(?=[-\w]{3})[-\w]*?[a-df-su-y_][-\w]*+|[a-z][0-9]++)\n)*+",
+    re.ASCII | re.IGNORECASE,
+)
 _LIKE_A_NUMBER = re.compile(r"[-+]?[0-9,]*\.?[0-9]*")
 _LIKE_A_DATE = re.compile(r"[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{2}")
 
 
-def _value_meant(text: str) -> Hashable | None:
-    """The number, truth value or date that this is a spelling of, if any."""
-    if text[:1].isalpha() and len(text) not in (len("true"), len("false")):
-        return None
+def _value_meant(text: str) -> Label | None:
+    """The number or date that this is a spelling of, if any."""
     value = spelled_value(text)
     if isinstance(value, datetime.date):
         return as_moment(value)
     if isinstance(value, float):
         return Decimal(text)
     if not isinstance(value, str):
-        return value
+        return int(value) if isinstance(value, bool) else value
     if _LIKE_A_NUMBER.fullmatch(text):
         number = numbers.parse_number(text, ".")
         return None if number is None else Decimal(number.numeral)
@@ -60,9 +64,10 @@ def _word_meant(text: str) -> str:
     return text if is_one_letter else plain
 
 
-def _meaning(text: str) -> Hashable:
+def _meaning(text: str) -> str:
+    """The same for every spelling of one level."""
     value = _value_meant(text)
-    return _word_meant(text) if value is None else value
+    return _word_meant(text) if value is None else label_text(value)
 
 
 class Spellings:
@@ -71,16 +76,25 @@ class Spellings:
     def __init__(self, name: str, numerals_are_text: bool) -> None:
         self._name = name
         self._meaning = _word_meant if numerals_are_text else _meaning
-        self._by_meaning: dict[Hashable, str] = {}
-        self.seen: set[str] = set()
+        self._meanings: set[str] = set()
+        self.seen: dict[str, None] = {}  # in the order that they came
+
+    def _meanings_of(self, texts: list[str]) -> list[str]:
+        lines = "\n".join(texts) + "\n"
+        if _PLAIN_IDENTIFIERS.fullmatch(lines) and lines.count("\n") == len(texts):
+            return lines.lower().splitlines()  # the same, without a Python call for each of a million
+        return list(map(self._meaning, texts))
 
     def admit(self, texts: Iterable[str]) -> None:
         """Raises DataError at a second spelling of what may be one level."""
-        for text in texts:
-            if text in self.seen:
-                continue
-            self.seen.add(text)
-            first = self._by_meaning.setdefault(self._meaning(text), text)
+        new = list(itertools.filterfalse(self.seen.__contains__, texts))
+        self.seen.update(dict.fromkeys(new))
+        self._meanings.update(self._meanings_of(new))
+        if len(self._meanings) == len(self.seen):
+            return
+        first_spellings: dict[str, str] = {}
+        for text in self.seen:
+            first = first_spellings.setdefault(self._meaning(text), text)
             if first != text:
                 raise DataError(
                     f"Column {self._name!r} has both {first!r} and {text!r}, which may be one level or two. "
@@ -90,7 +104,7 @@ class Spellings:
 
 def _commonest_spellings(counts: Counter[str]) -> dict[str, str]:
     """For each spelling that is not the commonest of its meaning, the one that is."""
-    commonest: dict[Hashable, str] = {}
+    commonest: dict[str, str] = {}
     replacements = {}
     for text, _ in counts.most_common():
         winner = commonest.setdefault(_meaning(text), text)
@@ -124,7 +138,7 @@ def _run_on_part(
 ) -> tuple[Result, dict[str, list[str]]]:
     own = plan._replace(records=copy.deepcopy(plan.records))  # a worker's threads share the plan
     result = task(own.applied(batches), threads)
-    return result, {name: sorted(record.seen) for name, record in own.records.items()}
+    return result, {name: list(record.seen) for name, record in own.records.items()}
 
 
 class Spelled(Source):

@@ -32,7 +32,7 @@ def _duration_text(length: datetime.timedelta) -> str:
 
 def _float_text(value: float, decimal: str) -> str:
     text = repr(value).removesuffix(".0")
-    if re.search(r"\.\d{3}$", text):  # beside text cells that have decimal commas, 1.234 could pass for thousands
+    if text[-4:-3] == "." and "e" not in text:  # beside text that has decimal commas, 1.234 could pass for thousands
         text += "0"
     return text if decimal == "." else '"' + text.replace(".", decimal) + '"'
 
@@ -102,8 +102,11 @@ def _refuse_merged_rows(open_document: bytes) -> None:
 
 def _first_table(book: Any) -> str:
     visible = [sheet.name for sheet in book.sheets_metadata if str(sheet.visible).endswith(".Visible")]
+    candidates = visible or book.sheet_names
+    if len(candidates) == 1:
+        return candidates[0]
     heights = {}
-    for name in visible or book.sheet_names:
+    for name in candidates:
         sheet = book.get_sheet_by_name(name, load_merged_cells=False)
         if sheet.height > 2 and sheet.width > 1:
             return name
