@@ -129,6 +129,8 @@ def _arrow_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
         unit = np.datetime_data(dtype)[0]
         if dtype.kind == "M" and unit in ("Y", "M", "W", "D"):
             return np.dtype("M8[D]")
+        if unit in ("Y", "M"):
+            raise TypeError("its months or years have no fixed length")
         if unit not in TICKS_PER_SECOND:
             return np.dtype(f"{dtype.kind}8[s]")
     return dtype.newbyteorder("=")
@@ -149,7 +151,7 @@ def _of_one_type(values: Any) -> list[Any]:
     """Dates among timestamps as their midnights, long integers as decimals, and periods as their names."""
     labels = [as_label(value) for value in values]
     present = [label for label in labels if label is not None]
-    if len({sort_key(label)[0] for label in present}) > 1:
+    if len({(sort_key(label)[0], isinstance(label, bool)) for label in present}) > 1:
         raise TypeError(f"it has {' and '.join(sorted({type(label).__name__ for label in present}))}")
     return key_column(labels)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import copy
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -78,13 +79,18 @@ class ArrowFile(File, ArrowSource):
             return super().scan(names, labels, threads)
 
 
+@functools.lru_cache(maxsize=8)  # the files of a set usually have the same
+def _dictionary_columns(written_schema: bytes) -> frozenset[str]:
+    fields = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written_schema)))
+    return frozenset(field.name for field in fields if pa.types.is_dictionary(field.type))
+
+
 def _categories_stored_plain(file: Any) -> frozenset[str]:
     """Columns that were written as categories of numbers or dates, which Arrow reads back as plain values."""
     written = (file.metadata.metadata or {}).get(b"ARROW:schema")
     if written is None:
         return frozenset()
-    fields = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written)))
-    declared = frozenset(field.name for field in fields if pa.types.is_dictionary(field.type))
+    declared = _dictionary_columns(written)
     if not declared:
         return declared
     return declared - {field.name for field in file.schema_arrow if pa.types.is_dictionary(field.type)}

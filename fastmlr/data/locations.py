@@ -148,8 +148,8 @@ def locate(given: str | os.PathLike[str]) -> Location:
     uri = _URI.fullmatch(given) if isinstance(given, str) else None
     if uri is None:
         path = as_path(given)
-        if "\0" in str(path):
-            raise DataError(f"{str(path)!r} is not a path.")
+        if given == "" or "\0" in str(path):
+            raise DataError(f"{given!r} is not a path.")
         return Location(path.absolute().as_posix(), path.as_posix())
 
     from pyarrow import fs

@@ -99,4 +99,4 @@ def open_files(given: Paths, options: ReadOptions) -> Source:
     source = _open(given, options)
     if options.types:
         _require_types_apply(source, options)
-    return Spelled(source, options.spellings) if source.traits.is_text else source
+    return Spelled(source, options.spellings, settled={}) if source.traits.is_text else source

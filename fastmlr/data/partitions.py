@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from urllib.parse import unquote
 
@@ -75,6 +76,11 @@ class Partitions:
 
 def key_column(reading: Reading, text: str, n_rows: int) -> Column:
     """A key's value, repeated."""
+    return pa.chunked_array([_key_value(reading, text).take(from_numpy(np.zeros(n_rows, np.int8)))])
+
+
+@functools.lru_cache(maxsize=4096)
+def _key_value(reading: Reading, text: str) -> pa.Array:
     first_level = from_numpy(np.zeros(1, np.int32), np.array([text != NULL]))
     value = pa.DictionaryArray.from_arrays(first_level, from_texts(["" if text == NULL else text]))
     if reading.kind != "text":  # text is kept to the letter
@@ -82,4 +88,4 @@ def key_column(reading: Reading, text: str, n_rows: int) -> Column:
             value = cells.convert(reading, value, ())
         except cells.BadCell as bad:
             raise DataError(f"The folder {reading.name}={text} {bad.problem}.") from None
-    return pa.chunked_array([value.take(from_numpy(np.zeros(n_rows, np.int8)))])
+    return value

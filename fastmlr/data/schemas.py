@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from typing import NamedTuple
 
@@ -23,16 +24,13 @@ class PandasNotes(NamedTuple):
 NO_NOTES = PandasNotes()
 
 
-def pandas_notes(schema: pa.Schema) -> PandasNotes:
-    unnamed = tuple(name for name in schema.names if name.startswith("__index_level_"))
-    recorded = (schema.metadata or {}).get(b"pandas")
-    if recorded is None:
-        return PandasNotes(unnamed)
+@functools.lru_cache(maxsize=8)  # the files of a set usually have the same
+def _parsed_notes(recorded: bytes) -> PandasNotes:
     n_categories = {}
     strings = set()
     try:
         notes = json.loads(recorded)
-        index = tuple(name for name in notes["index_columns"] if isinstance(name, str))
+        index_columns = tuple(name for name in notes["index_columns"] if isinstance(name, str))
         for column in notes["columns"]:
             name = column.get("field_name", column["name"])
             if column["pandas_type"] == "categorical":
@@ -40,8 +38,17 @@ def pandas_notes(schema: pa.Schema) -> PandasNotes:
             elif column["pandas_type"] == "unicode" or column["numpy_type"] in ("str", "string"):
                 strings.add(name)
     except (ValueError, LookupError, TypeError, AttributeError):  # the rows do not depend on another program's notes
-        return PandasNotes(unnamed)
-    return PandasNotes(index + unnamed, n_categories, frozenset(strings), was_made_by_pandas=True)
+        return NO_NOTES
+    return PandasNotes(index_columns, n_categories, frozenset(strings), was_made_by_pandas=True)
+
+
+def pandas_notes(schema: pa.Schema) -> PandasNotes:
+    recorded = (schema.metadata or {}).get(b"pandas")
+    notes = NO_NOTES if recorded is None else _parsed_notes(recorded)
+    unnamed = tuple(name for name in schema.names if name.startswith("__index_level_"))
+    if unnamed:
+        return notes._replace(index_columns=notes.index_columns + unnamed)
+    return notes
 
 
 def is_unloaded_pandas_type(field: pa.Field) -> bool:

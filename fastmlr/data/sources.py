@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from fastmlr.data.batches import Batch
 from fastmlr.data.columns import Column, Kind
+from fastmlr.data.levels import Label
 from fastmlr.data.rare_types import as_common
 from fastmlr.data.schemas import kind_of_field, pandas_notes
 from fastmlr.errors import DataError, closest, listing
@@ -93,6 +94,13 @@ class Source(ABC):
     def parts(self, rows_each: int) -> list[Source]:
         """The same rows as sources that can be read apart."""
         return [self]
+
+    def beside_levels(self, known: Mapping[str, Iterable[Label]]) -> Source:
+        """The same source, for rows that will join others whose columns have these levels.
+
+        A typed file's spellings must then agree with those too.
+        """
+        return self
 
     def skipping(self, may_hold: MayHold) -> Source:
         """The same source, but free to pass over rows whose bounds fail `may_hold`, and count them in `n_skipped`.

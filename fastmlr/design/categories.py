@@ -14,6 +14,7 @@ from fastmlr.design.syntax import Node
 from fastmlr.errors import DataError, FormulaError
 from fastmlr_kernels.jit import Floats
 
+_LEADING_ZEROS = re.compile(r"^0+(?=[0-9]+(\.[0-9]+)?$)")
 _DATE_OR_DURATION = re.compile(r"\d{4}-\d\d-\d\d|\d+:\d\d:\d\d")
 
 
@@ -42,26 +43,41 @@ def _names_of_times(encoded: Encoded, labels: list[Label]) -> set[str]:
     return {text for text in texts if dates.parse_moment(text, order.day_first is not False) in wanted}
 
 
+def _value_of(level: Label) -> Label:
+    """What a level's text spells. Here 01 is 1, for the formula has set it beside a number."""
+    if not isinstance(level, str):
+        return level
+    return spelled_value(_LEADING_ZEROS.sub("", level))
+
+
+def _name_of_value(level: Label) -> str:
+    value = _value_of(level)
+    return label_text(int(value) if isinstance(value, bool) else value)
+
+
 def is_among(encoded: Encoded, constants: Sequence[Node]) -> Floats:
-    """Whether each row's level is one of those that the formula names. Text is matched to the letter."""
+    """Whether each row's level is one of those that the formula names. Text matches text only to the letter."""
     labels = [constant_label(constant) for constant in constants]
-    names = set(map(label_text, labels))
-    values = {spelled_value(label) if isinstance(label, str) else label for label in labels}
-    names_of_values = set(map(label_text, values))
-    names |= _names_of_times(encoded, labels)
+    texts = {label for label in labels if isinstance(label, str)}
+    numbers = set(labels) - texts
+    texts |= _names_of_times(encoded, labels)
+    number_names = set(map(_name_of_value, numbers))
+    value_names = set(map(_name_of_value, labels))
     answers = []
     for level in encoded.levels:
-        if isinstance(level, str):
-            answers.append(level in names)
+        if not isinstance(level, str):
+            answers.append(_name_of_value(level) in value_names)
+        elif level in texts:
+            answers.append(True)
         else:
-            answers.append(level in values or label_text(level) in names_of_values)
+            answers.append(bool(numbers) and _name_of_value(level) in number_names)
     return encoded.looked_up(answers)
 
 
 def levels_as_quantity(encoded: Encoded) -> Quantity | None:
     """Categories that are all numbers, or all dates, can be put in order."""
     encoded = encoded.only_used()
-    values = [spelled_value(level) if isinstance(level, str) else level for level in encoded.levels]
+    values = list(map(_value_of, encoded.levels))
     moments = [as_moment(value) for value in values if isinstance(value, datetime.date)]
     if moments and len(moments) == len(values):
         seconds = [moment.replace(tzinfo=datetime.UTC).timestamp() for moment in moments]
@@ -73,7 +89,7 @@ def levels_as_quantity(encoded: Encoded) -> Quantity | None:
 
 
 def number_spelled(text: Node) -> float:
-    value = spelled_value(text.value)
+    value = _value_of(text.value)
     if not isinstance(value, int | float | Decimal):
         raise FormulaError(f"The text {text.text} is not a number, as the categories that it is compared with are.")
     return float(value)

@@ -78,6 +78,8 @@ def test_rare_columns(column, values):
         (pa.array([pa.MonthDayNano([1, 0, 0])] * 8), "months, which have no fixed length"),
         ([NOON.date(), 5] * 4, "not all numbers, all times or all text"),
         (pa.array([1, 2**31 - 1] * 4, pa.date32()), "infinite in row 1"),
+        (np.arange(8).astype("m8[M]"), "no fixed length"),
+        ([True, 2] * 4, "bool and int"),
         (pa.array([[1]] * 8), "has type list"),
     ],
 )

@@ -87,6 +87,11 @@ def test_long_integers_subtract_exactly(tmp_path):
     check("sent == 1700000000000000002", tmp_path / "a.csv", [0])
 
 
+def test_long_integers_that_come_late_in_a_file(tmp_path):
+    (tmp_path / "a.csv").write_text("id\n" + "5\n" * 40_000 + "\n".join(LONG) + "\n")
+    assert evaluated(f"id == {LONG[1]}", tmp_path / "a.csv").sum() == 1
+
+
 START = datetime.datetime(2024, 3, 1)
 HOUR = datetime.timedelta(hours=1)
 TIMES = {
@@ -198,6 +203,7 @@ CATEGORIES = {
     "h": ["3.1", "x", "y"],
     "year": pd.Categorical([-1, 2020, 300]),
     "day": ["2024-03-01", "2024-10-01", None],
+    "month": ["01", "07", "12"],
     "typed": ["13/03/2024", "05/03/2024", "03/05/2024"],
 }
 
@@ -206,11 +212,14 @@ CATEGORIES = {
     ("text", "expected"),
     [
         ("g == '3.10'", [0, 1, NA]),
-        ("3.1 != g", [0, 1, NA]),
+        ("3.1 != g", [0, 0, NA]),
         ("g == h", [1, 0, NA]),
         ("g %in% c('3.1', 'z')", [1, 0, 0]),
         ("year %in% c(-1, '300')", [1, 0, 1]),
         ("typed == '2024-03-05'", [0, 1, 0]),
+        ("month != 1", [0, 1, 1]),
+        ("month == '1'", [0, 0, 0]),
+        ("month > 6", [0, 1, 1]),
         ("year == -1", [1, 0, 0]),
         ("year > 299", [0, 1, 1]),
         ("day > '2024-03-01'", [0, 1, NA]),
@@ -233,7 +242,7 @@ def test_words_have_no_order():
         (["Coast", "Plains"], "'Hills'", [-1, 1]),
         (["10", "9"], "5", [NA, NA]),
         (["9", "9"], "10", [-1, -1]),
-        (["01", "01"], "1", [NA, NA]),
+        (["01", "01"], "1", [0, 0]),
     ],
 )
 def test_the_sign_of_a_comparison_with_bounds(bounds, constant, signs):

@@ -244,6 +244,22 @@ def test_the_quick_way_with_identifiers_refuses_the_same_spellings(texts):
     assert is_refused([text] for text in texts) == is_refused([[*texts, "not an identifier"]])
 
 
+def test_spellings_beside_a_models_levels(tmp_path):
+    path = csv_of(tmp_path / "a.csv", ["COAST", "Hills", "hills"])
+    known = {"g": ["Coast ", "Hills", "hills"]}
+    with pytest.raises(fm.DataError, match="'Coast' and 'COAST'"):
+        levels_of(fm.read(path).beside_levels(known))
+    assert levels_of(fm.read(path, spellings="merge").beside_levels(known)) == ["Coast", "Hills", "hills"]
+    assert levels_of(fm.read(path, spellings="keep").beside_levels(known)) == ["COAST", "Hills", "hills"]
+
+
+@pytest.mark.parametrize("spellings", [None, "merge"])
+def test_a_file_of_a_set_in_which_the_levels_are_blank(spellings, tmp_path):
+    csv_of(tmp_path / "a.csv", [""])
+    csv_of(tmp_path / "b.csv", ["Coast", "Hills"] if spellings is None else ["Coast", "Hills", "HILLS"])
+    assert fm.lm("y ~ g", fm.read(tmp_path, spellings=spellings)).rank == 2
+
+
 def test_keeping_spellings_leaves_other_codes_as_numbers(tmp_path):
     assert levels_of(fm.read(csv_of(tmp_path / "a.csv", ["10", "2"]), spellings="keep")) == ["2", "10"]
 

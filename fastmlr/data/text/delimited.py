@@ -13,6 +13,7 @@ import pyarrow as pa
 from fastmlr.data.batches import Batch
 from fastmlr.data.buffers import from_numpy, whole
 from fastmlr.data.columns import numbers
+from fastmlr.data.conversions import LARGEST_EXACT_INTEGER
 from fastmlr.data.files import File, is_quick_to_read
 from fastmlr.data.formats import COMPRESSIONS, ending
 from fastmlr.data.locations import Location
@@ -215,9 +216,19 @@ class TextFile(File):
             if reading.kind in ("float64", "integer"):
                 column = self._without_missing_numbers(reading.name, column)
             if reading.kind == "float64":
-                sums[reading.name] = _present_sum(numbers(reading.name, column, "float64"))
+                values = numbers(reading.name, column, "float64")
+                sums[reading.name] = _present_sum(values)
+                if abs(sums[reading.name]) >= LARGEST_EXACT_INTEGER and np.nanmax(abs(values)) >= LARGEST_EXACT_INTEGER:
+                    column = self._as_long_integers(reading, column, cut)
             columns[reading.name] = column
         return _Block(cut, Batch(columns, table.num_rows), sums, bare_na)
+
+    def _as_long_integers(self, reading: Reading, floats: pa.ChunkedArray, cut: Cut) -> pa.ChunkedArray:
+        """The block's column with every digit, if it is all integers. The first rows had none so long."""
+        integers = self._parser.parse(cut, {self._places[reading.name]: pa.int64()}).column(0)
+        if integers.type == CELLS or integers.null_count != floats.null_count:
+            return floats
+        return integers
 
     def _has_bare_na(self, reading: Reading, parsed: pa.ChunkedArray, cut: Cut) -> bool:
         if reading.kind != "text" or reading.is_coded or self._options.na is not None:

@@ -9,7 +9,7 @@ import itertools
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -73,11 +73,13 @@ def _meaning(text: str) -> str:
 class Spellings:
     """One column's spellings so far. Where `numerals_are_text`, 3.1 and 3.10 are plainly different codes."""
 
-    def __init__(self, name: str, numerals_are_text: bool) -> None:
+    def __init__(self, name: str, numerals_are_text: bool, settled: Sequence[str] = ()) -> None:
+        """The `settled` spellings are already levels, even if some are alike."""
         self._name = name
         self._meaning = _word_meant if numerals_are_text else _meaning
-        self._meanings: set[str] = set()
-        self.seen: dict[str, None] = {}  # in the order that they came
+        self._settled = frozenset(settled)
+        self._meanings = set(map(self._meaning, settled))
+        self.seen = dict.fromkeys(settled)  # in the order that they came
 
     def _meanings_of(self, texts: list[str]) -> list[str]:
         lines = "\n".join(texts) + "\n"
@@ -89,22 +91,25 @@ class Spellings:
         """Raises DataError at a second spelling of what may be one level."""
         new = list(itertools.filterfalse(self.seen.__contains__, texts))
         self.seen.update(dict.fromkeys(new))
+        n_before = len(self._meanings)
         self._meanings.update(self._meanings_of(new))
-        if len(self._meanings) == len(self.seen):
+        if len(self._meanings) == n_before + len(new):
             return
         first_spellings: dict[str, str] = {}
         for text in self.seen:
             first = first_spellings.setdefault(self._meaning(text), text)
-            if first != text:
+            if first != text and text not in self._settled:
                 raise DataError(
                     f"Column {self._name!r} has both {first!r} and {text!r}, which may be one level or two. "
                     "Read the file with spellings='merge' to make them one, or spellings='keep' to keep them apart."
                 )
 
 
-def _commonest_spellings(counts: Counter[str]) -> dict[str, str]:
-    """For each spelling that is not the commonest of its meaning, the one that is."""
-    commonest: dict[str, str] = {}
+def _commonest_spellings(counts: Counter[str], settled: Sequence[str]) -> dict[str, str]:
+    """For each spelling that is not the settled or else the commonest one of its meaning, the one that is."""
+    commonest = {_meaning(text): text for text in settled}
+    for text in settled:
+        del counts[text]
     replacements = {}
     for text, _ in counts.most_common():
         winner = commonest.setdefault(_meaning(text), text)
@@ -113,10 +118,17 @@ def _commonest_spellings(counts: Counter[str]) -> dict[str, str]:
     return replacements
 
 
-def _respelled(column: Column, replacements: dict[str, str]) -> Column:
+def _texts_in(column: Column) -> list[str]:
+    """There are none in a file of a set where the column is blank throughout, and so was not read as text."""
     array = whole(column)
-    texts = [replacements.get(text, text) for text in array.dictionary.to_pylist()]
-    return pa.chunked_array([from_texts(texts).dictionary_encode().take(array.indices)])
+    return array.dictionary.to_pylist() if pa.types.is_dictionary(array.type) else []
+
+
+def _respelled(column: Column, replacements: dict[str, str]) -> Column:
+    texts = [replacements.get(text, text) for text in _texts_in(column)]
+    if not texts:
+        return column
+    return pa.chunked_array([from_texts(texts).dictionary_encode().take(whole(column).indices)])
 
 
 class _Plan(NamedTuple):
@@ -128,7 +140,7 @@ class _Plan(NamedTuple):
     def applied(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         for batch in batches:
             for name, record in self.records.items():
-                record.admit(whole(batch.column(name)).dictionary.to_pylist())
+                record.admit(_texts_in(batch.column(name)))
             changed = {name: _respelled(batch.column(name), own) for name, own in self.replacements.items() if own}
             yield batch.with_columns(changed)
 
@@ -144,8 +156,9 @@ def _run_on_part(
 class Spelled(Source):
     """Typed files, in whose categories a second spelling is refused, or else merged or kept as `choice` says."""
 
-    def __init__(self, files: File | FileSet, choice: str | None) -> None:
+    def __init__(self, files: File | FileSet, choice: str | None, settled: Mapping[str, Sequence[str]]) -> None:
         self._files = files
+        self._settled = settled
         self._choice = choice
         self._replacements: dict[tuple[str, bool], dict[str, str]] = {}
         self.names = files.names
@@ -161,7 +174,7 @@ class Spelled(Source):
                 encoded = encode(batch.column(name))
                 tally = np.bincount(encoded.whole_codes(len(encoded.levels)), minlength=len(encoded.levels))
                 counts.update(dict(zip(map(str, encoded.levels), tally.tolist(), strict=False)))
-            self._replacements[key] = _commonest_spellings(counts)
+            self._replacements[key] = _commonest_spellings(counts, self._settled.get(name, ()))
         return self._replacements[key]
 
     def _plan(self, kinds: dict[str, Kind], labels: frozenset[str]) -> _Plan:
@@ -170,7 +183,8 @@ class Spelled(Source):
             if kind not in ("text", "codes"):
                 continue
             if self._choice is None:
-                plan.records[name] = Spellings(name, numerals_are_text=kind == "text" and self._files.is_quoted(name))
+                numerals_are_text = kind == "text" and self._files.is_quoted(name)
+                plan.records[name] = Spellings(name, numerals_are_text, self._settled.get(name, ()))
             elif self._choice == "merge":
                 plan.replacements[name] = self._replacements_in(name, labels)
         return plan
@@ -184,6 +198,13 @@ class Spelled(Source):
                 if kinds[name] == "codes" and self._replacements_in(name, labels):
                     kinds[name] = "text"
         return tuple(kinds[name] for name in names), plan.applied(batches)
+
+    def beside_levels(self, known: Mapping[str, Iterable[Label]]) -> Source:
+        settled = {}
+        for name, levels in known.items():
+            texts = [level for level in levels if isinstance(level, str)]
+            settled[name] = [unicodedata.normalize("NFC", text.strip()) for text in texts]  # as a file gives them
+        return Spelled(self._files, self._choice, settled)
 
     def map_apart(
         self,
