@@ -74,7 +74,9 @@ def _test(session, variables, *selection):
 
 def _lint(session):
     commands = ["ruff check .", "ruff format --check .", "mypy", "lint-imports"]
-    return "".join(session.run(*command.split(), silent=True) for command in commands)
+    for command in commands:
+        session.run(*command.split(), silent=True)
+    return ", ".join(commands)
 
 
 def _fit_from_installs(session):
