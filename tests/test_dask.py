@@ -1,7 +1,6 @@
 """On a real cluster of separate processes."""
 
 import os
-import signal
 import uuid
 
 import dask.dataframe as dd
@@ -170,7 +169,7 @@ def test_a_killed_worker_changes_nothing(client, tmp_path):
     def die_once(part):
         if part.index[0] >= 600 and not marker.exists():
             marker.touch()
-            os.kill(os.getpid(), signal.SIGKILL)
+            os._exit(1)
         return part
 
     frame = dd.from_pandas(FRAME, npartitions=12)

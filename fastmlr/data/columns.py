@@ -10,10 +10,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fastmlr.data.buffers import from_numpy as from_numpy  # SHIM
-from fastmlr.data.buffers import stored_values, whole, with_nan_for_null
+from fastmlr.data.buffers import from_numpy, stored_values, whole, with_nan_for_null
 from fastmlr.data.conversions import SECONDS_PER_DAY, TICKS_PER_SECOND, decimals_as_floats, times_as_floats
-from fastmlr.data.levels import as_label, key_column, sort_key
+from fastmlr.data.labels import as_label, key_column, sort_key
 from fastmlr.data.rare_types import as_common, common_type
 from fastmlr.errors import DataError
 from fastmlr_kernels.columns import STORAGE_TYPES

@@ -129,9 +129,9 @@ def _secrets_in(rest: str) -> tuple[str, ...]:
     user = rest.rpartition("@")[0]
     pieces = [user, *re.split("[:/@?#]", user)]
     for setting in rest.partition("?")[2].split("&"):
-        name, _, value = setting.partition("=")
+        name, sign, value = setting.partition("=")
         if name not in _PUBLIC_SETTINGS:
-            pieces.append(value or name)
+            pieces.append(value if sign else name)
     secrets = {form for piece in pieces for form in (piece, unquote(piece)) if len(form) >= _SHORTEST_SECRET}
     return tuple(sorted(secrets, key=len, reverse=True))
 

@@ -55,7 +55,8 @@ def _open_set(found: list[Found], options: ReadOptions, described: str) -> File 
     if not members:
         raise DataError(f"{described} has only empty files.")
     # A part with no rows may have no columns either, or the wrong types.
-    return FileSet([member for member in members if member.file.has_rows] or members[:1], options)
+    with_rows = [member for member in members if member.file.has_rows]
+    return FileSet(with_rows if with_rows else members[:1], options)
 
 
 def _listed_files(location: Location) -> list[Found]:

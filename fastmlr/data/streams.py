@@ -69,8 +69,10 @@ class DuckDbSource(ArrowSource):
     def record_batches(self, names: tuple[str, ...], threads: int | None) -> Iterator[pa.RecordBatch]:
         places = places_of(names, self.names).values()
         positions = ", ".join(f"#{place + 1}" for place in places)
+        if not names:  # only the number of rows is wanted
+            positions = "1"
         with producing("query"):
-            for record_batch in pa.RecordBatchReader.from_stream(self._relation.project(positions or "1")):
+            for record_batch in pa.RecordBatchReader.from_stream(self._relation.project(positions)):
                 yield record_batch.select(range(len(names))).rename_columns(list(names))
 
 
@@ -110,7 +112,9 @@ class LazyFrameSource(Source):
         import polars
 
         places = list(places_of(names, self.names).values())
+        if not names:  # only the number of rows is wanted
+            places = [0]
         with producing("LazyFrame"):
-            chosen = self._plan.select(polars.nth(places or [0]))  # by name, "^a$" would be a pattern
+            chosen = self._plan.select(polars.nth(places))  # by name, "^a$" would be a pattern
             for frame in chosen.collect_batches(chunk_size=_LAZY_BATCH_ROWS):
                 yield from PolarsSource(frame).scan(names)[1]

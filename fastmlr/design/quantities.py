@@ -14,7 +14,7 @@ from fastmlr.data.buffers import from_numpy, stored_values, whole
 from fastmlr.data.columns import TIME_UNITS, Column, Kind, for_taking, kind_of, numbers, take
 from fastmlr.data.conversions import LARGEST_EXACT_INTEGER, SECONDS_PER_DAY, Split, split_times
 from fastmlr.design.syntax import Node
-from fastmlr.errors import FormulaError
+from fastmlr.errors import DataError, FormulaError
 from fastmlr_kernels.jit import Floats
 
 _NARROW_FLOATS = {"float32": np.float32, "float16": np.float16}
@@ -102,7 +102,11 @@ def _zone_offsets(timestamps: pa.ChunkedArray) -> Floats:
     from pyarrow import compute
 
     array = whole(timestamps)
-    return split_times(compute.local_timestamp(array)).whole - split_times(array).whole
+    try:
+        local = compute.local_timestamp(array)
+    except pa.ArrowInvalid as error:
+        raise DataError(f"The time zone {array.type.tz!r} is needed to tell when a day begins: {error}") from None
+    return split_times(local).whole - split_times(array).whole
 
 
 def _in_seconds(time: Quantity, clock: Clock, beside: Clock) -> Split:
@@ -138,7 +142,8 @@ def added(left: Quantity, right: Quantity, node: Node) -> Quantity:
     if left.clock is None or right.clock is None:
         if node.op == "-" and _is_int64(left.exact) and _is_int64(right.exact):
             return Quantity(combine(left.values, right.values) + (_rounded_off(left) - _rounded_off(right)))
-        return Quantity(combine(left.values, right.values), left.clock or right.clock)
+        own_clock = right.clock if left.clock is None else left.clock
+        return Quantity(combine(left.values, right.values), own_clock)
     moments = [clock for clock in (left.clock, right.clock) if clock.is_moment]
     is_length = not moments or (len(moments) == 2 and node.op == "-")
     clock = Clock(left.clock.unit, is_moment=False, factor=left.clock.factor) if is_length else moments[0]
@@ -152,7 +157,9 @@ def added(left: Quantity, right: Quantity, node: Node) -> Quantity:
 
 
 def _is_int64(exact: Any) -> bool:
-    return str(getattr(exact, "dtype", None) or getattr(exact, "type", "")) == "int64"
+    if isinstance(exact, np.ndarray):
+        return exact.dtype == np.int64
+    return isinstance(exact, pa.ChunkedArray) and exact.type == pa.int64()
 
 
 def _rounded_off(integers: Quantity) -> Any:

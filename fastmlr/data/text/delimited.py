@@ -139,7 +139,7 @@ class TextFile(File):
         later = functools.partial(self._later_cells, name)
         reading = readings.declared(name, first, self._options, later)
         if reading is None and (is_label or self._is_declared_by_quotes(name)):
-            reading = readings.as_labels(name, first or next(filter(None, later()), []), self.keeps_spelling(name))
+            reading = readings.as_labels(name, readings.first_present(first, later), self.keeps_spelling(name))
             if reading.kind == "codes" and (self._options.decimal == "," or decimal_marks(first) == {","}):
                 reading = reading._replace(decimal=",")
         if reading is None:

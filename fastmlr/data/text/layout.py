@@ -100,7 +100,8 @@ def _parse_head(data: bytes, is_whole: bool, options: ReadOptions) -> _Head:
     if options.skip:  # as blank lines, so that the others keep their numbers
         text = "\n" * min(options.skip, len(lines)) + "".join(lines[options.skip :])
     has_quotes = options.quote is not False
-    dialect = Dialect(options.sep or _separator(text, has_quotes), has_quotes)
+    separator = _separator(text, has_quotes) if options.sep is None else options.sep
+    dialect = Dialect(separator, has_quotes)
     rows = [row for row in read_rows(text, dialect) if row.cells]
     if not is_whole:
         rows = rows[:-1]  # it may have been cut inside quotes

@@ -42,6 +42,13 @@ def present(cells: Iterable[str], missing: Iterable[str]) -> list[str]:
     return list(itertools.filterfalse(absent.__contains__, map(str.strip, cells)))
 
 
+def first_present(cells: list[str], later: Later) -> list[str]:
+    """The first cells, or for a column that begins with none, the first later ones."""
+    if cells:
+        return cells
+    return next(filter(None, later()), [])
+
+
 def has_padded_number(cells: list[str]) -> bool:
     """Whether one is like 007, whose zeros a number would lose."""
     return bool(_PADDED_NUMBER.search("\n".join(cells)))
@@ -102,8 +109,7 @@ def _kind_of_times(moments: Iterable[dates.Moment | None]) -> Kind:
 
 def decide(name: str, cells: list[str], later: Later) -> Reading:
     """Decide from the first cells that are present."""
-    if not cells:
-        cells = next(filter(None, later()), [])
+    cells = first_present(cells, later)
     if not cells:
         return Reading(name, "empty")
     are_plain = numbers.are_plain(cells)
@@ -146,9 +152,7 @@ def declared(name: str, cells: list[str], options: ReadOptions, later: Later) ->
         return _as_numbers(name, cells, numbers.are_plain(cells))._replace(is_declared=True)
     formatted = None
     if options.date_format is not None:
-        if not cells:
-            cells = next(filter(None, later()), [])
-        formatted = _in_date_format(name, cells, options.date_format)
+        formatted = _in_date_format(name, first_present(cells, later), options.date_format)
     if wanted is None:
         return formatted
     kind: Kind = "date" if wanted == "date" else "timestamp"

@@ -102,7 +102,7 @@ def _refuse_merged_rows(open_document: bytes) -> None:
 
 def _first_table(book: Any) -> str:
     visible = [sheet.name for sheet in book.sheets_metadata if str(sheet.visible).endswith(".Visible")]
-    candidates = visible or book.sheet_names
+    candidates = visible if visible else book.sheet_names
     if len(candidates) == 1:
         return candidates[0]
     heights = {}
@@ -146,5 +146,7 @@ def sheet_as_csv(workbook: bytes, wanted: str | int | None, decimal: str) -> byt
     lines = []
     for row in grid:
         line = ",".join([_cell_text(row[place], decimal) for place in used])
-        lines.append(line or '""')  # in a sheet of one column, a blank line would be skipped rather than missing
+        if not line:  # in a sheet of one column, a blank line would be skipped rather than missing
+            line = '""'
+        lines.append(line)
     return "\n".join([*lines, ""]).encode()
