@@ -159,6 +159,11 @@ def is_moment(cell: str) -> bool:
     return parse_moment(cell, True) is not None or parse_moment(cell, False) is not None
 
 
+def is_doubtful_duration(cell: str) -> bool:
+    moment = parse_moment(cell, True)
+    return moment is not None and not moment.has_date and moment.doubt is not None
+
+
 def day_order(cells: Iterable[str]) -> DayOrder:
     """Where the dates contradict each other the day is first, and the others fail when they are read."""
     required = set()

@@ -118,6 +118,8 @@ def decide(name: str, cells: list[str], later: Later) -> Reading:
     if all(cell.lower() in TRUTHS for cell in cells):
         return Reading(name, "boolean")
     timed = set(filter(dates.is_moment, set(cells)))
+    if not timed.issuperset(cells):  # beside ranges such as 1:5, or words, 26:30 and "3 days" are no sign of durations
+        timed = {cell for cell in timed if not dates.is_doubtful_duration(cell)}
     if 2 * sum(cell in timed for cell in cells) <= len(cells):
         return Reading(name, "text")
     day_first = _is_day_first(name, cells, later)
