@@ -89,6 +89,17 @@ class Encoded(NamedTuple):
         codes = [code_of.get(label, unseen) for label in matched(self.levels, known)]
         return Encoded(self.looked_up(codes), dict(known))
 
+    def renamed(self, labels: Sequence[Label]) -> Encoded:
+        """With a new label for each level. Those that are given the same one become one level."""
+        return _relabelled(self.codes, labels, list(self.levels.values()))
+
+    def with_missing_as(self, label: Label, place: int) -> Encoded:
+        """With this level wherever there is none."""
+        codes = self.whole_codes(len(self.levels))
+        if not (codes == len(self.levels)).any():
+            return self
+        return _relabelled(codes, [*self.levels, label], [*self.levels.values(), place])
+
     def as_codes(self) -> Encoded:
         """With each text as the value that it spells, unless two would then be one."""
         values = [spelled_value(label) if isinstance(label, str) else label for label in self.levels]

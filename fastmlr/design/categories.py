@@ -1,4 +1,4 @@
-"""Categories compared with the constants of a formula."""
+"""Categories inside expressions: compared with a formula's constants, and chosen between."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import datetime
 import re
 from collections.abc import Sequence
 from decimal import Decimal
+
+import numpy as np
 
 from fastmlr.data.levels import Encoded, Label, as_moment, label_text, spelled_value
 from fastmlr.design import quantities
@@ -93,3 +95,11 @@ def number_spelled(text: Node) -> float:
     if not isinstance(value, int | float | Decimal):
         raise FormulaError(f"The text {text.text} is not a number, as the categories that it is compared with are.")
     return float(value)
+
+
+def chosen_levels(test: Floats, yes: Encoded, no: Encoded) -> Encoded:
+    """ifelse, between categories."""
+    levels = {label: code for code, label in enumerate(yes.levels | no.levels)}
+    if_true = yes.looked_up([levels[label] for label in yes.levels])
+    if_false = no.looked_up([levels[label] for label in no.levels])
+    return Encoded(np.where(np.isnan(test), np.nan, np.where(test != 0, if_true, if_false)), levels)

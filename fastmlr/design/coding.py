@@ -10,8 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmlr.data.levels import Label, label_text, level_names, matched, sort_key
+from fastmlr.design.bands import bands_in
 from fastmlr.design.formula import Formula, Term
-from fastmlr.design.functions import options, width
+from fastmlr.design.functions import BASES, columns_of, options, width
+from fastmlr.design.level_rules import MISSING, OTHER, handling_in
 from fastmlr.design.spec import ONE, Design, Levels, Product, Slot, alone
 from fastmlr.design.syntax import Node
 from fastmlr.errors import DataError, FormulaError, listing
@@ -63,19 +65,75 @@ class ColumnFinder:
         return column
 
 
-def order_levels(design: Design, variable: Node, used: dict[Label, int]) -> list[Label]:
-    """A categorical's levels in their declared or natural order, with the base first."""
+def natural_order(design: Design, variable: Node, used: dict[Label, int]) -> list[Label]:
+    """A categorical's levels in their declared or natural order."""
     inner = variable.args[0] if variable.calls("factor") else variable
     levels = sorted(used, key=sort_key)
     if inner.op == "column" and design.kinds[inner.value] == "ordered":
         levels.sort(key=used.__getitem__)
-    if variable.calls("factor") and options(variable)["base"] is not None:
-        (base,) = matched([options(variable)["base"]], levels)
-        if base not in used:
-            raise DataError(f"The base of {variable.text} is not among its levels, {listing(map(label_text, levels))}.")
-        levels.remove(base)
-        levels.insert(0, base)
-    return levels
+    bands = bands_in(variable)
+    if bands is not None:
+        for outside in bands.outside:
+            if outside in used:
+                raise DataError(f"{variable.text} has a value {outside}. Widen them, perhaps to -Inf or Inf.")
+        levels = _in_listed_order(variable, levels, [*bands.within, OTHER])
+    if variable.calls("factor") and options(variable)["levels"] is not None:
+        levels = _in_listed_order(variable, levels, [*options(variable)["levels"], OTHER, MISSING])
+    return handling_in(design.state, variable).in_order(levels)
+
+
+def _in_listed_order(variable: Node, levels: list[Label], listed: list[Label]) -> list[Label]:
+    places = {level: place for place, level in enumerate(dict.fromkeys(matched(listed, levels)))}
+    unlisted = [label_text(level) for level in levels if level not in places]
+    if unlisted:
+        raise DataError(f"{variable.text} does not list {listing(unlisted)}. To leave out such rows, use where=.")
+    return sorted(levels, key=places.__getitem__)
+
+
+def names_of(variable: Node) -> tuple[str, ...]:
+    """What base= may call a categorical: its label, or the one column that it is made from."""
+    columns = columns_of(variable)
+    return (variable.label, *columns) if len(columns) == 1 else (variable.label,)
+
+
+def _base(design: Design, variable: Node, levels: list[Label]) -> Label:
+    """The formula's own choice comes first, then that of base=."""
+    chosen = options(variable) if variable.calls("factor") else {}
+    if chosen.get("ref") is not None:
+        if chosen["ref"] > len(levels):
+            raise DataError(f"{variable.text} has only {len(levels)} levels. To name one, put it in quotes.")
+        return levels[chosen["ref"] - 1]
+    named = chosen.get("base")
+    for name, level in design.formula.level_rules.bases:
+        if named is None and name in names_of(variable):
+            named = level
+    handling = handling_in(design.state, variable)
+    if named is None:
+        return handling.largest if handling.largest in levels else levels[0]
+    (base,) = matched([named], [*levels, *handling.rare])
+    if base in handling.rare:
+        raise DataError(f"The base of {variable.text}, {label_text(base)!r}, has too few rows for min_count.")
+    if base not in levels:
+        raise DataError(f"The base of {variable.text} is not among its levels, {listing(map(label_text, levels))}.")
+    return base
+
+
+def order_levels(design: Design, variable: Node, used: dict[Label, int]) -> list[Label]:
+    """A categorical's levels in their declared or natural order, with the base first."""
+    levels = natural_order(design, variable, used)
+    if not levels:
+        return levels
+    base = _base(design, variable, levels)
+    levels.remove(base)
+    return [base, *levels]
+
+
+def require_known_bases(design: Design) -> None:
+    known = [name for variable in design.categoricals for name in names_of(variable)]
+    for name, _ in design.formula.level_rules.bases:
+        if name not in known:
+            has = f"It has {listing(dict.fromkeys(known))}." if known else "Write factor() around a column of numbers."
+            raise FormulaError(f"base= names {name!r}, which is not a categorical of the formula. {has}")
 
 
 def _contrasted(formula: Formula, design: Design) -> frozenset[tuple[Term, Node]]:
@@ -105,7 +163,7 @@ def _parts(variable: Node, levels: list[Label] | None, is_contrasted: bool) -> l
         names = level_names(levels)
         kept = levels[1:] if is_contrasted else levels
         return [_Part(f"{variable.label}[{names[level]}]", level=(variable, level)) for level in kept]
-    if variable.calls("poly", "bs"):
+    if variable.calls(*BASES):
         return [_Part(f"{variable.label}[{k + 1}]", (variable, k)) for k in range(width(variable))]
     return [_Part(variable.label, (variable, 0))]
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,15 +13,18 @@ from fastmlr.data.batches import Batch
 from fastmlr.data.columns import CATEGORICAL, Column, Kind
 from fastmlr.data.levels import Encoded, encode, label_text, spelled_value
 from fastmlr.design import quantities
-from fastmlr.design.categories import constant_label, is_among, levels_as_quantity, number_spelled
-from fastmlr.design.functions import POINTWISE, options
+from fastmlr.design.bands import banded
+from fastmlr.design.categories import chosen_levels, constant_label, is_among, levels_as_quantity, number_spelled
+from fastmlr.design.functions import BASES, POINTWISE, options
 from fastmlr.design.quantities import Quantity
+from fastmlr.design.splines import b_spline_basis, natural_basis
 from fastmlr.design.syntax import COMPARISONS, Node
 from fastmlr.errors import DataError, FormulaError
 from fastmlr_kernels.jit import Floats
 
-# What each center, scale, poly and bs learnt from the rows it was first fitted on.
-State = Mapping[Node, tuple[tuple[float, ...], ...]]
+# What was learnt from the rows that were first fitted: tuples of numbers for each center, scale, poly, bs and ns,
+# and a LevelHandling for a categorical.
+State = Mapping[Node, Any]
 
 _COMPARISONS = {
     "<": np.less,
@@ -29,6 +34,7 @@ _COMPARISONS = {
     "==": np.equal,
     "!=": np.not_equal,
 }
+_PLAIN_OPERATORS: dict[str, Any] = {"^": operator.pow, "%%": np.mod, "%/%": np.floor_divide}
 _CONSTANTS = ("text", "number")
 
 
@@ -43,17 +49,6 @@ def orthogonal_polynomials(x: Floats, centres: tuple[float, ...], norms: tuple[f
             column /= norms[degree + 1]
         columns.append(column)
     return columns
-
-
-def _spline_basis(x: Floats, knots: tuple[float, ...], degree: int) -> list[Floats]:
-    from scipy.interpolate import BSpline
-
-    padded = np.pad(knots, degree, mode="edge")
-    finite = np.isfinite(x)
-    basis = BSpline.design_matrix(np.where(finite, x, knots[0]), padded, degree, extrapolate=True)
-    columns = basis.toarray(order="F")
-    columns[~finite] = np.nan
-    return list(columns.T[1:])
 
 
 def _unless_missing(truth: Any, *operands: Any) -> Floats:
@@ -94,17 +89,33 @@ class Evaluator:
         return self._variables[variable]
 
     def levels(self, variable: Node) -> Encoded:
-        """The codes of a categorical variable."""
-        inner = variable.args[0] if variable.calls("factor") else variable
-        if inner.op == "column":
-            kind = self._kinds[inner.value]
+        """The codes of a categorical variable, with its rare and missing levels where the model puts them."""
+        encoded = self._own_levels(variable.args[0] if variable.calls("factor") else variable)
+        handling = self._state.get(variable)
+        return encoded if handling is None else handling.applied(encoded)
+
+    def _own_levels(self, node: Node) -> Encoded:
+        if node.op == "column":
+            kind = self._kinds[node.value]
             # A model that was fitted on numbers or booleans may be given a file's text.
             is_text_or_dates = kind in ("text", "ordered", "date", "timestamp")
-            return encode(self._column(inner.value), kind if is_text_or_dates else "codes")
-        encoded = encode(self.columns(inner)[0])
-        if inner.is_condition:
+            return encode(self._column(node.value), kind if is_text_or_dates else "codes")
+        if node.op in _CONSTANTS:
+            return Encoded(np.zeros(self._n_rows), {node.value: 0})
+        with np.errstate(all="ignore"):
+            if node.calls("cut"):
+                return banded(self._quantity(node.args[0]), node)
+            if node.calls("ifelse"):
+                test, yes, no = node.args
+                return chosen_levels(self._values(test), self._own_levels(yes), self._own_levels(no))
+        encoded = encode(self.columns(node)[0])
+        if node.is_condition:
             return Encoded(encoded.codes, {bool(label): place for label, place in encoded.levels.items()})
         return encoded
+
+    @property
+    def _n_rows(self) -> int:
+        return len(range(self._batch.n_rows)[self._rows])
 
     def comparison_sign(self, left: Node, right: Node) -> Floats:
         """-1, 0 or 1 as left is below, equal to or above right, and NaN where that is missing or not certain.
@@ -116,14 +127,14 @@ class Evaluator:
         if self._is_categorical(left) and right.op in _CONSTANTS:
             return self._level_signs(left, right)
         if self._is_categorical(left) or self._is_categorical(right):
-            return np.full(len(range(self._batch.n_rows)[self._rows]), np.nan)
+            return np.full(self._n_rows, np.nan)
         with np.errstate(all="ignore"):
             first, second = self._comparable(left, right, Node("==", None, (left, right), f"{left} and {right}"))
             return _unless_missing(np.greater(first, second) * 1.0 - np.less(first, second), first, second)
 
     def _level_signs(self, column: Node, constant: Node) -> Floats:
         """Bounds on text are in code-point order, which is not that of the numbers or dates that it may spell."""
-        encoded = self.levels(column).only_used()
+        encoded = self._own_levels(column).only_used()
         label = constant_label(constant)
         if isinstance(label, str) and isinstance(spelled_value(label), str):
             names = map(label_text, encoded.levels)
@@ -146,12 +157,14 @@ class Evaluator:
         return node.op == "column" and self._kinds[node.value] in CATEGORICAL
 
     def _basis(self, variable: Node) -> list[Floats]:
-        if not variable.calls("poly", "bs"):
+        if not variable.calls(*BASES):
             return [self._values(variable)]
         x = self._values(variable.args[0])
         chosen = options(variable)
         if variable.calls("bs"):
-            return _spline_basis(x, self._state[variable][0], chosen["degree"])
+            return b_spline_basis(x, self._state[variable][0], chosen["degree"])
+        if variable.calls("ns"):
+            return natural_basis(x, self._state[variable][0])
         if chosen["raw"]:
             return [x**power for power in range(1, chosen["degree"] + 1)]
         return orthogonal_polynomials(x, *self._state[variable])[1:]
@@ -179,12 +192,24 @@ class Evaluator:
             return quantities.added(*self._pair(node.args[0], node.args[1], node), node)
         left = self._quantity(node.args[0])
         right = self._quantity(node.args[1])
-        if node.op == "^":
-            return Quantity(left.values**right.values)
+        if node.op in _PLAIN_OPERATORS:
+            return Quantity(_PLAIN_OPERATORS[node.op](left.values, right.values))
         return quantities.multiplied(left, right, node)
 
     def _call(self, node: Node) -> Quantity:
+        if node.calls("ifelse"):
+            test = self._values(node.args[0])
+            yes, no = quantities.in_one_unit(*self._pair(node.args[1], node.args[2], node), node)
+            return yes._replace(values=_unless_missing(np.where(test != 0, yes.values, no.values), test))
+        if node.calls("pmin", "pmax"):
+            return self._extreme(node)
+        if node.calls("needed"):
+            return Quantity(self._missing_where_needed(*node.args))
         argument = self._quantity(node.args[0])
+        if node.calls("round"):
+            return Quantity(quantities.rounded(argument.values, options(node)["digits"]))
+        if node.calls("log") and len(node.args) > 1:
+            return Quantity(np.log(argument.values) / math.log(options(node)["base"]))
         if node.calls("center", "scale"):
             ((centre, spread),) = self._state[node]
             return Quantity((argument.values - centre) / spread)
@@ -195,10 +220,29 @@ class Evaluator:
             return argument._replace(values=values, exact=None)
         return Quantity(values)
 
+    def _extreme(self, node: Node) -> Quantity:
+        choose = np.minimum if node.calls("pmin") else np.maximum
+        first, *others = sorted(node.args, key=lambda argument: argument.op == "text")
+        extreme = self._quantity(first)
+        for argument in others:
+            other = (
+                quantities.quoted_time(argument, extreme, node) if argument.op == "text" else self._quantity(argument)
+            )
+            extreme, other = quantities.in_one_unit(extreme, other, node)
+            extreme = extreme._replace(values=choose(extreme.values, other.values))
+        return extreme
+
+    def _missing_where_needed(self, column: Node, expression: Node) -> Floats:
+        if expression.calls("factor"):
+            has_no_value = self._own_levels(expression.args[0]).whole_codes(-1) < 0
+        else:
+            has_no_value = np.isnan(self.columns(expression)[0])
+        return np.where(has_no_value & (self._is_missing(column) > 0), np.nan, 0.0)
+
     def _operand(self, node: Node, whole: Node) -> Quantity:
         if whole.op not in COMPARISONS or not self._is_categorical(node):
             return self._quantity(node)
-        quantity = levels_as_quantity(self.levels(node))
+        quantity = levels_as_quantity(self._own_levels(node))
         if quantity is None:
             raise DataError(f"Column {node.value!r} holds categories, so it can only be compared by ==, != or %in%.")
         return quantity
@@ -247,12 +291,12 @@ class Evaluator:
         if right.op == "negate" and right.args[0].op == "number":
             right = Node("number", -right.args[0].value, (), right.text)
         if right.op in _CONSTANTS:
-            return is_among(self.levels(left), [right])
+            return is_among(self._own_levels(left), [right])
         if not self._is_categorical(left):
             return self._is_same_level(right, left)
         numbering: dict[str, int] = {}
         sides = []
-        for encoded in self.levels(left), self.levels(right):
+        for encoded in self._own_levels(left), self._own_levels(right):
             names = map(label_text, encoded.levels)
             sides.append(encoded.looked_up([numbering.setdefault(name, len(numbering)) for name in names]))
         return _unless_missing(sides[0] == sides[1], *sides)
@@ -261,7 +305,7 @@ class Evaluator:
         """As in R, a missing value is in no list."""
         operand, items = node.args
         if self._is_categorical(operand):
-            return np.nan_to_num(is_among(self.levels(operand), items.args))
+            return np.nan_to_num(is_among(self._own_levels(operand), items.args))
         value = self._quantity(operand)
         is_member = np.zeros(np.shape(value.values), np.bool_)
         if np.isnan(value.values).all():
@@ -273,5 +317,5 @@ class Evaluator:
 
     def _is_missing(self, node: Node) -> Floats:
         if self._is_categorical(node):
-            return (self.levels(node).whole_codes(-1) < 0).astype(np.float64)
+            return (self._own_levels(node).whole_codes(-1) < 0).astype(np.float64)
         return np.isnan(self._values(node)).astype(np.float64)

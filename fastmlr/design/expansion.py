@@ -100,13 +100,14 @@ class TermParser(Parser):
         return terms
 
     def _atom(self) -> Terms:
-        if self.accept("("):
+        is_condition = self.sees("(") and self.sees_condition_in_parentheses()
+        if not is_condition and self.accept("("):
             terms = self.sum()
             self.expect(")")
             return terms
         if self.accept("."):
             variables = list(map(column_node, self.dot_columns))
-        elif self.peek().kind in ("name", "quoted"):
+        elif is_condition or self.peek().kind in ("name", "quoted"):
             variable = self.operand()
             validate(variable)
             self.named.add(variable)

@@ -12,6 +12,7 @@ from functools import cached_property
 from fastmlr.design.expansion import Term as Term
 from fastmlr.design.expansion import TermParser, Terms
 from fastmlr.design.functions import LEARNING, WHOLE_TERMS, columns_of, validate, walk
+from fastmlr.design.level_rules import NO_LEVEL_RULES, LevelRules
 from fastmlr.design.syntax import OR, PLAIN_NAME, Node, Parser, column_node, quoted
 from fastmlr.errors import FormulaError, closest, listing
 
@@ -28,6 +29,7 @@ class Formula:
     offsets: tuple[Node, ...] = ()
     intercept: bool = True
     dotted: frozenset[Node] = frozenset()  # the variables that only `.` names
+    level_rules: LevelRules = NO_LEVEL_RULES
 
     @cached_property
     def _places(self) -> dict[Node, int]:
@@ -179,6 +181,12 @@ def parse_formula(
         dotted=frozenset(parser.order) - parser.named,
     )
     return require_response_apart(formula.with_terms(terms))
+
+
+@functools.lru_cache(maxsize=64)
+def with_level_rules(formula: Formula, level_rules: LevelRules) -> Formula:
+    """The same object each time, since what is made from a formula is cached by its identity."""
+    return replace(formula, level_rules=level_rules)
 
 
 def require_response_apart(formula: Formula) -> Formula:

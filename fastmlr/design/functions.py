@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from fastmlr.design.syntax import TRUTH_VALUES, Node
+from fastmlr.data.levels import label_text
+from fastmlr.design.syntax import COMPARISONS, TRUTH_VALUES, Node, column_node
 from fastmlr.errors import FormulaError
 
 MAX_DEGREE = 30
 MAX_SPLINE_DF = 1000
+MAX_BREAKS = 1000
 
 POINTWISE: dict[str, Callable[..., Any]] = {
     "I": np.positive,
@@ -26,19 +28,37 @@ POINTWISE: dict[str, Callable[..., Any]] = {
     "exp": np.exp,
     "sqrt": np.sqrt,
     "abs": np.abs,
+    "expm1": np.expm1,
+    "floor": np.floor,
+    "ceiling": np.ceil,
+    "trunc": np.trunc,
+    "sign": np.sign,
+    "sin": np.sin,
+    "cos": np.cos,
+    "tan": np.tan,
+    "asinh": np.arcsinh,
 }
+# Those whose arguments are all computed from the data, with the fewest and most that they take.
+_OF_SEVERAL = {"ifelse": (3, 3), "pmin": (2, math.inf), "pmax": (2, math.inf)}
+_BOUNDS: dict[str, Any] = {"lower_bound": None, "upper_bound": None, "Boundary.knots": None}
 # The options that follow the first argument, in order, with their defaults.
 _OPTIONS: dict[str, dict[str, Any]] = {
     **{name: {} for name in POINTWISE},
+    **{name: {} for name in _OF_SEVERAL},
+    "log": {"base": None},
+    "round": {"digits": 0},
     "is.na": {},
     "center": {},
     "scale": {},
     "poly": {"degree": 1, "raw": False},
-    "bs": {"df": None, "knots": None, "degree": 3, "lower_bound": None, "upper_bound": None},
-    "factor": {"base": None},
+    "bs": {"df": None, "knots": None, "degree": 3, **_BOUNDS},
+    "ns": {"df": None, "knots": None, **_BOUNDS},
+    "cut": {"breaks": None, "labels": None, "include.lowest": False, "right": True},
+    "factor": {"base": None, "levels": None, "ref": None},
 }
-WHOLE_TERMS = ("poly", "bs", "factor", "offset")  # their results cannot be computed with
-LEARNING = ("center", "scale", "poly", "bs")  # their value in one row depends on the other rows
+BASES = ("poly", "bs", "ns")  # each gives several columns
+WHOLE_TERMS = (*BASES, "factor", "offset")  # their results cannot be computed with
+LEARNING = ("center", "scale", *BASES)  # their value in one row depends on the other rows
 _DATE_OR_TIME = re.compile(r"\s*(\d+[-/.]\d+[-/.]\d|\d+:\d\d)")
 _OPTION_TRUTHS = TRUTH_VALUES | {"T": True, "F": False}
 
@@ -77,8 +97,23 @@ def _checked(call: Node, name: str, value: Any) -> Any:
         knots = value if isinstance(value, list) else [value]
         require(all(map(_is_number, knots)), "a list of numbers")
         return knots
-    if name == "raw":
+    if name == "breaks":
+        is_list = isinstance(value, list) and all(isinstance(each, float) for each in value)
+        require(is_list and 2 <= len(set(value)) == len(value) <= MAX_BREAKS, f"2 to {MAX_BREAKS:,} different numbers")
+        return sorted(value)
+    if name in ("digits", "ref"):
+        least, most = (-300, 300) if name == "digits" else (1, MAX_BREAKS)
+        require(_is_number(value) and value in range(least, most + 1), f"a whole number from {least} to {most}")
+        return int(value)
+    if name in ("raw", "right", "include.lowest"):
         require(isinstance(value, bool), "True or False")
+    elif name in ("labels", "levels"):
+        is_flat = isinstance(value, list) and not any(isinstance(each, list) for each in value)
+        require(is_flat and 0 < len(set(map(label_text, value))) == len(value), "a list of different names")
+    elif name == "Boundary.knots":
+        require(isinstance(value, list) and len(value) == 2 and all(map(_is_number, value)), "two numbers")
+    elif name == "base" and call.value == "log":
+        require(_is_number(value) and value > 0 and value != 1, "a positive number other than 1")
     elif name == "base":
         require(not isinstance(value, list), "one level")
     else:
@@ -87,12 +122,20 @@ def _checked(call: Node, name: str, value: Any) -> Any:
 
 
 def _mismatch(call: Node) -> FormulaError:
+    if call.value in _OF_SEVERAL:
+        usage = "test, yes, no" if call.value == "ifelse" else "x, y, ..."
+        return FormulaError(f"{call.text} does not match {call.value}({usage}).")
     parameters = ["x"] + [f"{name}=" for name in _OPTIONS[call.value]]
     return FormulaError(f"{call.text} does not match {call.value}({', '.join(parameters)}).")
 
 
 def _given_options(call: Node) -> dict[str, Any]:
     defaults = _OPTIONS[call.value]
+    if call.value in _OF_SEVERAL:
+        fewest, most = _OF_SEVERAL[call.value]
+        if not fewest <= len(call.args) <= most or any(argument.op == "keyword" for argument in call.args):
+            raise _mismatch(call)
+        return {}
     if not call.args or call.args[0].op == "keyword" or len(call.args) > 1 + len(defaults):
         raise _mismatch(call)
     given = {}
@@ -100,6 +143,8 @@ def _given_options(call: Node) -> dict[str, Any]:
         if argument.op == "keyword":
             name = argument.value
             argument = argument.args[0]
+        elif call.value == "factor" and argument.op == "list":  # as in R's factor(x, c("b", "a"))
+            name = "levels"
         if name not in defaults or name in given:
             raise _mismatch(call)
         given[name] = _checked(call, name, _literal(argument))
@@ -108,9 +153,10 @@ def _given_options(call: Node) -> dict[str, Any]:
 
 def _width_from_knots(chosen: dict[str, Any]) -> int:
     """The number of columns of a polynomial, or of a spline with just the inner knots that are listed."""
+    without_knots = chosen.get("degree", 1)  # a natural spline is then a line
     if chosen.get("knots") is None:
-        return chosen["degree"]
-    return chosen["degree"] + len(chosen["knots"])
+        return without_knots
+    return without_knots + len(chosen["knots"])
 
 
 @functools.lru_cache(maxsize=1024)
@@ -120,16 +166,23 @@ def options(call: Node) -> dict[str, Any]:
         raise FormulaError(f"{call.value}() in {call.text} is not one of the functions {', '.join(_OPTIONS)}.")
     given = _given_options(call)
     chosen = _OPTIONS[call.value] | given
-    if call.value == "bs" and "df" in given:
+    if "Boundary.knots" in given:
+        chosen["lower_bound"], chosen["upper_bound"] = sorted(given["Boundary.knots"])
+    if call.value == "cut" and chosen["breaks"] is None:
+        raise _mismatch(call)
+    if "labels" in given and len(given["labels"]) != len(chosen["breaks"]) - 1:
+        raise FormulaError(f"In {call.text}, there must be one label fewer than there are breaks.")
+    if "df" in given:
         implied = _width_from_knots(chosen)
         if chosen["df"] < implied or ("knots" in given and chosen["df"] != implied):
-            raise FormulaError(f"In {call.text}, df must be the degree plus the number of inner knots.")
+            fewest = "the degree" if call.value == "bs" else "1"
+            raise FormulaError(f"In {call.text}, df must be {fewest} plus the number of inner knots.")
     return chosen
 
 
 def operands(node: Node) -> tuple[Node, ...]:
     """The arguments that are computed from the data."""
-    if node.op in ("call", "%in%"):
+    if node.op in ("call", "%in%") and node.value not in _OF_SEVERAL:
         return node.args[:1]
     return node.args
 
@@ -166,6 +219,16 @@ def _takes_categories(node: Node) -> bool:
     return node.calls("factor")
 
 
+def _is_tested_against_numbers(node: Node) -> bool:
+    """Categories that spell numbers can be too, so this does not make a factor's codes be read as numbers."""
+    if node.op == "%in%":
+        return all(item.op == "number" for item in node.args[1].args)
+    if node.op not in COMPARISONS:
+        return False
+    constants = [side.args[0] if side.op == "negate" else side for side in node.args]
+    return any(side.op == "number" for side in constants)
+
+
 def label_columns(variables: Sequence[Node]) -> frozenset[str]:
     """The columns that these expressions use only as categories. To ask whether one is missing is not to use it."""
     as_categories = set()
@@ -175,14 +238,19 @@ def label_columns(variables: Sequence[Node]) -> frozenset[str]:
             columns = [operand.value for operand in operands(part) if operand.op == "column"]
             if _takes_categories(part):
                 as_categories.update(columns)
-            elif not part.calls("is.na"):
+            elif not part.calls("is.na") and not _is_tested_against_numbers(part):
                 otherwise.update(columns)
     return frozenset(as_categories - otherwise)
 
 
+def needed_where_missing(column: str, expression: Node) -> Node:
+    """An internal expression, which is missing where the column is and that leaves the other without a value."""
+    return Node("call", "needed", (column_node(column), expression), expression.text)
+
+
 def width(variable: Node) -> int:
     """The number of columns of a numeric variable."""
-    if not variable.calls("poly", "bs"):
+    if not variable.calls(*BASES):
         return 1
     chosen = options(variable)
     if chosen.get("df") is not None:

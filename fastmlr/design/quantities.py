@@ -192,6 +192,36 @@ def multiplied(left: Quantity, right: Quantity, node: Node) -> Quantity:
     return Quantity(values, clock, scaled.narrow if is_by_constant else None)
 
 
+def in_one_unit(left: Quantity, right: Quantity, node: Node) -> tuple[Quantity, Quantity]:
+    """Two quantities, of which one is to be chosen in each row, with the same clock if either has one."""
+    if left.clock is None or right.clock is None:
+        clock = right.clock if left.clock is None else left.clock
+        return Quantity(left.values, clock), Quantity(right.values, clock)
+    if left.clock.is_moment != right.clock.is_moment:
+        raise FormulaError(f"{node.text} chooses between a date and a length of time.")
+    if not _needs_seconds(left.clock, right.clock, node):
+        return Quantity(left.values, left.clock), Quantity(right.values, left.clock)
+    first = _in_seconds(left, left.clock, right.clock)
+    second = _in_seconds(right, right.clock, left.clock)
+    clock = (right.clock if left.clock.is_local else left.clock)._replace(unit=1)
+    return Quantity(first.whole + first.fraction, clock), Quantity(second.whole + second.fraction, clock)
+
+
+def rounded(x: Any, digits: int) -> Any:
+    """As R's round: the nearer of the two floats with that many digits, or the even one if they are as near."""
+    if digits == 0:
+        return np.rint(x)
+    scale = 10.0 ** abs(digits)
+    scaled = x * scale if digits > 0 else x / scale
+    down = np.floor(scaled)
+    up = np.ceil(scaled)
+    below = down / scale if digits > 0 else down * scale
+    above = up / scale if digits > 0 else up * scale
+    is_down = (x - below < above - x) | ((x - below == above - x) & (down % 2 == 0))
+    has_no_more_digits = np.abs(scaled) >= 10.0**_FLOAT64_DIGITS
+    return np.where(has_no_more_digits, x, np.where(is_down, below, above))
+
+
 def negated(quantity: Quantity) -> Quantity:
     exact = quantity.exact.copy_negate() if isinstance(quantity.exact, Decimal) else None
     return quantity._replace(values=-quantity.values, exact=exact)
@@ -202,8 +232,8 @@ def _rounded_to(narrow: Any, quantity: Quantity) -> Any:
     is_integer_column = quantity.exact is not None and np.ndim(quantity.values) > 0
     if is_integer_column and kind_of("", quantity.exact) == "integer":
         return quantity.values
-    rounded = quantity.values.astype(narrow).astype(np.float64)
-    return np.where(np.isinf(rounded) | (rounded == 0), quantity.values, rounded)
+    stored = quantity.values.astype(narrow).astype(np.float64)
+    return np.where(np.isinf(stored) | (stored == 0), quantity.values, stored)
 
 
 @functools.lru_cache(maxsize=1024)

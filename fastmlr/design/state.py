@@ -13,7 +13,7 @@ from fastmlr.data.batches import Batch
 from fastmlr.data.columns import CATEGORICAL, Kind
 from fastmlr.data.sources import Source
 from fastmlr.design.evaluate import Evaluator, State, orthogonal_polynomials
-from fastmlr.design.functions import columns_of, options, walk, width
+from fastmlr.design.functions import LEARNING, columns_of, options, walk, width
 from fastmlr.design.rules import RowRules
 from fastmlr.design.syntax import Node
 from fastmlr.errors import DataError
@@ -29,7 +29,7 @@ MAX_QUANTILE_ROWS = 20_000_000  # outside memory, knots at quantiles would need 
 def stateful_parts(variables: Iterable[Node]) -> tuple[Node, ...]:
     """The calls that learn from the data, inner ones first."""
     calls = (part for variable in variables for part in walk(variable))
-    learning = (call for call in calls if call.calls("center", "scale", "poly", "bs"))
+    learning = (call for call in calls if call.calls(*LEARNING))
     return tuple(dict.fromkeys(call for call in learning if not options(call).get("raw")))
 
 
@@ -41,7 +41,7 @@ def learn_state(
     for call in calls:
         if call not in state:
             argument = _Argument(call, tuple(sources), rules._replace(weights=None), kinds, dict(state))
-            state[call] = _knots(argument) if call.calls("bs") else _moments(argument)
+            state[call] = _knots(argument) if call.calls("bs", "ns") else _moments(argument)
     return state
 
 
@@ -159,7 +159,7 @@ def _knots(argument: _Argument) -> Learnt:
     inner = chosen["knots"] or []
     lower = chosen["lower_bound"]
     upper = chosen["upper_bound"]
-    n_to_find = width(call) - chosen["degree"] - len(inner)
+    n_to_find = width(call) - chosen.get("degree", 1) - len(inner)
 
     if lower is None or upper is None or n_to_find:
         least, most, counts = zip(*argument.map(lambda each: (each.x.min(), each.x.max(), len(each.x))), strict=True)
@@ -172,14 +172,17 @@ def _knots(argument: _Argument) -> Learnt:
             raise DataError(f"On over {MAX_QUANTILE_ROWS:,} rows that are not in memory, {call.text} needs knots=.")
     if n_to_find:
         inside = argument.map(lambda each: each.within((each.x >= lower) & (each.x <= upper)))
-        inner = [lower]
-        if any(len(part.x) for part in inside):
-            inner = _quantiles(inside, np.linspace(0, 1, n_to_find + 2)[1:-1])
+        if not any(len(part.x) for part in inside):
+            raise DataError(f"{call.text} has no values between its bounds.")
+        inner = _quantiles(inside, np.linspace(0, 1, n_to_find + 2)[1:-1])
 
     knots = (float(lower), *sorted(inner), float(upper))
-    if not (knots[0] < knots[1] and knots[-2] < knots[-1]):
+    if not lower < upper:
+        raise DataError(f"{call.text} needs more than 1 distinct value, or bounds that are apart.")
+    are_within = knots[0] < knots[1] and knots[-2] < knots[-1]
+    if not are_within and not n_to_find:  # tied values may put a quantile on a bound
         raise DataError(
             f"The knots of {call.text}, {list(knots[1:-1])}, must lie strictly between its bounds, "
-            f"{lower:g} and {upper:g}. Lower df, or give knots=."
+            f"{lower:g} and {upper:g}."
         )
     return (knots,)

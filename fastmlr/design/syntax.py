@@ -7,26 +7,28 @@ import re
 from collections.abc import Container, Iterator
 from typing import Any, NamedTuple, NoReturn
 
+from fastmlr.design.dialects import CONSTANTS, call_node
+from fastmlr.design.nodes import COMPARISONS as COMPARISONS
+from fastmlr.design.nodes import PLAIN_NAME as PLAIN_NAME
+from fastmlr.design.nodes import Node as Node
+from fastmlr.design.nodes import column_node as column_node
+from fastmlr.design.nodes import quoted as quoted
 from fastmlr.errors import FormulaError
 
 MAX_LENGTH = 200_000
 MAX_NESTING = 100
-_SURE_DIGITS = 15  # different numbers of this many digits are different floats
 
-PLAIN_NAME = re.compile(r"[^\W\d][\w.]*")
 _TOKEN = re.compile(
     rf"""(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)
-    |(?P<name>{PLAIN_NAME.pattern})
+    |(?P<name>(?:(?:base|stats|splines)::)?{PLAIN_NAME.pattern})
     |`(?P<quoted>(?:[^`]|``)*)`
     |(?P<text>"[^"]*"|'[^']*')
-    |(?P<symbol>\*\*|[<>=!]=|%in%|&&|\|\||[-+*/^:~.,=<>()\[\]&|!])
+    |(?P<symbol>\*\*|[<>=!]=|%in%|%%|%/%|//|&&|\|\||[-+*/^:~.,=<>()\[\]&|!%])
     |(?P<space>\s+)
     |(?P<other>.)""",
     re.VERBOSE | re.DOTALL,
 )
 TRUTH_VALUES = {"TRUE": True, "True": True, "FALSE": False, "False": False}
-COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
-LOGICAL_OPERATORS = ("&", "|", "!", "%in%")
 
 # How tightly each operator binds, from the loosest, as in R.
 OR, AND, NOT, COMPARISON, SUM, PRODUCT, MEMBERSHIP, SIGN, POWER = range(1, 10)
@@ -38,9 +40,15 @@ _BINDING = {
     "-": SUM,
     "*": PRODUCT,
     "/": PRODUCT,
+    "%": PRODUCT,
+    "//": PRODUCT,
     "%in%": MEMBERSHIP,
+    "%%": MEMBERSHIP,
+    "%/%": MEMBERSHIP,
     "^": POWER,
 }
+
+_AS_IN_R = {"%": "%%", "//": "%/%"}  # Python's spellings, which keep Python's binding
 
 # What to say on meeting something from another language, by its spelling in lower case.
 _HINTS = {
@@ -54,67 +62,6 @@ _HINTS = {
     "is": "For 'is missing', write is.na(x).",
     "=": "For 'equals', write ==.",
 }
-
-
-def quoted(name: str) -> str:
-    """A column's name as a formula must spell it."""
-    if PLAIN_NAME.fullmatch(name):
-        return name
-    return "`" + name.replace("`", "``") + "`"
-
-
-class Node:
-    """An expression. Two are equal when they mean the same, however they were typed.
-
-    op        value                  args
-    column    its name
-    number    a float, or a bool for TRUE and FALSE
-    text      a str
-    list                             the items
-    call      the function's name    its arguments
-    keyword   the option's name      its value
-    negate !                         the operand
-    %in%                             the operand, and a list whose items are all `number` or `text`
-    any other operator               its two operands
-    """
-
-    __slots__ = ("args", "depth", "key", "op", "text", "value")
-
-    def __init__(self, op: str, value: Any, args: tuple[Node, ...], text: str) -> None:
-        self.op = op
-        self.value = value
-        self.args = args
-        self.text = text
-        self.key: str = f"{op} {value!r}({','.join(arg.key for arg in args)})"
-        if op == "number" and len(text) > _SURE_DIGITS:
-            self.key += text  # 9007199254740993 and 9007199254740992 are the same float
-        self.depth: int = 1 + max((arg.depth for arg in args), default=0)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Node) and self.key == other.key
-
-    def __hash__(self) -> int:
-        return hash(self.key)
-
-    def __repr__(self) -> str:
-        return self.text
-
-    @property
-    def label(self) -> str:
-        """The name in results: as typed, but a column goes without its backticks."""
-        return self.value if self.op == "column" else self.text
-
-    @property
-    def is_condition(self) -> bool:
-        """Whether each of its values is true, false or missing."""
-        return self.op in COMPARISONS or self.op in LOGICAL_OPERATORS or self.calls("is.na")
-
-    def calls(self, *functions: str) -> bool:
-        return self.op == "call" and self.value in functions
-
-
-def column_node(name: str) -> Node:
-    return Node("column", name, (), quoted(name))
 
 
 def _constant(node: Node) -> Node:
@@ -159,7 +106,7 @@ def _require_shallow(depth: int) -> None:
 
 
 class Parser:
-    """A cursor over tokens that can read an expression. TRUE and FALSE are columns only if `names` has them."""
+    """A cursor over tokens that can read an expression. TRUE, pi and Inf are columns only if `names` has them."""
 
     def __init__(self, text: str, names: Container[str] = ()) -> None:
         if len(text) > MAX_LENGTH:
@@ -235,7 +182,7 @@ class Parser:
                 op = self.take().value
                 if op in COMPARISONS and previous in COMPARISONS:
                     raise FormulaError(f"Comparisons cannot be chained: write {left.text} & ... for 'and'.")
-                left = self._node(op, None, (left, self._right_side(op)), start)
+                left = self._node(_AS_IN_R.get(op, op), None, (left, self._right_side(op)), start)
                 previous = op
         return left
 
@@ -264,6 +211,8 @@ class Parser:
         if self.accept("("):
             inner = self.expression()
             self.expect(")")
+            if inner.is_condition:  # it can be a term, whose name then needs the parentheses
+                return self._node(inner.op, inner.value, inner.args, token.start)
             return inner
         if self.accept("["):
             return self._node("list", None, self._arguments("]"), token.start)
@@ -278,16 +227,30 @@ class Parser:
             return column_node(token.value.replace("``", "`"))
         if self.accept("("):
             return self._call(token)
-        if token.value in TRUTH_VALUES and token.value not in self._names:
-            return self._node("number", TRUTH_VALUES[token.value], (), token.start)
+        if token.value in CONSTANTS and token.value not in self._names:
+            return self._node("number", CONSTANTS[token.value], (), token.start)
         return column_node(token.value)
 
     def _call(self, name: Token) -> Node:
         arguments = self._arguments(")")
-        if name.value == "c":
-            return self._node("list", None, arguments, name.start)
-        function = "factor" if name.value == "C" else name.value
-        return self._node("call", function, arguments, name.start)
+        node = call_node(name.value, arguments, self.since(name.start))
+        _require_shallow(node.depth)
+        return node
+
+    def sees_condition_in_parentheses(self) -> bool:
+        """Whether the next token opens parentheses that hold a comparison, rather than a sum of terms."""
+        depth = 0
+        for place in range(self._place, len(self._tokens)):
+            token = self._tokens[place]
+            if token.kind == "symbol" and token.value in ("(", "["):
+                depth += 1
+            elif token.kind == "symbol" and token.value in (")", "]"):
+                depth -= 1
+            if depth == 0:
+                return False
+            if depth == 1 and token.kind == "symbol" and token.value in (*COMPARISONS, "%in%", "&", "!"):
+                return True
+        return False
 
     def _arguments(self, closing: str) -> tuple[Node, ...]:
         arguments: list[Node] = []
