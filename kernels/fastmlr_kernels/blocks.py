@@ -10,17 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from .codegen.memory import clear, row_address, zero_ints, zero_matrix
-from .codegen.simd import LANES, constant, lane_sum, padded_steps, store, vector_steps
+from .codegen.simd import LANES, constant, lane_sum, padded_steps, vector_steps
 from .codegen.tracing import DOUBLE, INT64, Value, Variable, log, multiply_add, routine, sqrt, where
 from .columns import (
     ADDRESS,
     BLOCK_ROWS,
     COPIES,
     EARLY_EIGHTHS,
-    ITEM_SIZES,
     MAY_MISS,
     N_SCRATCH,
     N_SEEN,
+    ONES,
     PIECE,
     POWERS,
     SEEN_GRAIN,
@@ -32,8 +32,10 @@ from .columns import (
     STORAGE,
     STRIDE,
     Block,
-    read_column,
+    item_size,
+    read_columns,
     share_of_block,
+    zero_vector_at,
 )
 from .jit import FLOAT, Floats, Floats1, Int, Ints, Ints2, helper, inlined
 from .precision import precision_shown
@@ -94,11 +96,6 @@ class Reader(NamedTuple):
 def fill_ones(row: Value, count: Value) -> None:
     for step in padded_steps(count):
         step.store(row, constant(1.0))
-
-
-@routine()
-def _zero_vector_at(address: Value) -> None:
-    store(address, constant(0.0))
 
 
 @routine(FLOAT)
@@ -313,14 +310,10 @@ def load_block(reader: Reader, shift: Floats, row: int, count: int, tally: Tally
         tally.counts[CHOSEN] += count
         tally.counts[OFFERED] += count
 
-    for j in range(len(inputs)):
-        while reader.cursors[j] >= 0 and pieces[reader.cursors[j], STOP] <= row:
-            reader.cursors[j] += 1
-
     is_whole = not has_copies
     if has_weights:
-        read_column(pieces, inputs, 0, reader.cursors[0], row, count, 0.0, not has_copies, block)
-    _zero_vector_at(roots + 8 * count)
+        read_columns(pieces, inputs, reader.cursors, (0, 1), row, count, shift, not has_copies, block)
+    zero_vector_at(roots + 8 * count)
     if (has_weights or has_copies) and _take_roots(roots, count):
         is_whole = False
         _drop_bad_weights(reader, row, count, tally)
@@ -330,15 +323,9 @@ def load_block(reader: Reader, shift: Floats, row: int, count: int, tally: Tally
     # If some rows turn out to be incomplete, every input is read again without them.
     for is_first_reading in (True, False):
         is_plain = is_whole and not has_weights
-        is_finite = True
         for j in range(1, len(inputs)):
-            centre = shift[j] if j < len(shift) else 0.0
             block.seen[j, SEEN_GRAIN] = reader.grains[j]
-            read_column(pieces, inputs, j, reader.cursors[j], row, count, centre, is_plain, block)
-            _zero_vector_at(row_address(block.values, j) + 8 * count)
-            if not block.seen[j, SEEN_SQUARES] < np.inf:
-                is_finite = False
-        if is_finite:
+        if read_columns(pieces, inputs, reader.cursors, (1, len(inputs)), row, count, shift, is_plain, block):
             break
         if is_first_reading:
             is_whole = False
@@ -378,7 +365,7 @@ def look_ahead(reader: Reader, row: int, stop: int, ahead: Ints) -> None:
         while pieces[piece, STOP] <= middle:
             piece += 1
         stride = pieces[piece, STRIDE]
-        size = ITEM_SIZES[pieces[piece, STORAGE]]
+        size = item_size(pieces[piece, STORAGE])
         already_asked_for = share_of_block(j, size, stride) + size * BLOCK_ROWS * EARLY_EIGHTHS // 8
         ahead[j, 0] = pieces[piece, ADDRESS] + row * stride + already_asked_for
         ahead[j, 1] = size * LANES * (8 - EARLY_EIGHTHS) // 8
@@ -394,4 +381,5 @@ def new_reader(arena: int, rows: Rows) -> Reader:
         zero_matrix(arena, N_SCRATCH, BLOCK_STRIDE),
     )
     fill_ones(row_address(block.scratch, COPIES), BLOCK_ROWS)
+    fill_ones(row_address(block.scratch, ONES), BLOCK_ROWS)
     return Reader(rows, block, zero_ints(arena, n_inputs), zero_ints(arena, n_inputs), zero_ints(arena, 1))

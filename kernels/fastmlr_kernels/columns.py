@@ -4,17 +4,37 @@ A column is consecutive rows of the `pieces` table, one for each chunk. Addresse
 those that the column's row 0 would have, so that one row number serves every piece.
 """
 
+import functools
 import math
+import operator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 
 from .codegen.memory import address_of, lowest_bit, peek, peek_byte, peek_word, poke, row_address
-from .codegen.simd import LANES, Step, constant, lane_max, lane_sum, padded_steps, prefetch, vector_steps
+from .codegen.simd import (
+    CACHE_LINE,
+    LANES,
+    REGISTERS,
+    VECTOR_BYTES,
+    Step,
+    constant,
+    first_lanes,
+    lane_max,
+    lane_min,
+    lane_sum,
+    lane_sums,
+    padded_steps,
+    prefetch,
+    store,
+    vector_steps,
+)
 from .codegen.tracing import (
     DOUBLE,
     INT64,
+    SINGLE,
     Array,
     Value,
     Variable,
@@ -26,13 +46,14 @@ from .codegen.tracing import (
     when,
     where,
 )
-from .jit import FLAG, INT, Floats, Ints, helper, inlined
-from .precision import FINE_GRAIN, SINGLE_GRAIN, grain_of, nearest_whole
+from .jit import INT, Floats, Ints, helper, inlined
+from .precision import FINE_GRAIN, SINGLE_GRAIN, grain_of, has_fractions
 from .tally import FINGERPRINT_BASE
 
 BLOCK_ROWS = 256
 # Reading a block prefetches this much of the next, and the arithmetic the rest, so memory never idles.
-EARLY_EIGHTHS = 3
+EARLY_EIGHTHS = 4
+_PLAIN_TURNS = 4
 
 PIECE_FIELDS = STOP, ADDRESS, STRIDE, STORAGE, VALIDITY, FIRST_BIT = range(6)
 STORAGE_TYPES = tuple(np.dtype(name) for name in ("f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1"))
@@ -48,8 +69,8 @@ POWERS = np.array([pow(FINGERPRINT_BASE, i, 2**64) for i in range(BLOCK_ROWS + 1
 SEEN_SQUARES, SEEN_TOTAL, SEEN_LEAST, SEEN_MOST, SEEN_GRAIN = range(5)
 N_SEEN = SEEN_GRAIN + 1
 
-# Rows of `scratch`: each row's copies, a strided column's bytes, and a column as float64.
-COPIES, _GATHERED, _WIDENED = range(3)
+# Rows of `scratch`: each row's copies, ones, a strided column's bytes, and a column as float64.
+COPIES, ONES, _GATHERED, _WIDENED = range(4)
 N_SCRATCH = _WIDENED + 1
 
 
@@ -63,36 +84,32 @@ class Block(NamedTuple):
 
 
 class _Survey:
-    """The sums and extremes of a column's values, in each lane."""
+    """The sums and extremes of a column's values, in each lane. Vectors take turns at a few sums, to hide latency."""
 
-    def __init__(self) -> None:
-        self.squares = Variable(constant(0.0))
-        self.total = Variable(constant(0.0))
-        self.fractions = Variable(constant(0.0))
-        self.least = Variable(constant(math.inf))
-        self.most = Variable(constant(-math.inf))
+    def __init__(self, n_turns: int) -> None:
+        self._squares = [Variable(constant(0.0)) for _ in range(n_turns)]
+        self._totals = [Variable(constant(0.0)) for _ in range(n_turns)]
+        self._least = [Variable(constant(math.inf)) for _ in range(2)]
+        self._most = [Variable(constant(-math.inf)) for _ in range(2)]
 
-    def add(self, raw: Value, raw_or_nan: Value, stored: Value) -> None:
-        fraction = raw - nearest_whole(raw)
-        self.fractions.value = multiply_add(fraction, fraction, self.fractions.value)
-        self.squares.value = multiply_add(stored, stored, self.squares.value)
-        self.least.value = smaller(raw_or_nan, self.least.value)
-        self.most.value = larger(raw_or_nan, self.most.value)
+    def add(self, turn: int, raw: Value, stored: Value, shifted: Value, copies: Value | float) -> None:
+        """A raw value of NaN changes no extreme."""
+        self._squares[turn].value = multiply_add(stored, stored, self._squares[turn].value)
+        self._totals[turn].value = multiply_add(shifted, copies, self._totals[turn].value)
+        self._least[turn % 2].value = smaller(raw, self._least[turn % 2].value)
+        self._most[turn % 2].value = larger(raw, self._most[turn % 2].value)
 
-    def join(self, other: "_Survey") -> None:
-        self.squares.value += other.squares.value
-        self.total.value += other.total.value
-        self.fractions.value += other.fractions.value
-        self.least.value = smaller(other.least.value, self.least.value)
-        self.most.value = larger(other.most.value, self.most.value)
-
-    def record(self, seen: Array, j: Value) -> Value:
-        """Add to seen[j]. Returns whether any value may have had a fraction."""
-        seen[j, SEEN_SQUARES] += lane_sum(self.squares.value)
-        seen[j, SEEN_TOTAL] += lane_sum(self.total.value)
-        seen[j, SEEN_LEAST] = smaller(-lane_max(-self.least.value), seen[j, SEEN_LEAST])
-        seen[j, SEEN_MOST] = larger(lane_max(self.most.value), seen[j, SEEN_MOST])
-        return lane_sum(self.fractions.value) > 0.0
+    def record(self, seen: Array, j: Value) -> None:
+        """Add to seen[j]."""
+        squares = functools.reduce(operator.add, [each.value for each in self._squares])
+        total = functools.reduce(operator.add, [each.value for each in self._totals])
+        sums = lane_sums([squares, total])
+        least = smaller(self._least[0].value, self._least[1].value)
+        most = larger(self._most[0].value, self._most[1].value)
+        seen[j, SEEN_SQUARES] += sums.lane(0)
+        seen[j, SEEN_TOTAL] += sums.lane(1)
+        seen[j, SEEN_LEAST] = smaller(lane_min(least), seen[j, SEEN_LEAST])
+        seen[j, SEEN_MOST] = larger(lane_max(most), seen[j, SEEN_MOST])
 
 
 class _Run(NamedTuple):
@@ -101,47 +118,55 @@ class _Run(NamedTuple):
     source: Any  # its values, as float64
     target: Any  # its row of the block
     roots: Any  # 0 where a row is left out
+    factors: Any  # the roots if it is weighted, and otherwise ones
     copies: Any
     ahead: Any  # its own values in the next block
     item_size: Any  # of those
 
 
-def _prefetch_early(run: _Run, index: Value) -> None:
-    prefetch(run.ahead + index * run.item_size * EARLY_EIGHTHS // 8)
+def _steps_in_turns(run: _Run, count: Value, n_turns: int) -> Iterator[tuple[int, Step]]:
+    """(turn, step) over as many whole rounds of n_turns vectors as `count` elements hold. Each round prefetches."""
+    pace = run.item_size * (n_turns * LANES * EARLY_EIGHTHS) // 8
+    n_lines = math.ceil(n_turns * VECTOR_BYTES * EARLY_EIGHTHS / (8 * CACHE_LINE))
+    with loop(count // (n_turns * LANES)) as number:
+        for line in range(n_lines):
+            prefetch(run.ahead + number * pace + pace * line // n_lines)
+        for turn in range(n_turns):
+            yield turn, Step(number * (n_turns * LANES) + turn * LANES, None)
 
 
-@routine(FLAG)
-def _shift_all(run: _Run, half: Value, shift: Value, seen: Array, j: Value) -> Value:
-    """target = source - shift, over 2 x half values. The halves go side by side, to hide the sums' latency."""
-    surveys = _Survey(), _Survey()
-    for step in padded_steps(half):
-        for k, survey in enumerate(surveys):
-            own = Step(step.index + half * k, None)
-            _prefetch_early(run, step.index * 2 + LANES * k)
-            raw = own.load(run.source)
-            shifted = raw - shift
-            own.store(run.target, shifted)
-            survey.total.value += shifted
-            survey.add(raw, raw, shifted)
-    surveys[0].join(surveys[1])
-    return surveys[0].record(seen, j)
+@routine()
+def _shift_all(run: _Run, count: Value, shift: Value, seen: Array, j: Value) -> None:
+    """target = source - shift, for a count that is a multiple of _PLAIN_TURNS vectors."""
+    survey = _Survey(_PLAIN_TURNS)
+    for turn, step in _steps_in_turns(run, count, _PLAIN_TURNS):
+        raw = step.load(run.source)
+        shifted = raw - shift
+        step.store(run.target, shifted)
+        survey.add(turn, raw, shifted, shifted, 1.0)
+    survey.record(seen, j)
 
 
-@routine(FLAG)
-def _shift_kept(run: _Run, count: Value, shift: Value, is_weighted: Value, seen: Array, j: Value) -> Value:
-    """target = source - shift, times the roots if it is weighted; and 0 where the root is."""
-    survey = _Survey()
-    for step in vector_steps(count):
-        _prefetch_early(run, step.index)
-        root = step.load(run.roots)
-        is_kept = root > 0.0
+@routine()
+def _shift_kept(run: _Run, count: Value, shift: Value, seen: Array, j: Value) -> None:
+    """target = (source - shift) * factors, and 0 where the root is."""
+    survey = _Survey(2)
+    nan = constant(-1).convert("bitcast", DOUBLE)  # with every bit set, so that choosing it is only an OR
+
+    def shift_vector(turn: int, step: Step) -> None:
+        is_kept = step.load(run.roots) > 0.0
         raw = step.load(run.source)
         shifted = where(is_kept, raw - shift, 0.0)
-        stored = shifted * where(is_weighted.broadcast(LANES), root, 1.0)
+        stored = shifted * step.load(run.factors)
         step.store(run.target, stored)
-        survey.total.value = multiply_add(shifted, step.load(run.copies), survey.total.value)
-        survey.add(where(is_kept, raw, 0.0), where(is_kept, raw, math.nan), stored)
-    return survey.record(seen, j)
+        survey.add(turn, where(is_kept, raw, nan), stored, shifted, step.load(run.copies))
+
+    for turn, step in _steps_in_turns(run, count, 2):
+        shift_vector(turn, step)
+    rest = count % (2 * LANES)
+    for step in padded_steps(rest):
+        shift_vector(0, Step(count - rest + step.index, first_lanes(rest - step.index)))
+    survey.record(seen, j)
 
 
 @routine(INT)
@@ -155,18 +180,29 @@ def _hash_in_order(source: Value, kept: Value, powers: Array, first: Value, coun
     return lane_sum(total.value)
 
 
+def _int64_to_float(integers: Value) -> Value:
+    """As to_float(), which x86 does a lane at a time without AVX-512. Each half becomes the fraction of a float."""
+    low = (integers & (2**32 - 1)) | 0x43300000_00000000  # 2**52 + the low half
+    high = integers.shift_in_zeros(32) ^ 0x45300000_80000000  # 2**84 + 2**63 + 2**32 x the high half
+    return high.convert("bitcast", DOUBLE) - float(2**84 + 2**63 + 2**52) + low.convert("bitcast", DOUBLE)
+
+
+def _as_float64(step: Step, source: Value, dtype: np.dtype[Any]) -> Value:
+    if dtype.kind == "f":
+        return step.load(source, SINGLE).convert("fpext", DOUBLE)
+    integers = step.load(source, ir.IntType(8 * dtype.itemsize))
+    if dtype == np.int64 and REGISTERS == 16:
+        return _int64_to_float(integers)
+    return integers.convert("sitofp" if dtype.kind == "i" else "uitofp", DOUBLE)
+
+
 @routine()
 def _widen(source: Value, storage: Value, count: Value, target: Value) -> None:
-    """target = source.astype(float64), for items of the type STORAGE_TYPES[storage]."""
-    for code, dtype in enumerate(STORAGE_TYPES):
-        if dtype.kind == "f":
-            element = DOUBLE if dtype.itemsize == 8 else ir.FloatType()
-        else:
-            element = ir.IntType(8 * dtype.itemsize)
-        cast = {"f": "fpext", "i": "sitofp", "u": "uitofp"}[dtype.kind]
+    """target = source.astype(float64), for items of the type STORAGE_TYPES[storage], which is not float64."""
+    for code in range(_FLOAT32, len(STORAGE_TYPES)):
         with when(storage.equals(code)):
             for step in vector_steps(count):
-                step.store(target, step.load(source, element).convert(cast, DOUBLE))
+                step.store(target, _as_float64(step, source, STORAGE_TYPES[code]))
 
 
 @routine()
@@ -174,8 +210,8 @@ def gather(source: Value, stride: Value, size: Value, count: Value, target: Valu
     """Copy `count` items of `size` bytes, `stride` bytes apart, next to each other."""
     at_once = 4
 
-    def copy(i: Value, item_size: int) -> None:
-        poke(target + i * item_size, peek(source + i * stride, ir.IntType(8 * item_size)))
+    def copy(i: Value, n_bytes: int) -> None:
+        poke(target + i * n_bytes, peek(source + i * stride, ir.IntType(8 * n_bytes)))
 
     for known in sorted(set(ITEM_SIZES)):
         with when(size.equals(known)):
@@ -184,6 +220,18 @@ def gather(source: Value, stride: Value, size: Value, count: Value, target: Valu
                     copy(group * at_once + k, known)
             with loop(count % at_once) as extra:
                 copy(count - 1 - extra, known)
+
+
+@routine()
+def zero_vector_at(address: Value) -> None:
+    store(address, constant(0.0))
+
+
+@routine(INT)
+def item_size(storage: Value) -> Value:
+    """ITEM_SIZES[storage], from a word that has four bits for each, because indexing a tuple costs a jump."""
+    packed = sum(size << (4 * code) for code, size in enumerate(ITEM_SIZES))
+    return (Value(INT64(packed)) >> (4 * storage)) & 15
 
 
 @inlined
@@ -220,15 +268,10 @@ def _mark_nulls(validity: int, first_bit: int, count: int, kept: Floats, values:
     return has_marked
 
 
-@helper
-def read_column(
+@inlined
+def _read_column(
     pieces: Ints, inputs: Ints, j: int, piece: int, row: int, count: int, shift: float, is_plain: bool, block: Block
 ) -> None:
-    """block.values[j, :count] = (column[row : row + count] - shift) * roots, and NaN for a null. O(count).
-
-    Rows whose root is 0 give 0. The roots of input 0, the weights, are the copies. `is_plain` says that every
-    root is 1. The search for the rows starts at `piece`. Fills block.seen[j], whose grain can only rise.
-    """
     values, seen, hashes, scratch = block
     hashes[j] = 0
     seen[j, SEEN_SQUARES] = 0.0
@@ -236,6 +279,7 @@ def read_column(
     seen[j, SEEN_LEAST] = math.inf
     seen[j, SEEN_MOST] = -math.inf
     roots = scratch[COPIES] if j == 0 else values[0]
+    factors = address_of(roots) if inputs[j, WEIGHTED] else row_address(scratch, ONES)
     done = 0
     while done < count:
         first = row + done
@@ -244,36 +288,36 @@ def read_column(
         length = min(count - done, pieces[piece, STOP] - first)
 
         storage = pieces[piece, STORAGE]
-        size = ITEM_SIZES[storage]
+        size = item_size(storage)
         stride = pieces[piece, STRIDE]
         address = pieces[piece, ADDRESS] + first * stride
-        packed = address
+        source = address
         if stride != size:
             gather(address, stride, size, length, row_address(scratch, _GATHERED))
-            packed = int(row_address(scratch, _GATHERED))
-        source = packed
+            source = int(row_address(scratch, _GATHERED))
         if storage != _FLOAT64:
-            _widen(packed, storage, length, row_address(scratch, _WIDENED))
+            _widen(source, storage, length, row_address(scratch, _WIDENED))
             source = int(row_address(scratch, _WIDENED))
 
         run = _Run(
             source,
             row_address(values, j) + 8 * done,
             address_of(roots) + 8 * done,
+            factors + 8 * done,
             row_address(scratch, COPIES) + 8 * done,
             address + BLOCK_ROWS * stride + share_of_block(j, size, stride),
             size,
         )
-        if is_plain and length % (2 * LANES) == 0:
-            has_fractions = _shift_all(run, length // 2, shift, seen, j)
+        if is_plain and length % (_PLAIN_TURNS * LANES) == 0:
+            _shift_all(run, length, shift, seen, j)
         else:
-            has_fractions = _shift_kept(run, length, shift, inputs[j, WEIGHTED] != 0, seen, j)
+            _shift_kept(run, length, shift, seen, j)
         if inputs[j, ORDERED]:
             hashes[j] += _hash_in_order(source, run.roots, POWERS, done, length)
 
         # Most columns show their grain in their first rows, and are not looked at again.
         finest = SINGLE_GRAIN if storage == _FLOAT32 else FINE_GRAIN
-        if has_fractions and seen[j, SEEN_GRAIN] < finest:
+        if storage <= _FLOAT32 and seen[j, SEEN_GRAIN] < finest and has_fractions(source, length):
             seen[j, SEEN_GRAIN] = max(seen[j, SEEN_GRAIN], grain_of(source, roots[done : done + length]))
 
         validity = pieces[piece, VALIDITY]
@@ -281,3 +325,35 @@ def read_column(
         if validity and _mark_nulls(validity, first_bit, length, roots[done:], values[j, done:]):
             seen[j, SEEN_SQUARES] = np.nan
         done += length
+
+
+@helper
+def read_columns(
+    pieces: Ints,
+    inputs: Ints,
+    cursors: Ints,
+    chosen: tuple[int, int],
+    row: int,
+    count: int,
+    shift: Floats,
+    is_plain: bool,
+    block: Block,
+) -> bool:
+    """block.values[j, :count] = (input j's rows from `row` - shift[j]) * roots, for j in range(*chosen). O(count) each.
+
+    A null gives NaN, and a row whose root is 0 gives 0, as does the vector after the rows. The roots of input 0, the
+    weights, are the copies. `is_plain` says that every root is 1. Moves cursors[j] to the piece that holds `row`, and
+    fills block.seen[j], whose grain can only rise. Returns whether every sum of squares is finite.
+    """
+    is_finite = True
+    for j in range(chosen[0], chosen[1]):
+        piece = cursors[j]
+        while pieces[piece, STOP] <= row:
+            piece += 1
+        cursors[j] = piece
+        centre = shift[j] if 0 < j < len(shift) else 0.0
+        _read_column(pieces, inputs, j, piece, row, count, centre, is_plain, block)
+        zero_vector_at(row_address(block.values, j) + 8 * count)
+        if not block.seen[j, SEEN_SQUARES] < np.inf:
+            is_finite = False
+    return is_finite

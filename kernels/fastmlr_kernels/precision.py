@@ -7,9 +7,9 @@ import numpy as np
 from llvmlite import ir
 
 from .codegen.memory import address_of, peek_float
-from .codegen.simd import LANES, constant, lane_max, vector_steps
+from .codegen.simd import LANES, constant, lane_max, lane_sum, vector_steps
 from .codegen.tracing import DOUBLE, INT64, Value, Variable, absolute, lanewise, larger, routine, where
-from .jit import INT, Floats, helper, inlined
+from .jit import FLAG, INT, Floats, helper, inlined
 
 # A value's grain. That of a column is the largest among its values.
 #   WHOLE_GRAIN    a whole number
@@ -30,6 +30,16 @@ _PRINTED_PATIENCE = 8  # fractions of seven digits or fewer, after which a colum
 _PRINTED_PROOF = 3  # longer fractions needed
 
 nearest_whole = lanewise("rint")
+
+
+@routine(FLAG)
+def has_fractions(values: Value, count: Value) -> Value:
+    """Whether any of values[:count] differs from its nearest whole number. O(count)."""
+    differences = Variable(constant(0))
+    for step in vector_steps(count):
+        value = step.load(values)
+        differences.value |= value.convert("bitcast", INT64) ^ nearest_whole(value).convert("bitcast", INT64)
+    return lane_sum(where(differences.value.differs(0), 1, 0)) > 0
 
 
 @routine(INT)

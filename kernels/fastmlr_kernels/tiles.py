@@ -1,7 +1,8 @@
 """The cross-product of a block's dense rows, in register tiles that prefetch the next block.
 
-A tile is TILE_ROWS rows of the cross-product by a few columns: as many sums as the vector registers hold. `tiles` has
-a row for each, by bands of TILE_ROWS rows, and each band reaches the diagonal.
+The lower triangle is cut into bands of TILE_ROWS rows, each reaching the diagonal. A tile is a few columns of a band:
+as many sums as the vector registers hold. `tiles` has a row for each column of each band, with its high parts and then
+its low parts.
 """
 
 from collections.abc import Callable
@@ -9,31 +10,38 @@ from typing import Any, NamedTuple
 
 from .blocks import BLOCK_STRIDE
 from .codegen.memory import row_address
-from .codegen.simd import CACHE_LINE, LANES, REGISTERS, VECTOR_BYTES, constant, lane_sums, load, prefetch, store
+from .codegen.simd import LANES, REGISTERS, VECTOR_BYTES, constant, lane_sums, load, prefetch, store
 from .codegen.tracing import Array, Value, Variable, fma, loop, multiply_add, routine
 from .doubled import Pair, add
-from .jit import Floats, Ints, helper, inlined
+from .jit import INT, Floats, Ints, helper, inlined
 
 TILE_ROWS = 4
-PLAIN_COLUMNS = 4 if REGISTERS == 32 else 2
-DOUBLED_COLUMNS = PLAIN_COLUMNS // 2  # a doubled sum takes two registers
-_LOW_PARTS = TILE_ROWS * PLAIN_COLUMNS  # a stored tile has its high parts, and from here on its low parts
-TILE_FIELDS = 2 * _LOW_PARTS
+TILE_FIELDS = 2 * TILE_ROWS
 PANEL_ROWS = 12  # block rows that stay in the first-level cache while the others pass by
 STRIP_ROWS = 14 * PANEL_ROWS  # and those that stay in the second-level cache
 
+# A tile's width: to the left of its panel; within it, where it must divide TILE_ROWS; and where a sum is two registers.
+if REGISTERS == 32:
+    _WIDE, _NARROW, _DOUBLED = 4, 4, 2
+else:
+    _WIDE, _NARROW, _DOUBLED = 3, 2, 1
+
 STREAMS = 2  # inputs that one tile can prefetch
 _ADDRESS, _BYTES_A_VECTOR = range(2)  # the columns of `ahead`
-_FRACTION_BITS = 16  # a tile's share of a stream is a fixed-point number
+_MOST_PART_BITS = 4  # with more parts than 2 ** this, a step would prefetch less than a byte
 _BLOCK_ROW_BYTES = 8 * BLOCK_STRIDE
 
 
-class _Prefetching(NamedTuple):
-    """A tile's share of the prefetching: part number `part` of the STREAMS inputs from `first_input` on."""
+class _Tile(NamedTuple):
+    """The rows of the block that a tile multiplies, and what it prefetches meanwhile."""
 
-    first_input: Any
-    part: Any
-    fraction: Any  # the size of a part
+    sums: Any  # the address of its first column in `tiles`
+    i: Any  # its first row
+    j: Any  # and column
+    steps: Any  # vectors in a row of the block
+    first_input: Any  # of the STREAMS that it prefetches
+    part: Any  # which part of those
+    part_bits: Any  # there are 2 ** part_bits parts
 
 
 class _PlainSum:
@@ -78,65 +86,64 @@ class _DoubledSum:
         return high, low
 
 
-def _streams(ahead: Array, share: _Prefetching, steps: Value) -> list[tuple[Value, Value]]:
-    """For each input of the tile's share, the address to start from and the fixed-point bytes to go at each step."""
+def _streams(ahead: Array, tile: _Tile) -> list[tuple[Value, Value]]:
+    """For each input that the tile prefetches, the address to start from and the bytes to go at each step."""
     streams = []
     for k in range(STREAMS):
-        pace = ahead[share.first_input + k, _BYTES_A_VECTOR] * share.fraction
-        done_by_earlier_tiles = (pace * share.part * steps) >> _FRACTION_BITS
-        streams.append((ahead[share.first_input + k, _ADDRESS] + done_by_earlier_tiles, pace))
+        pace = -(-ahead[tile.first_input + k, _BYTES_A_VECTOR] >> tile.part_bits)  # rounded up
+        streams.append((ahead[tile.first_input + k, _ADDRESS] + pace * tile.part * tile.steps, pace))
     return streams
 
 
-def _tile_routine(columns: int, kind_of_sum: Any) -> Callable[..., Any]:
+def _tile_routine(width: int, kind_of_sum: Any, is_triangle: bool = False) -> Callable[..., Any]:
     @routine()
-    def add_tile(
-        tile: Value, block: Array, norms: Array, i: Value, j: Value, steps: Value, ahead: Array, share: _Prefetching
-    ) -> None:
-        """tile += block[i : i + TILE_ROWS] @ block[j : j + columns].T, over `steps` vectors."""
-        sums = [kind_of_sum(norms[i + a] * norms[j + b]) for a in range(TILE_ROWS) for b in range(columns)]
-        left = block.at(i, 0)
-        right = block.at(j, 0)
-        streams = _streams(ahead, share, steps)
-        for line in range(0, 8 * TILE_FIELDS, CACHE_LINE):
-            prefetch(tile + line)
+    def add_tile(tile: _Tile, block: Array, norms: Array, ahead: Array) -> None:
+        """sums += block[i : i + TILE_ROWS] @ block[j : j + width].T, or for a triangle its lower half."""
+        columns = []
+        for b in range(width):
+            columns.append([kind_of_sum(norms[tile.i + a] * norms[tile.j + b]) for a in range(TILE_ROWS)])
+            prefetch(tile.sums + 8 * TILE_FIELDS * b)
+        left = block.at(tile.i, 0)
+        right = block.at(tile.j, 0)
+        streams = _streams(ahead, tile)
 
-        with loop(steps) as step:
+        with loop(tile.steps) as step:
             for start, pace in streams:
-                prefetch(start + ((step * pace) >> _FRACTION_BITS))
-            across = [load(right + step * VECTOR_BYTES + _BLOCK_ROW_BYTES * b) for b in range(columns)]
+                prefetch(start + step * pace)
+            across = [load(right + step * VECTOR_BYTES + _BLOCK_ROW_BYTES * b) for b in range(width)]
             for a in range(TILE_ROWS):
-                down = load(left + step * VECTOR_BYTES + _BLOCK_ROW_BYTES * a)
-                for b in range(columns):
-                    sums[a * columns + b].add_product(down, across[b])
+                down = across[a] if is_triangle else load(left + step * VECTOR_BYTES + _BLOCK_ROW_BYTES * a)
+                for b in range(a + 1 if is_triangle else width):
+                    columns[b][a].add_product(down, across[b])
 
-        totals = kind_of_sum.totals(sums)
-        low_parts = tile + 8 * _LOW_PARTS
-        high, low = add((load(tile, lanes=len(sums)), load(low_parts, lanes=len(sums))), totals)
-        store(tile, high)
-        store(low_parts, low)
+        for b, column in enumerate(columns):
+            high_parts = tile.sums + 8 * TILE_FIELDS * b
+            low_parts = high_parts + 8 * TILE_ROWS
+            before = load(high_parts, lanes=TILE_ROWS), load(low_parts, lanes=TILE_ROWS)
+            high, low = add(before, kind_of_sum.totals(column))
+            store(high_parts, high)
+            store(low_parts, low)
 
     return add_tile
 
 
-_add_plain_tile = _tile_routine(PLAIN_COLUMNS, _PlainSum)
-_add_doubled_tile = _tile_routine(DOUBLED_COLUMNS, _DoubledSum)
+_add_wide_tile = _tile_routine(_WIDE, _PlainSum)
+_add_narrow_tile = _tile_routine(_NARROW, _PlainSum)
+_add_triangle = _tile_routine(TILE_ROWS, _PlainSum, is_triangle=True)
+_add_doubled_tile = _tile_routine(_DOUBLED, _DoubledSum)
 
 
-@inlined
-def _tile_number(i: int, j: int, doubled: bool) -> int:
-    """The row of `tiles` that holds entry (i, j)."""
+@routine(INT)
+def _columns_above(i: Value) -> Value:
+    """The number of columns in the bands above that of row i."""
     band = i // TILE_ROWS
-    columns_before = band * (band + 1) // 2 * TILE_ROWS + j
-    if doubled:
-        return columns_before // DOUBLED_COLUMNS
-    return columns_before // PLAIN_COLUMNS
+    return band * (band + 1) * (TILE_ROWS // 2)
 
 
 @inlined
 def count_tiles(size: int, doubled: bool) -> int:
-    """The number of tiles in a cross-product of this many rows."""
-    return _tile_number(size + (TILE_ROWS - 1), 0, doubled)
+    """The number of rows that `tiles` needs for a cross-product of this size."""
+    return _columns_above(size + (TILE_ROWS - 1))
 
 
 @helper
@@ -148,48 +155,52 @@ def add_dense_products(
     `norms` are those of B's rows. `ahead` lists (address, bytes per vector of rows) to prefetch, and
     ends in STREAMS idle entries. size² x count / 2 multiply-adds, or four times that if doubled.
     """
-    columns = DOUBLED_COLUMNS if doubled else PLAIN_COLUMNS
     steps = (count + LANES - 1) // LANES
     padded_size = (size + TILE_ROWS - 1) // TILE_ROWS * TILE_ROWS
 
     # Prefetches in a burst are dropped, so each group of STREAMS inputs is spread over its share of the tiles.
     n_inputs = len(ahead) - STREAMS
     n_groups = (n_inputs + STREAMS - 1) // STREAMS
-    n_parts = max(len(tiles) // n_groups, 1)
-    fraction = (1 << _FRACTION_BITS) // n_parts
-    first_input = 0
-    part = 0
+    n_tiles = len(tiles) // _DOUBLED if doubled else len(tiles) // _WIDE
+    part_bits = 0
+    while part_bits < _MOST_PART_BITS and n_groups << (part_bits + 1) <= n_tiles:
+        part_bits += 1
+    n_done = 0
 
     for strip in range(0, size, STRIP_ROWS):
         for panel in range(strip, size, PANEL_ROWS):
             stop = min(panel + PANEL_ROWS, padded_size)
-            for j in range(strip, min(stop, strip + STRIP_ROWS), columns):
-                band_on_diagonal = j - j % TILE_ROWS
-                for i in range(max(panel, band_on_diagonal), stop, TILE_ROWS):
-                    tile = row_address(tiles, _tile_number(i, j, doubled))
-                    share = _Prefetching(first_input, part, fraction)
+            j = strip
+            while j < stop and j < strip + STRIP_ROWS:
+                width = _NARROW
+                if doubled:
+                    width = _DOUBLED
+                elif j < panel:
+                    width = _WIDE
+                for i in range(max(panel, j - j % TILE_ROWS), stop, TILE_ROWS):
+                    if i < j and not doubled:  # the triangle at (i, i) has had these columns
+                        continue
+                    first_input = min((n_done >> part_bits) * STREAMS, n_inputs)
+                    part = n_done & ((1 << part_bits) - 1)
+                    tile = _Tile(row_address(tiles, _columns_above(i) + j), i, j, steps, first_input, part, part_bits)
                     if doubled:
-                        _add_doubled_tile(tile, block, norms, i, j, steps, ahead, share)
+                        _add_doubled_tile(tile, block, norms, ahead)
+                    elif i == j:
+                        _add_triangle(tile, block, norms, ahead)
+                    elif _NARROW < _WIDE and j >= panel:
+                        _add_narrow_tile(tile, block, norms, ahead)
                     else:
-                        _add_plain_tile(tile, block, norms, i, j, steps, ahead, share)
-                    part += 1
-                    if part == n_parts:
-                        first_input = min(first_input + STREAMS, n_inputs)
-                        part = 0
+                        _add_wide_tile(tile, block, norms, ahead)
+                    n_done += 1
+                j += width
 
 
 @helper
 def unpack_tiles(tiles: Floats, size: int, doubled: bool, gram: Floats) -> None:
     """Copy the tiles to the lower triangle of the doubled gram[:size, :size]. O(size²)."""
-    columns = DOUBLED_COLUMNS if doubled else PLAIN_COLUMNS
     for i in range(size):
-        tile = _tile_number(i, 0, doubled)
-        row_start = i % TILE_ROWS * columns
-        field = row_start
+        first = _columns_above(i)
+        in_band = i % TILE_ROWS
         for j in range(i + 1):
-            gram[0, i, j] = tiles[tile, field]
-            gram[1, i, j] = tiles[tile, _LOW_PARTS + field]
-            field += 1
-            if field == row_start + columns:
-                tile += 1
-                field = row_start
+            gram[0, i, j] = tiles[first + j, in_band]
+            gram[1, i, j] = tiles[first + j, TILE_ROWS + in_band]

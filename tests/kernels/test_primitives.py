@@ -144,9 +144,10 @@ def test_operations_across_lanes():
         store(out.at(1, 0), simd.lane_max(vectors[0]) + simd.lane_numbers().to_float())
         store(out.at(2, 0), simd.lane_sum(vectors[0]) * constant(2.0))
         store(out.at(3, 0), log(absolute(vectors[0].lane(1))).broadcast(LANES))
+        store(out.at(4, 0), simd.lane_min(vectors[0]).broadcast(LANES))
 
     sums = np.zeros((len(counts), 4 * LANES))
-    out = np.zeros((4, LANES))
+    out = np.zeros((5, LANES))
     run_routine(apply, rows, sums, out)
     for found, count in zip(sums, counts, strict=True):
         assert np.array_equal(found[:count], rows[:count].sum(axis=1))
@@ -155,6 +156,7 @@ def test_operations_across_lanes():
     assert np.array_equal(out[1], rows[0].max() + np.arange(LANES))
     assert (out[2] == 2 * rows[0].sum()).all()
     assert out[3] == pytest.approx(np.log(abs(rows[0, 1])), rel=1e-15)
+    assert (out[4] == rows[0].min()).all()
 
 
 def test_steps_and_masks_touch_just_their_elements():

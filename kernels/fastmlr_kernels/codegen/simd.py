@@ -1,7 +1,7 @@
 """Explicit vectors, sized for the CPU that Numba compiles for."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from ..cache import PRETENDED_UNIT
 from ..internals import target
 from ..jit import Floats
 from .addresses import pointer, unchecked_pointer
-from .arithmetic import call, larger, require_mask
+from .arithmetic import call, larger, require_mask, smaller
 from .control import loop, when
 from .emitting import IS_CHECKED, RoutineError, emitting
 from .kinds import BYTE, DOUBLE, FLOATS, INT32, INT64, INTEGERS, described, element_bytes, lanes_of, suffix
@@ -163,13 +163,22 @@ def lane_sum(vector: Value) -> Value:
     return lane_sums([vector]).lane(0)
 
 
-def lane_max(vector: Value) -> Value:
-    """The largest lane of a vector that has no NaN."""
-    _require_whole_vector("lane_max()", vector)
+def _best_lane(vector: Value, better: Callable[[Value, Value], Value]) -> Value:
+    _require_whole_vector("lane_max() or lane_min()", vector)
     for bit in range(_LANE_BITS):
         partners = vector.shuffle([k ^ (1 << bit) for k in range(LANES)])
-        vector = larger(vector, partners)
+        vector = better(vector, partners)
     return vector.lane(0)
+
+
+def lane_max(vector: Value) -> Value:
+    """The largest lane of a vector that has no NaN."""
+    return _best_lane(vector, larger)
+
+
+def lane_min(vector: Value) -> Value:
+    """The smallest lane of a vector that has no NaN."""
+    return _best_lane(vector, smaller)
 
 
 def aligned_zeros(*shape: int) -> Floats:
