@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import html
-import re
+import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from fastmlr import markup
 from fastmlr.errors import printable
+from fastmlr.markup import ShownColumn
+from fastmlr.paths import as_path
 
 MOST_ROWS_SHOWN = 120
 ROWS_AT_EACH_END = 10
 _DIGITS = {"p": 3, "t": 4, "f": 5}
+_LEAST_P = 1e-300  # a smaller one may have underflowed, and none is truly 0
 _SHOWN_LAST = ("terms", "model")  # formulas and lists of terms vary so much in length
 
 
@@ -28,17 +32,28 @@ def format_number(value: float, digits: int = 6) -> str:
     return f"{value:.{digits}g}"
 
 
-def _format_cell(value: Any, digits: int) -> str:
+def _format_cell(value: Any, name: str) -> str:
     if isinstance(value, float):
-        return format_number(value, digits)
+        if name == "p" and 0 <= value < _LEAST_P:
+            return f"<{_LEAST_P}"
+        return format_number(value, _DIGITS.get(name, 6))
+    if value is None:
+        return ""
     if isinstance(value, list):
         return printable(" + ".join(value))
     return printable(str(value))
 
 
+def _tail_length(number: str) -> int:
+    """That of what follows its whole part."""
+    whole, _, _ = number.partition(".")
+    whole, _, _ = whole.partition("e")
+    return len(number) - len(whole.removesuffix(")"))
+
+
 def _align_points(cells: list[str]) -> list[str]:
     """Pad numbers on the right, so that their whole parts end in one column."""
-    tails = [len(re.sub(r"^[^.e]*", "", cell)) for cell in cells]
+    tails = list(map(_tail_length, cells))
     longest = max(tails, default=0)
     return [cell.ljust(len(cell) + longest - tail) for cell, tail in zip(cells, tails, strict=True)]
 
@@ -47,18 +62,13 @@ def _are_numbers(values: Sequence[Any]) -> bool:
     return len(values) > 0 and all(isinstance(value, int | float) for value in values)
 
 
-class _ShownColumn(NamedTuple):
-    name: str
-    is_numeric: bool
-    cells: list[str]
-
-
 class Table:
     """Named columns of equal length. `table["p"]` is a NumPy array.
 
     Args:
         columns: Arrays or lists, by name.
         notes: Sentences that are shown under the table, such as why a value is NaN.
+        blanks: For any column, which of its cells are empty by the table's structure, and so are shown blank.
 
     Example:
         >>> import fastmlr as fm
@@ -71,9 +81,12 @@ class Table:
         (2, [1.5, 20.25])
     """
 
-    __slots__ = ("_columns", "_notes")
+    __slots__ = ("_blanks", "_columns", "_notes")
 
-    def __init__(self, columns: Mapping[str, Any], notes: Sequence[str] = ()) -> None:
+    def __init__(
+        self, columns: Mapping[str, Any], notes: Sequence[str] = (), blanks: Mapping[str, Any] | None = None
+    ) -> None:
+        self._blanks = blanks
         self._columns = columns
         self._notes = notes
 
@@ -172,18 +185,18 @@ class Table:
     def _is_cut(self, most_rows: int | None) -> bool:
         return most_rows is not None and len(self) > max(most_rows, 2 * ROWS_AT_EACH_END)
 
-    def _shown(self, most_rows: int | None) -> Iterator[_ShownColumn]:
+    def _shown(self, most_rows: int | None) -> Iterator[ShownColumn]:
+        is_cut = self._is_cut(most_rows)
+        rows: Any = np.r_[:ROWS_AT_EACH_END, -ROWS_AT_EACH_END:0] if is_cut else slice(None)
         for name in sorted(self, key=lambda name: name in _SHOWN_LAST):
             column = self[name]
-            if self._is_cut(most_rows):
-                column = np.concatenate([column[:ROWS_AT_EACH_END], column[-ROWS_AT_EACH_END:]])
-            digits = _DIGITS.get(name, 6)
-            cells = [_format_cell(value, digits) for value in column.tolist()]
-            if hasattr(column, "mask"):  # what a masked array hides is left blank
-                cells = ["" if cell == "None" else cell for cell in cells]
-            if self._is_cut(most_rows):
+            cells = [_format_cell(value, name) for value in column[rows].tolist()]
+            if self._blanks is not None and name in self._blanks:
+                for place in np.flatnonzero(np.asarray(self._blanks[name])[rows]):
+                    cells[place] = ""
+            if is_cut:
                 cells.insert(ROWS_AT_EACH_END, "…")
-            yield _ShownColumn(printable(name), column.dtype.kind in "fiu", cells)
+            yield ShownColumn(printable(name), column.dtype.kind in "fiu", cells)
 
     def to_text(self, most_rows: int | None = None) -> str:
         """Write the table as aligned text, with any control character spelled out.
@@ -239,6 +252,57 @@ class Table:
         if self._is_cut(most_rows):
             text += f"<p>{len(self):,} rows</p>"
         return text
+
+    def to_markdown(self) -> str:
+        """Write the table as Markdown, in which every name stays text.
+
+        Returns:
+            A pipe table with every row, without the notes.
+
+        Example:
+            >>> import fastmlr as fm
+            >>> print(fm.Table({"name": ["a*b"], "x": [1.5]}).to_markdown())
+            | name |   x |
+            | :--- | --: |
+            | a\\*b | 1.5 |
+        """
+        return markup.markdown(list(self._shown(None)))
+
+    def to_latex(self) -> str:
+        """Write the table as LaTeX, in which every name stays text.
+
+        Returns:
+            A `tabular` environment with every row, without the notes. It needs no package.
+
+        Example:
+            >>> import fastmlr as fm
+            >>> print(fm.Table({"name": ["5%"], "x": [1.5]}).to_latex().splitlines()[4])
+            5\\% & 1.5 \\\\
+        """
+        return markup.latex(list(self._shown(None)))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the table to a file, with every digit and without the notes.
+
+        NaN is an empty cell in CSV and xlsx. In CSV, text that a spreadsheet would run gets an apostrophe before it.
+
+        Args:
+            path: It ends in .csv, .parquet or .xlsx, and is replaced whole or not at all.
+
+        Raises:
+            FastmlrError: If it has another ending or cannot be written, or xlsx lacks the `excel` extra.
+
+        Example:
+            >>> import pathlib, tempfile
+            >>> import fastmlr as fm
+            >>> with tempfile.TemporaryDirectory() as folder:
+            ...     fm.Table({"x": [1.5]}).save(f"{folder}/table.csv")
+            ...     pathlib.Path(folder, "table.csv").read_text().split()
+            ['"x"', '1.5']
+        """
+        from fastmlr.data.writing.tables import write_tables
+
+        write_tables([self.to_arrow()], as_path(path))
 
     def __repr__(self) -> str:
         text = self.to_text(MOST_ROWS_SHOWN)

@@ -62,7 +62,7 @@ def _write_files(fit: "fm.Fit", table: "fm.Table", out: ModelOutput) -> None:
     if out.save is not None:
         fit.save(out.save)
     if out.output is not None:
-        from fastmlr.cli.tables import write_tables
+        from fastmlr.data.writing.tables import write_tables
 
         write_tables([table.to_arrow()], out.output)
 
@@ -234,7 +234,7 @@ def predict(
     """
     from fastmlr.cli.destinations import require_writable
     from fastmlr.cli.predictions import with_predictions
-    from fastmlr.cli.tables import json_rows, write_tables
+    from fastmlr.data.writing.tables import json_rows, write_tables
 
     require_writable([model, *files], out.output)
     loaded = fm.load(model)

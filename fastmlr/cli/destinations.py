@@ -31,8 +31,10 @@ def _require_place(path: Path, target: Path) -> None:
 
 def require_writable(inputs: list[str | Path], table: Path | None, *others: Path | None) -> None:
     """`table` is where a table is to be written. Any output may be absent."""
-    if table is not None and table.suffix.lower() not in (".csv", ".parquet"):
-        raise FastmlrError(f"The output must end in .csv or .parquet, not {table.name!r}.")
+    if table is not None:
+        from fastmlr.data.writing.tables import require_table_ending
+
+        require_table_ending(table)
     targets = []
     for path in (table, *others):
         if path is None:

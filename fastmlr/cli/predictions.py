@@ -37,7 +37,10 @@ def with_predictions(source: Source, predicted: dict[str, Floats]) -> Iterator[p
         columns = table.columns
         for values in predicted.values():
             own = values[start:stop]
-            columns.append(from_numpy(own, valid=~np.isnan(own)))
+            if own.dtype == bool:
+                columns.append(pa.array(own))
+            else:
+                columns.append(from_numpy(own, valid=~np.isnan(own)))
         yield pa.table(columns, names=_distinct([*table.column_names, *predicted]))
     if stop != n_rows:
         raise DataError("The file changed while it was being read.")

@@ -41,8 +41,9 @@ def vif(fit: Fit) -> Table:
         fit: The model. No row is read.
 
     Returns:
-        `term df gvif`. It is infinite for terms that an exact dependency ties together. An interaction's empty
-        cells are left out.
+        `term df gvif adjusted`. `adjusted` is gvif^(1 / 2df), which compares terms of different df as the factor
+        by which their intervals widen. Both are infinite for terms that an exact dependency ties together. An
+        interaction's empty cells are left out.
 
     Raises:
         FastmlrError: If it is not given a `Fit`.
@@ -71,7 +72,10 @@ def vif(fit: Fit) -> Table:
             log_gvif.append(math.inf)
         else:
             log_gvif.append(_log_volume(root[:, own]) + _log_volume(inverse_root[:, own]))
-    return Table({"term": list(model.formula.labels), "df": np.array(df, np.int64), "gvif": np.exp(log_gvif)})
+    counts = np.array(df, np.int64)
+    gvif = np.exp(log_gvif)
+    adjusted = np.exp(np.array(log_gvif) / (2 * np.maximum(counts, 1)))
+    return Table({"term": list(model.formula.labels), "df": counts, "gvif": gvif, "adjusted": adjusted})
 
 
 def marginal(fit: Fit) -> Table:

@@ -132,16 +132,17 @@ def anova(model: Model, kind: int) -> Table:
     f, p = statistics.f_test(sum_sq, df, model.sigma**2, model.df_resid)
     f[-1] = math.nan
     p[-1] = math.nan
-    return Table(
-        {
-            "term": [*model.formula.labels, "Residuals"],
-            "df": df,
-            "sum_sq": sum_sq,
-            "mean_sq": statistics.mean_square(sum_sq, df),
-            "f": f,
-            "p": p,
-        }
-    )
+    columns = {
+        "term": [*model.formula.labels, "Residuals"],
+        "df": df,
+        "sum_sq": sum_sq,
+        "mean_sq": statistics.mean_square(sum_sq, df),
+        "f": f,
+        "p": p,
+    }
+    has_no_test = df == 0
+    has_no_test[-1] = True
+    return Table(columns, blanks={"mean_sq": df == 0, "f": has_no_test, "p": has_no_test})
 
 
 def own_directions(model: Model, term: Term) -> Floats:
@@ -205,4 +206,4 @@ def single_changes(model: Model, terms: Sequence[Term], changed: Sequence[Formul
     notes = doubts.understated_error_notes(model)
     if np.isnan(test.p[df > 0]).any():
         notes += doubts.missing_test_notes(model)
-    return Table(columns, notes)
+    return Table(columns, notes, blanks={"f": df == 0, "p": df == 0})

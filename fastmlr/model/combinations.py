@@ -39,13 +39,16 @@ class Combinations(NamedTuple):
     estimable: NDArray[np.bool_]
     noise: Floats | None
 
-    def columns(self, model: Model, level: float) -> dict[str, Any]:
-        """`estimate se t p lower upper estimable`, for a table."""
+    def where_estimable(self) -> Combinations:
+        """With NaN for the others."""
+        estimate = np.where(self.estimable, self.estimate, np.nan)
+        return self._replace(estimate=estimate, se=np.where(self.estimable, self.se, np.nan))
+
+    def inference(self, model: Model, level: float) -> dict[str, Any]:
+        """`estimate se t p lower upper`, for a table."""
         df = model.df_tests
         multiplier = statistics.t_multiplier(level, df)
-        columns = statistics.tidy(self.estimate, self.se, df, multiplier, self.noise)
-        columns["estimable"] = self.estimable
-        return columns
+        return statistics.tidy(self.estimate, self.se, df, multiplier, self.noise)
 
 
 def combine(model: Model, multiples: Floats, constants: Floats | float = 0.0) -> Combinations:
@@ -71,7 +74,8 @@ def coefficients(model: Model) -> Combinations:
 
 def tidy_columns(model: Model, level: float = 0.95) -> dict[str, Any]:
     """`name estimate se t p lower upper estimable` for the coefficients."""
-    return {"name": model.names, **coefficients(model).columns(model, level)}
+    found = coefficients(model)
+    return {"name": model.names, **found.inference(model, level), "estimable": found.estimable}
 
 
 def covariance(model: Model) -> Floats:
@@ -96,6 +100,8 @@ def whitened(factor: Factor, multiples: Floats) -> Floats:
 
 def broken_dependencies(factor: Factor, multiples: Floats) -> NDArray[np.bool_]:
     """(combinations, aliased columns): whether the combination changes when that column's dependency is added."""
+    if factor.rank == len(factor.estimable):
+        return np.zeros((len(multiples), 0), bool)
     dependencies = np.zeros((len(factor.estimable) - factor.rank, len(factor.estimable)))
     with_rounding = factor.dependencies(shifted=False)
     for k, (aliased, partners) in enumerate(factor.partners().items()):

@@ -173,4 +173,7 @@ def compare(*fits: Fit) -> Table:
         "delta_aic": aic - np.fmin.reduce(aic),
         "bic": np.array([fit.bic for fit in fits]),
     }
-    return Table(columns, _notes(models, tests["df"]))
+    is_unrelated = np.isnan(tests["df"])
+    has_no_test = is_unrelated | (tests["df"] == 0)
+    blanks = {"df": is_unrelated, "sum_sq": is_unrelated, "f": has_no_test, "p": has_no_test}
+    return Table(columns, _notes(models, tests["df"]), blanks)

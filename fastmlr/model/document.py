@@ -89,6 +89,7 @@ def to_document(model: Model) -> Document:
         "method": sample.settings.method,
         "drop_missing": sample.settings.drop_missing,
         "selected": model.is_selected,
+        "smearing": model.smearing,
         "robust": _robust(model.robust),
         "rows": {"read": cross.n_rows, **counts_of(cross.tally)._asdict()},
         "missing": cross.missing_by_column(design),
@@ -253,4 +254,5 @@ def from_document(document: Document) -> Model:
     if factor.rank > sample.cross.n_used:
         raise ValueError("it has fewer rows than independent columns")
     robust = None if saved.is_null("robust") else _read_robust(saved.fields("robust"), factor.rank)
-    return Model(sample, formula, factor, robust, saved.flag("selected"))
+    smearing = None if saved.is_null("smearing") else float(saved.numbers("smearing", least=0))
+    return Model(sample, formula, factor, robust, saved.flag("selected"), smearing)

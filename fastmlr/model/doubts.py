@@ -17,6 +17,7 @@ from fastmlr.model.isolated import IsolatedRows
 from fastmlr.model.model import Model
 from fastmlr.model.phrases import counted, first_few
 from fastmlr.model.sandwich import Sandwich, is_partly_unseen, is_zero
+from fastmlr_kernels.jit import Floats
 
 FEW_ROWS = 5  # a level with fewer observations than this is rare
 _MOST_LEVELS_NAMED = 20
@@ -158,6 +159,23 @@ def coefficient_notes(model: Model) -> list[str]:
     if model.robust is None and model.factor.rank == len(model.names):
         return []
     return estimability_notes(model) + robust_error_notes(model)
+
+
+def selection_notes(model: Model) -> list[str]:
+    if not model.is_selected:
+        return []
+    return ["The intervals ignore that a search chose this model on the same rows."]
+
+
+def combination_notes(model: Model, found: combinations.Combinations, multiples: Floats) -> list[str]:
+    """To go under a table of linear combinations."""
+    involved = np.count_nonzero(multiples, axis=0) > 0
+    notes = []
+    if not found.estimable.all():
+        notes.append("A value is NaN where it is not estimable: it rests on an empty cell or an aliased column.")
+    if model.robust is not None and np.isnan(found.se[found.estimable]).any():
+        notes.append("An error is NaN where it rests on rows whose residuals cannot show it.")
+    return notes + understated_error_notes(model, involved) + selection_notes(model)
 
 
 def missing_test_notes(model: Model) -> list[str]:

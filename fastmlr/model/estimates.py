@@ -202,6 +202,27 @@ class Estimates:
         """
         return combinations.covariance(self._model)
 
+    def estimate(self, *expressions: str, level: float = 0.95) -> Table:
+        """Estimate linear combinations of the coefficients, each alone.
+
+        Args:
+            expressions: Such as "a - b" or "Intercept + 90 * power". A base level may be named, and counts as 0.
+            level: The confidence of the intervals.
+
+        Returns:
+            `name estimate se t p lower upper`, with a row for each. It is NaN where it is not estimable.
+
+        Raises:
+            FormulaError: If one is not linear, or names no coefficient.
+
+        Example:
+            >>> import fastmlr as fm
+            >>> fit = fm.lm("log(claim_cost) ~ power + region", "examples/motor.csv")
+            >>> fit.estimate("region[Coast] - region[Hills]", "10 * power")["estimate"].round(3).tolist()
+            [0.193, 0.065]
+        """
+        return hypothesis.estimate(self._model, expressions, level)
+
     def test(self, hypothesis_text: str, /) -> Table:
         """Test linear equations in the coefficients, all together.
 

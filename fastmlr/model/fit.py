@@ -9,7 +9,7 @@ from typing import Any
 from fastmlr.data.opening import open_source
 from fastmlr.design.formula import Formula, find_terms, parse_terms, require_response_apart
 from fastmlr.errors import FastmlrError, FormulaError, listing, printable
-from fastmlr.model import anova, saving
+from fastmlr.model import anova, saving, scales
 from fastmlr.model.model import Model
 from fastmlr.model.row_values import RowValues
 from fastmlr.solve import changes
@@ -224,6 +224,8 @@ class Fit(RowValues):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, with no rows and no code. `fastmlr.load` reads it.
 
+        For a log response this reads the rows again, if it can, to keep the smearing that `scale="mean"` needs.
+
         Args:
             path: The file, which is replaced whole or not at all.
 
@@ -238,11 +240,12 @@ class Fit(RowValues):
             ...     [path.name for path in pathlib.Path(folder).iterdir()]
             ['model.json']
         """
-        saving.write(saving.to_document(self._model), path)
+        saving.write(saving.to_document(scales.with_smearing(self._model, may_read=True)), path)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle without the rows."""
-        return _restore, (saving.to_document(self._model),)
+        model = scales.with_smearing(self._model, may_read=self._model.sample.rows.is_quick_to_read)
+        return _restore, (saving.to_document(model),)
 
     def __copy__(self) -> Fit:
         return self

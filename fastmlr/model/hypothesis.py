@@ -70,6 +70,13 @@ class _Reader:
         stacked = np.array(rows)
         return Equations(stacked[:, :-1], stacked[:, -1])
 
+    def combination(self) -> Floats:
+        form = self._side()
+        if self._parser.sees("=", ",", "==") or "==" in re.sub("`[^`]*`", "", self._parser.text):
+            raise FormulaError("Give each combination alone and without '=', as in estimate('a - b', 'a + b').")
+        self._parser.expect_end()
+        return form
+
     def _chain(self) -> list[Floats]:
         """The equations of "a = b = c". An expression alone equals 0."""
         sides = [self._side()]
@@ -159,6 +166,20 @@ def _independent(equations: Equations, text: str) -> Equations:
     if not kept:
         raise FormulaError(f"{text!r} says nothing about the coefficients. A base level counts as 0.")
     return Equations(equations.multiples[kept], equations.constants[kept])
+
+
+def estimate(model: Model, texts: Sequence[str], level: float) -> Table:
+    if not texts or not all(isinstance(text, str) for text in texts):
+        raise FormulaError("estimate takes one or more strings, as in estimate('a - b', 'a + b').")
+    base_names = _base_names(model)
+    forms = np.array([_Reader(text, model.names, base_names).combination() for text in texts])
+    multiples = forms[:, :-1]
+    for text, row in zip(texts, multiples, strict=True):
+        if not row.any():
+            raise FormulaError(f"{text!r} says nothing about the coefficients. A base level counts as 0.")
+    found = combinations.combine(model, multiples, forms[:, -1]).where_estimable()
+    columns = {"name": list(texts), **found.inference(model, level)}
+    return Table(columns, doubts.combination_notes(model, found, multiples))
 
 
 def test(model: Model, text: str) -> Table:

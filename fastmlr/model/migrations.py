@@ -45,6 +45,7 @@ def _from_1(old: Document) -> Document:
             for name, kind in old["kinds"].items()
         },
         "cell_counts": None,
+        "smearing": None,
     }
 
 

@@ -26,6 +26,7 @@ class Model:
         factor: The solution for those terms.
         robust: The covariance that tests and intervals use, if it is not the classical one.
         is_selected: Whether a search on these rows chose the terms.
+        smearing: For a log response, Duan's factor, where it was kept because the rows would not be.
     """
 
     sample: Sample
@@ -33,6 +34,7 @@ class Model:
     factor: Factor
     robust: Sandwich | None = None
     is_selected: bool = False
+    smearing: float | None = None
 
     @classmethod
     def of(cls, sample: Sample, formula: Formula | None = None) -> Model:

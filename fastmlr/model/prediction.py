@@ -4,24 +4,22 @@ from __future__ import annotations
 
 import math
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fastmlr.data.columns import as_column, numbers
-from fastmlr.data.opening import is_list_of_paths, open_source
-from fastmlr.data.sources import Source, matrix_source
-from fastmlr.design.formula import parse_expression
-from fastmlr.design.functions import columns_of
-from fastmlr.design.syntax import Node
-from fastmlr.errors import DataError, require_choice
+from fastmlr.errors import require_choice
 from fastmlr.model import combinations, doubts, statistics
 from fastmlr.model.model import Model
+from fastmlr.model.new_data import NewWeights, new_source
+from fastmlr.model.ranges import ranges_of
 from fastmlr.model.sandwich import is_partly_unseen, is_zero
+from fastmlr.model.scales import Scale, scale_of
 from fastmlr.solve.forms import Wanted
 from fastmlr.solve.new_rows import NewRows, NewValues
 from fastmlr.table import Table
-from fastmlr_kernels.jit import Floats
+from fastmlr_kernels.jit import Floats, Ints
 
 _ESTIMABLE_SLACK = 8.0  # how many times the fit's own rounding a new row may break a dependency by
 _LEAST_FLOOR = 1e-280  # for a column of zeros, which has no rounding
@@ -90,7 +88,7 @@ class _Predictor:
 _PREDICTORS: weakref.WeakKeyDictionary[Model, dict[tuple[bool, str], _Predictor]] = weakref.WeakKeyDictionary()
 
 
-def _predictor(model: Model, with_errors: bool, unseen: str) -> _Predictor:
+def predictor_of(model: Model, with_errors: bool, unseen: str) -> _Predictor:
     require_choice("unseen", unseen, ("raise", "null"))
     made = _PREDICTORS.setdefault(model, {})
     if (with_errors, unseen) not in made:
@@ -98,111 +96,74 @@ def _predictor(model: Model, with_errors: bool, unseen: str) -> _Predictor:
     return made[with_errors, unseen]
 
 
-def _new_source(model: Model, new: Any) -> Source:
-    """Also takes a matrix with a column for each of the scope's, or each of the model's."""
-    if not _is_matrix(new):
-        return open_source(new)
-    try:
-        matrix = np.asanyarray(new)
-    except ValueError:
-        raise DataError("The new rows differ in length.") from None
-    scope_columns = columns_of(*model.sample.design.formula.predictors)
-    own_columns = columns_of(*model.formula.predictors)
-    if matrix.ndim == 1:
-        matrix = matrix[:, None] if len(scope_columns) == 1 else matrix[None, :]
-    for names in scope_columns, own_columns:
-        if matrix.ndim == 2 and matrix.shape[1] == len(names):
-            return matrix_source(matrix, names, {})
-    raise DataError(
-        f"The new rows have shape {np.shape(new)}, but the model was fitted on {len(scope_columns)} columns."
-    )
-
-
-def _is_matrix(new: Any) -> bool:
-    if isinstance(new, np.ndarray):
-        return new.dtype.names is None
-    if isinstance(new, list):
-        return not is_list_of_paths(new)
-    return False
-
-
-def predict(model: Model, new: Any, unseen: str) -> Floats:
-    predictor = _predictor(model, False, unseen)
+def predict(model: Model, new: Any, scale_name: str | None, unseen: str) -> Floats:
+    predictor = predictor_of(model, False, unseen)
+    scale = scale_of(model, scale_name)
 
     def fill(values: NewValues, out: Floats) -> None:
-        out[0] = predictor.means(values)
+        out[0] = scale.values(predictor.means(values))
 
-    return predictor.rows.gather(_new_source(model, new), 1, fill)[0]
-
-
-class _NewWeights:
-    """The weights of new rows: an expression of their columns, one number for all, or a number for each."""
-
-    def __init__(self, model: Model, given: Any, source: Source) -> None:
-        self._expression: Node | None = None
-        self._numbers = np.ones(1)
-        if isinstance(given, str):
-            self._expression = parse_expression(given, source.names, "weights")
-        elif given is not None:
-            array = np.array([given]) if np.isscalar(given) else given
-            self._numbers = numbers("weights", as_column("weights", array), "float64")
-        else:
-            self._expression = model.sample.design.rules.weights
-        self.columns = () if self._expression is None else columns_of(self._expression)
-        for name in self.columns:
-            if name not in source.names:
-                raise DataError(
-                    f"A prediction interval from a weighted fit needs each new row's weight: add the column {name!r} "
-                    "to the new data, or pass weights=."
-                )
-
-    def of(self, values: NewValues, n_rows: int) -> Floats:
-        """For one slice. Where too few were given they are NaN, until `require_length` can give both counts."""
-        first = values.first_position
-        if self._expression is not None:
-            weights = np.atleast_1d(values.evaluator().columns(self._expression)[0])
-        elif len(self._numbers) == 1:
-            weights = self._numbers
-        elif first + n_rows <= len(self._numbers):
-            weights = self._numbers[first : first + n_rows]
-        else:
-            weights = np.full(1, np.nan)
-        negative = np.flatnonzero(weights < 0)
-        if len(negative):
-            raise DataError(f"The weight is negative in row {first + negative[0]} (counting from 0).")
-        return weights
-
-    def require_length(self, n_rows: int) -> None:
-        if len(self._numbers) not in (1, n_rows):
-            raise DataError(f"There are {len(self._numbers):,} weights for {n_rows:,} new rows.")
+    return predictor.rows.gather(new_source(model, new), 1, fill)[0]
 
 
-def predict_interval(model: Model, new: Any, kind: str, level: float, weights: Any, unseen: str) -> Table:
-    require_choice("kind", kind, ("prediction", "confidence"))
-    multiplier = statistics.t_multiplier(level, model.df_tests)
-    source = _new_source(model, new)
-    new_weights = _NewWeights(model, weights, source) if kind == "prediction" else None
-    predictor = _predictor(model, True, unseen)
-    error_variance = model.sigma**2
+class Intervals:
+    """`fit se lower upper` for slices of new rows: of their responses, or else only of their means."""
 
-    def fill(values: NewValues, out: Floats) -> None:
-        # Each result is written where it stays, since this pass is bound by memory.
+    def __init__(self, model: Model, level: float, scale: Scale, unseen: str) -> None:
+        self._predictor = predictor_of(model, True, unseen)
+        self._multiplier = statistics.t_multiplier(level, model.df_tests)
+        self._error_variance = model.sigma**2
+        self._scale = scale
+        self.rows = self._predictor.rows
+
+    def write(self, values: NewValues, weights: Floats | None, out: Sequence[Floats] | Floats) -> None:
+        """`weights` are those of the responses. Each result is written where it stays: this is bound by memory."""
         fit, se, lower, upper = out
-        fit[:] = predictor.means(values)
-        variance = predictor.variances(values, fit)
+        fit[:] = self._predictor.means(values)
+        variance = self._predictor.variances(values, fit)
         np.sqrt(variance, out=se)
-        if new_weights is not None:
-            variance += statistics.ratio(error_variance, new_weights.of(values, len(fit)))
+        if weights is not None:
+            variance += statistics.ratio(self._error_variance, weights)
         margin = np.sqrt(variance, out=variance)
-        margin *= multiplier
+        margin *= self._multiplier
         np.subtract(fit, margin, out=lower)
         np.add(fit, margin, out=upper)
 
+        scale = self._scale
+        if not scale.changes_nothing:
+            of_bounds = scale if weights is None else scale.median
+            lower[:] = of_bounds.values(lower)
+            upper[:] = of_bounds.values(upper)
+            se[:] = scale.errors(fit, se)
+            fit[:] = scale.values(fit)
+
+
+def predict_interval(
+    model: Model, new: Any, kind: str, level: float, weights: Any, scale_name: str | None, unseen: str
+) -> Table:
+    require_choice("kind", kind, ("prediction", "confidence"))
+    intervals = Intervals(model, level, scale_of(model, scale_name), unseen)
+    source = new_source(model, new)
+    new_weights = NewWeights(model, weights, source) if kind == "prediction" else None
+    ranges = ranges_of(model)
+    outside_positions: list[Ints] = []
+
+    def fill(values: NewValues, out: Floats) -> None:
+        intervals.write(values, None if new_weights is None else new_weights.of(values, out.shape[1]), out)
+        outside_positions.extend(ranges.positions_outside(values))
+
     also = () if new_weights is None else new_weights.columns
-    fit, se, lower, upper = predictor.rows.gather(source, 4, fill, also)
+    fit, se, lower, upper = intervals.rows.gather(source, 4, fill, also)
     if new_weights is not None:
         new_weights.require_length(len(fit))
-    return Table({"fit": fit, "se": se, "lower": lower, "upper": upper}, _interval_notes(model, fit, se))
+    outside = np.zeros(len(fit), bool)
+    for positions in outside_positions:
+        outside[positions] = True
+    notes = _interval_notes(model, fit, se)
+    if not ranges.are_known:
+        outside = np.ma.masked_array(outside, mask=True)
+        notes.append("`outside` is empty, because a model saved in format 1 does not hold its columns' ranges.")
+    return Table({"fit": fit, "se": se, "lower": lower, "upper": upper, "outside": outside}, notes)
 
 
 def _interval_notes(model: Model, fit: Floats, se: Floats) -> list[str]:

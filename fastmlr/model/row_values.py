@@ -72,11 +72,14 @@ class RowValues(Estimates):
         """
         return residuals.simulate(self._model, seed)
 
-    def predict(self, new: Any, *, unseen: str = "raise") -> Floats:
+    def predict(self, new: Any, *, scale: str | None = None, unseen: str = "raise") -> Floats:
         """Give the mean for each new row.
 
         Args:
-            new: Any data that `lm` takes, with the model's columns; or a matrix of them.
+            new: Any data that `lm` takes, with the model's columns; a matrix of them; a list of dicts; or a
+                pandas Series, as one row or as the one column. In a dict, a single value stands for every row.
+            scale: By default, that of the formula's response. "median" undoes its log or square root. "mean" also
+                applies Duan's smearing, so that totals are right; for a log, its first use reads the fit's rows.
             unseen: A level that the fit has not seen is an error, or with "null" gives NaN.
 
         Returns:
@@ -84,17 +87,27 @@ class RowValues(Estimates):
 
         Raises:
             DataError: If a column is absent or of the wrong kind, or a level is unseen.
+            FastmlrError: If `scale` cannot undo the response's transform, or needs rows that are gone.
 
         Example:
             >>> import fastmlr as fm
             >>> fit = fm.lm("log(claim_cost) ~ power + region", "examples/motor.csv")
             >>> fit.predict({"power": [90, None], "region": ["Coast", "Hills"]}).round(2).tolist()
             [6.17, nan]
+            >>> fit.predict({"power": [90, 120], "region": "Coast"}, scale="mean").round().tolist()
+            [524.0, 637.0]
         """
-        return prediction.predict(self._model, new, unseen)
+        return prediction.predict(self._model, new, scale, unseen)
 
     def predict_interval(
-        self, new: Any, *, kind: str = "prediction", level: float = 0.95, weights: Any = None, unseen: str = "raise"
+        self,
+        new: Any,
+        *,
+        kind: str = "prediction",
+        level: float = 0.95,
+        weights: Any = None,
+        scale: str | None = None,
+        unseen: str = "raise",
     ) -> Table:
         """Give the mean for each new row, with an interval.
 
@@ -104,11 +117,12 @@ class RowValues(Estimates):
             level: The confidence of the intervals.
             weights: Those of the new observations: a number, an array, a column's name or an expression such as
                 "1 / age". By default they are the fit's own column or expression, read from `new`.
+            scale: As for `predict`. A prediction interval is the same for "median" and "mean".
             unseen: As for `predict`.
 
         Returns:
-            `fit se lower upper`. `se` is always that of the mean. It is NaN, with the interval, where robust
-            errors cannot measure it.
+            `fit se lower upper outside`. `se` is always that of `fit`. It is NaN, with the interval, where robust
+            errors cannot measure it. `outside` is true where some number is beyond its range in the fit.
 
         Raises:
             DataError: As for `predict`, or if the weights are absent, negative or of another length.
@@ -120,4 +134,4 @@ class RowValues(Estimates):
             >>> table["lower"].round(1).tolist(), table["upper"].round(1).tolist()
             ([5.1], [7.3])
         """
-        return prediction.predict_interval(self._model, new, kind, level, weights, unseen)
+        return prediction.predict_interval(self._model, new, kind, level, weights, scale, unseen)

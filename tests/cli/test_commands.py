@@ -61,7 +61,7 @@ def test_fit(run, fitted):
         ((MOTOR, FORMULA, "--header", "--names", "a,b"), "--skip 1"),
         ((MOTOR, FORMULA, "--where", "power > 1 and power < 90"), "write &"),
         ((MOTOR, FORMULA, "--frequencies", "exposure"), "exposure"),
-        ((MOTOR, FORMULA, "-o", "table.txt"), ".csv or .parquet"),
+        ((MOTOR, FORMULA, "-o", "table.txt"), ".csv, .parquet or .xlsx"),
         ((MOTOR, FORMULA, "--save", "absent/model.json"), "no such folder"),
         ((MOTOR, FORMULA, "--save", "."), "it is a folder"),
         ((MOTOR, FORMULA, "--save", "x" * 5000), "Cannot write"),

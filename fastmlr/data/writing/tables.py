@@ -1,4 +1,4 @@
-"""Write tables with the same columns, one after another, as CSV, Parquet or JSON's rows."""
+"""Write tables with the same columns, one after another, as CSV, Parquet, xlsx or JSON's rows."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 from pyarrow import csv, parquet
 
-from fastmlr.cli.cells import for_csv, for_json, for_parquet
 from fastmlr.data.buffers import from_texts
+from fastmlr.data.writing.cells import for_csv, for_json, for_parquet
+from fastmlr.data.writing.workbook import write_workbook
 from fastmlr.errors import FastmlrError
 from fastmlr.paths import replacing
 
@@ -36,17 +37,23 @@ def _write_parquet(tables: Iterable[pa.Table], file: BinaryIO) -> None:
             writer.write_table(storable)
 
 
+_WRITERS = {".csv": _write_csv, ".parquet": _write_parquet, ".xlsx": write_workbook}
+
+
+def require_table_ending(path: Path) -> None:
+    if path.suffix.lower() not in _WRITERS:
+        raise FastmlrError(f"A table's file must end in .csv, .parquet or .xlsx, not {path.name!r}.")
+
+
 def write_tables(tables: Iterable[pa.Table], path: Path | None) -> None:
     """As one file, or without a path as CSV on standard output."""
     try:
         if path is None:
             _write_csv(tables, sys.stdout.buffer)
             return
+        require_table_ending(path)
         with replacing(path) as file:
-            if path.suffix.lower() == ".parquet":
-                _write_parquet(tables, file)
-            else:
-                _write_csv(tables, file)
+            _WRITERS[path.suffix.lower()](tables, file)
     except pa.ArrowException as error:
         raise FastmlrError(f"The rows cannot be written as one table: {error}") from None
 
