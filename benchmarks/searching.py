@@ -1,13 +1,16 @@
 """Races for selection, the fit included. An answer is each size's least RSS, or the best model's RSS.
 
-The yardstick and the real data sets are in ../shared; lmSubsets is used where R already has it.
+The prototypes and the real data sets are in ../shared; lmSubsets is used where R already has it.
 """
 
+import dataclasses
 import functools
 import importlib.util
 import sys
+import tempfile
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 
@@ -17,19 +20,50 @@ from benchmarks.races import Race
 from benchmarks.tools import in_r
 
 SHARED = Path(__file__).parents[2] / "shared"
+_CACHE = tempfile.TemporaryDirectory()
+KINDS = "sparse", "noise", "ar", "equi"
+
+
+def _correlation(kind, p):
+    lags = abs(np.subtract.outer(np.arange(p), np.arange(p)))
+    if kind == "ar":
+        return 0.8**lags
+    if kind == "equi":
+        return np.where(lags > 0, 0.7, 1)
+    return np.eye(p)
+
+
+def _slopes(kind, p, rng):
+    if kind == "equi":
+        return rng.standard_normal(p)
+    n_real = {"sparse": p // 2, "ar": p // 4, "noise": 0}[kind]
+    return rng.permutation(p) < n_real
+
+
+def _with_factors(X, y, columns):
+    """The problem with these columns cut into five equal levels."""
+    codes = {f"g{j}": X[:, j].argsort().argsort() * 5 // len(X) for j in columns}
+    return Problem(np.asfortranarray(np.delete(X, list(columns), axis=1)), y, codes)
 
 
 def design(kind, p, seed, n=1000, factors=0):
-    """sparse, noise, ar or equi. The last `factors` columns are cut into five levels."""
-    rng, lags = np.random.default_rng([SEED, seed]), abs(np.subtract.outer(np.arange(p), np.arange(p)))
-    correlation = {"ar": 0.8**lags, "equi": np.where(lags, 0.7, 1)}.get(kind, np.eye(p))
-    X = rng.standard_normal((n, p)) @ np.linalg.cholesky(correlation).T
-    slopes = (
-        rng.standard_normal(p) if kind == "equi" else rng.permutation(p) < p // {"sparse": 2, "ar": 4}.get(kind, 2 * p)
-    )
-    y = X @ slopes + rng.standard_normal(n) * ((X @ slopes).std() if kind in ("ar", "equi") else 1)
-    codes = {f"g{j}": X[:, j].argsort().argsort() * 5 // n for j in range(p - factors, p)}
-    return Problem(np.asfortranarray(X[:, : p - factors]), y, codes)
+    """One of KINDS. The last `factors` columns are factors."""
+    rng = np.random.default_rng([SEED, seed])
+    X = rng.standard_normal((n, p)) @ np.linalg.cholesky(_correlation(kind, p)).T
+    signal = X @ _slopes(kind, p, rng)
+    sigma = signal.std() if kind in ("ar", "equi") else 1
+    y = signal + rng.standard_normal(n) * sigma
+    return _with_factors(X, y, range(p - factors, p))
+
+
+def wide_design(n, p, k, rho):
+    """Correlations of rho^|i - j|, k evenly spaced coefficients of 1, and as much noise as signal."""
+    rng = np.random.default_rng(0)
+    X = np.asfortranarray(rng.standard_normal((n, p)))
+    for j in range(1, p):
+        X[:, j] = rho * X[:, j - 1] + np.sqrt(1 - rho**2) * X[:, j]
+    signal = X[:, np.linspace(0, p - 1, k).astype(int)].sum(axis=1)
+    return Problem(X, signal + signal.std() * rng.standard_normal(n))
 
 
 def shared(name):
@@ -43,12 +77,12 @@ def real(name):
     return Problem(np.asfortranarray(values[:, 1:]), values[:, 0].copy())
 
 
-def ours(criterion):
+def ours(criterion, **options):
     def prepare(problem):
         table = problem.arrow()
 
         def call():
-            found = fm.best_subsets(fm.lm("y ~ .", table), criterion=criterion)
+            found = fm.best_subsets(fm.lm("y ~ .", table), criterion=criterion, **options)
             assert found.proved
             return found.table["rss"]
 
@@ -57,40 +91,68 @@ def ours(criterion):
     return prepare
 
 
-@functools.cache
-def _yardstick():
-    sys.dont_write_bytecode = True
-    spec = importlib.util.spec_from_file_location("yardstick", shared("prototypes/subset_search.py"))
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    warm = design("noise", 5, 0)
-    module.search(warm.X, warm.y)
-    return module.search
+def without_answer(contestant, change):
+    """A contestant that does another job: its own, on the changed problem."""
 
-
-def prototype(criterion):
     def prepare(problem):
-        search = _yardstick()
-        size = (
-            fm.best_subsets(fm.lm_fit(problem.X, problem.y), criterion=criterion).table["size"]
-            if criterion
-            else slice(1, None)
-        )
-        return lambda: search(problem.X, problem.y, criterion or "all")[0][size]
+        call = contestant(change(problem))
+
+        def timed():
+            call()
+
+        return timed
+
+    return prepare
+
+
+@functools.cache
+def _prototype(name):
+    sys.dont_write_bytecode = True
+    spec = importlib.util.spec_from_file_location(name, shared(f"prototypes/{name}.py"))
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[name] = module
+    with pytest.MonkeyPatch.context() as patch:  # so that Numba writes no cache beside it
+        patch.setattr(numba.config, "CACHE_DIR", _CACHE.name)
+        spec.loader.exec_module(module)
+    return module
+
+
+def dropping_prototype(criterion):
+    def prepare(problem):
+        search = _prototype("subset_search").search
+        warm = design("noise", 5, 0)
+        search(warm.X, warm.y)
+        if criterion is None:
+            return lambda: search(problem.X, problem.y, "all")[0][1:]
+        size = fm.best_subsets(fm.lm_fit(problem.X, problem.y), criterion=criterion).table["size"]
+        return lambda: search(problem.X, problem.y, criterion)[0][size]
+
+    return prepare
+
+
+def perspective_prototype(criterion):
+    def prepare(problem):
+        best_subset = _prototype("perspective_search").best_subset
+        warm = wide_design(100, 9, 3, 0.5)
+        best_subset(warm.X, warm.y, 4.0)
+        n, p = problem.X.shape
+        penalty = np.log(n)
+        if criterion == "ebic":
+            penalty += 2 * np.log(p)
+
+        def call():
+            chosen, _ = best_subset(problem.X, problem.y, penalty)
+            return np.linalg.lstsq(np.column_stack([np.ones(n), problem.X[:, chosen]]), problem.y)[1]
+
+        return call
 
     return prepare
 
 
 def lm_subsets(criterion):
-    if criterion:
-        return in_r(f'deviance(lmSelect(y ~ ., d, penalty = "{criterion.upper()}"))', package="lmSubsets")
-    return in_r("na.omit(lmSubsets(y ~ ., d)$submodel$RSS)", package="lmSubsets")
-
-
-def search(name, workload, criterion=None, target=1, with_r=False):
-    peers = {"prototype": (prototype(criterion), target)} | (
-        {"lmSubsets": (lm_subsets(criterion), None)} if with_r else {}
-    )
-    return Race(f"search {name}, {criterion or 'all sizes'}", workload, ours(criterion), peers)
+    if criterion is None:
+        return in_r("na.omit(lmSubsets(y ~ ., d)$submodel$RSS)", package="lmSubsets")
+    return in_r(f'deviance(lmSelect(y ~ ., d, penalty = "{criterion.upper()}"))', package="lmSubsets")
 
 
 def our_stepwise(problem):
@@ -98,35 +160,78 @@ def our_stepwise(problem):
     return lambda: [fm.stepwise(fm.lm("y ~ .", table)).best.rss]
 
 
-def our_plain_search(kind):
-    def prepare(_):
-        call = ours(None)(design(kind, 60, 0))
-        return lambda: call().any() and None
+def search(name, workload, criterion=None, target=1, with_r=False):
+    peers = {"prototype": (dropping_prototype(criterion), target)}
+    if with_r:
+        peers["lmSubsets"] = (lm_subsets(criterion), None)
+    goal = "all sizes" if criterion is None else criterion
+    return Race(f"search {name}, {goal}", workload, ours(criterion), peers)
 
-    return prepare
+
+def _simulated_races():
+    searches = [(kind, 60, None) for kind in KINDS] + [("ar", 60, "bic"), ("noise", 60, "aic"), ("sparse", 100, "aic")]
+    for kind, p, criterion in searches:
+        for seed in range(4):
+            workload = functools.partial(design, kind, p, seed)
+            yield search(f"{kind} {p}, seed {seed}", workload, criterion, with_r=seed == 0)
 
 
-KINDS = "sparse", "noise", "ar", "equi"
-SEARCHES = [(kind, 60, None) for kind in KINDS] + [("ar", 60, "bic"), ("noise", 60, "aic"), ("sparse", 100, "aic")]
-RACES = [
-    *(
-        search(f"{kind} {p}, seed {seed}", functools.partial(design, kind, p, seed), criterion, with_r=seed == 0)
-        for kind, p, criterion in SEARCHES
-        for seed in range(4)
-    ),
-    search("ozone44", functools.partial(real, "ozone44"), with_r=True),
-    search("diabetes64", functools.partial(real, "diabetes64"), "bic", with_r=True),
-    search("(long) diabetes64", functools.partial(real, "diabetes64"), target=4),
-    search("(long) crime99", functools.partial(real, "crime99"), "bic", target=4),
-    *(
-        Race(
+def _factor_races():
+    for kind in KINDS:
+        plain = without_answer(ours(None), lambda _, kind=kind: design(kind, 60, 0))
+        yield Race(
             f"search {kind}, 25 numbers and 15 factors",
             functools.partial(design, kind, 40, 0, factors=15),
             ours(None),
-            {"our 60 plain columns": (our_plain_search(kind), 1)},
+            {"our 60 plain columns": (plain, 1)},
         )
-        for kind in KINDS
-    ),
+
+
+WIDE = {
+    "bic": [
+        (1000, 200, 10, 0.5),
+        (5000, 200, 20, 0.8),
+        (5000, 300, 20, 0.5),
+        (20_000, 500, 20, 0.5),
+        (100_000, 400, 40, 0.7),
+    ],
+    "ebic": [(2000, 500, 10, 0.7), (5000, 1000, 20, 0.35), (20_000, 1000, 30, 0.8), (50_000, 2000, 50, 0.5)],
+}
+
+
+def _a_tenth_as_factors(problem):
+    return _with_factors(problem.X, problem.y, range(5, problem.X.shape[1], 10))
+
+
+def _with_a_duplicate(problem):
+    return dataclasses.replace(problem, X=np.asfortranarray(np.column_stack([problem.X, problem.X[:, 0]])))
+
+
+def _wide_races():
+    """The awkward versions of a design may take five times as long as it does."""
+    for criterion, shapes in WIDE.items():
+        for n, p, k, rho in shapes:
+            name = f"wide search {n:,} x {p:,}, {criterion}"
+            workload = functools.partial(wide_design, n, p, k, rho)
+            yield Race(
+                name, workload, ours(criterion), {"perspective prototype": (perspective_prototype(criterion), 2)}
+            )
+            if n * p > 10**7:
+                continue
+            plain = without_answer(ours(criterion), lambda _, workload=workload: workload())
+            for label, change in ("a tenth as factors", _a_tenth_as_factors), ("a duplicate", _with_a_duplicate):
+                awkward = functools.partial(lambda change, workload: change(workload()), change, workload)
+                yield Race(f"{name}, {label}", awkward, ours(criterion), {"our plain design": (plain, 0.2)})
+
+
+RACES = [
+    *_simulated_races(),
+    search("ozone44", functools.partial(real, "ozone44"), with_r=True),
+    search("diabetes64", functools.partial(real, "diabetes64"), "bic", with_r=True),
+    search("(long) diabetes64", functools.partial(real, "diabetes64"), target=4),
+    search("(long) crime99", functools.partial(real, "crime99"), "bic", target=100),
+    *_factor_races(),
+    *_wide_races(),
     Race(
         "stepwise 20,000 x 50",
         functools.partial(design, "sparse", 50, 0, n=20_000),

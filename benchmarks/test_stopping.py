@@ -11,6 +11,10 @@ import numpy as np
 import pytest
 
 import fastmlr as fm
+from fastmlr_kernels import jit
+from fastmlr_kernels.search.local_search import improve
+from fastmlr_kernels.search.perspective.fixed import explore_fixed
+from fastmlr_kernels.search.perspective.tuned import explore_tuned
 
 PROMISE = 0.5
 
@@ -40,6 +44,9 @@ SEARCHES = {
     "a wide free factor": (functools.partial(beside_factors, 2000), {"criterion": "bic"}),
     "450 columns": (functools.partial(correlated, 2000, 450), {}),
     "3,000 columns": (functools.partial(correlated, 4000, 3000), {"max_size": 8}),
+    "2,000 columns by BIC": (functools.partial(correlated, 3000, 2000), {"criterion": "bic"}),
+    "500 columns by AIC": (functools.partial(correlated, 1500, 500), {"criterion": "aic"}),
+    "local search": (functools.partial(correlated, 3000, 2000), {"criterion": "aic", "exact": False}),
     "more columns than rows": (functools.partial(correlated, 200, 1000), {"max_size": 20}),
     "long lists": (functools.partial(correlated, 500, 90), {"n_best": 10_000}),
     "empty cells": (sparse_interactions, {}),
@@ -51,7 +58,9 @@ def scope_of(name):
     small = beside_factors(50)
     fm.stepwise(small)
     fm.best_subsets(small, keep=["g0"])
-    return SEARCHES[name][0]()
+    scope = SEARCHES[name][0]()
+    jit.load(improve, explore_fixed, explore_tuned)
+    return scope
 
 
 def seconds_after_ctrl_c(search, delay):

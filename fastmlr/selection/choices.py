@@ -9,19 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastmlr.design.formula import Formula, Term, find_terms
-from fastmlr.errors import FastmlrError, FormulaError
+from fastmlr.errors import FormulaError
 from fastmlr.model.model import Model
 from fastmlr.selection.watch import Watch
 from fastmlr.solve.factor import Factor, described
 from fastmlr_kernels.jit import Floats, Ints
-from fastmlr_kernels.search.projection import new_projection, project_rows, projected_scope
+from fastmlr_kernels.search.projection import project_rows, projected
 from fastmlr_kernels.search.scope import EVERY_MODEL, Scope
 
 Flags = NDArray[np.bool_]
 
-OUT_OF_TIME = "No model was found in the time allowed."
 MANY_KEPT = 32  # with more kept columns than this, projecting them out is quicker than carrying them
-_ROWS_AT_ONCE = 8
 _FEW_ALIASED = 8  # a perfect fit with more aliased columns than this is taken to have run out of distinct rows
 
 
@@ -97,11 +95,6 @@ class Choices:
             found.update(self._margins[term])
         return found
 
-    def _require_time(self) -> None:
-        self._watch.tick()
-        if self._watch.is_halted:
-            raise FastmlrError(OUT_OF_TIME)
-
     def _blocks(self) -> list[_Block]:
         coding = self.model.factor.coding
         blocks = []
@@ -130,7 +123,7 @@ class Choices:
         if self._is_coded_alike(term) and (len(span) <= 1 or will_be_projected or factor.estimable[own].all()):
             return _Block(owner, factor.coding.columns[own], factor.coding.rounding[own])
 
-        self._require_time()
+        self._watch.require_grace()
         coding = self.model.sample.coding(self.model.formula.with_terms((*self._margins[term], term)))
         places = np.array(coding.spans[term], np.int64)
         if len(places) > 1 and not will_be_projected:
@@ -178,13 +171,10 @@ class Choices:
         block_widths = [len(block.columns) for block in blocks]
         term_widths = np.repeat(block_widths, block_widths)
         kept = np.flatnonzero(self.scope.owners == EVERY_MODEL)
-        projection = new_projection(self.scope, kept[np.argsort(-term_widths[kept], kind="stable")])
+        widest_first = kept[np.argsort(-term_widths[kept], kind="stable")]
+        others = np.flatnonzero(self.scope.owners != EVERY_MODEL)
         self._watch.load(project_rows)
-        n_rows = len(projection.places)
-        for start in range(0, n_rows, _ROWS_AT_ONCE):
-            self._require_time()
-            project_rows(self.scope.gram, projection, start, min(start + _ROWS_AT_ONCE, n_rows))
-        self.scope, self.rank_offset = projected_scope(self.scope, projection)
+        self.scope, self.rank_offset = projected(self.scope, widest_first, others, self._watch.require_grace)
 
     @property
     def size_offset(self) -> int:

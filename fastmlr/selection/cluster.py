@@ -14,8 +14,7 @@ import numpy as np
 
 from fastmlr.errors import import_extra
 from fastmlr.selection.watch import TICK, Watch
-from fastmlr.selection.workers import SLICE, Worker
-from fastmlr_kernels.search.dropping.traversal import explore
+from fastmlr.selection.workers import SLICE, Bound, Team, Worker
 from fastmlr_kernels.search.explorer import Subtree
 from fastmlr_kernels.search.results import Results, absorb, own_copy
 from fastmlr_kernels.search.scope import Scope
@@ -32,11 +31,13 @@ class _Outcome(NamedTuple):
     n_visited: int
 
 
-def _task(scope: Scope, results: Results, subtrees: list[Subtree], budget: int, time_limit: float) -> _Outcome:
+def _task(
+    scope: Scope, bound: Bound, results: Results, subtrees: list[Subtree], budget: int, time_limit: float
+) -> _Outcome:
     fields: list[Any] = [np.array(field) if isinstance(field, np.ndarray) else field for field in scope]
     watch = Watch(time_limit)
-    watch.load(explore)
-    worker = Worker(Scope(*fields), results, watch)  # on copies, as arrays arrive read-only
+    worker = Worker(Scope(*fields), bound, results, watch)  # on copies, as arrays arrive read-only
+    watch.load(worker.explorer.kernel)
     left = list(subtrees)
 
     def work() -> None:
@@ -51,26 +52,25 @@ def _task(scope: Scope, results: Results, subtrees: list[Subtree], budget: int, 
 
 
 class _Dispatcher:
-    """Deals subtrees to tasks, and gathers what those return into the first worker."""
+    """Deals a team's subtrees to tasks, and gathers what those return."""
 
-    def __init__(self, first: Worker, client: Any, watch: Watch) -> None:
+    def __init__(self, team: Team, client: Any, watch: Watch) -> None:
         self._distributed = import_extra("distributed", "dask")
-        self._first = first
+        self._team = team
         self._client = client
         self._watch = watch
         self._n_slots = max(sum(client.nthreads().values()), 1)
-        self.waiting = first.explorer.give_all()
         self.running: dict[Any, list[Subtree]] = {}
 
     def send(self) -> None:
         """Keep every slot busy, with one task to spare."""
-        while self.waiting and len(self.running) <= self._n_slots:
-            budget = _LONG_TASK if len(self.waiting) > _PLENTY * self._n_slots else _SHORT_TASK
+        team = self._team
+        while team.waiting and len(self.running) <= self._n_slots:
+            budget = _LONG_TASK if len(team.waiting) > _PLENTY * self._n_slots else _SHORT_TASK
             n_shares = max(2, self._n_slots + 1 - len(self.running))
-            given = self.waiting[::n_shares]
-            del self.waiting[::n_shares]
-            results = own_copy(self._first.results)
-            task = partial(_task, self._first.scope, results, given, budget, self._watch.time_left)
+            given = team.waiting[::n_shares]
+            del team.waiting[::n_shares]
+            task = partial(_task, team.scope, team.bound, own_copy(team.results), given, budget, self._watch.time_left)
             self.running[self._client.submit(task, pure=False)] = given
 
     def receive(self) -> None:
@@ -81,16 +81,17 @@ class _Dispatcher:
             if future.done():
                 outcome = future.result()
                 del self.running[future]
-                absorb(self._first.results, own_copy(outcome.results))
-                self.waiting += outcome.left
-                self._first.n_visited += outcome.n_visited
+                absorb(self._team.results, own_copy(outcome.results))
+                self._team.waiting += outcome.left
+                self._team.n_visited_elsewhere += outcome.n_visited
 
 
-def search_on_cluster(first: Worker, client: Any, watch: Watch) -> Results:
-    """As `search_on_threads`. A task that has not returned soon after the time is up is given up."""
-    dispatcher = _Dispatcher(first, client, watch)
+def run_on_cluster(team: Team, client: Any, watch: Watch) -> None:
+    """As `Team.run` without a budget. A task that has not returned soon after the time is up is given up."""
+    team.empty_stacks()
+    dispatcher = _Dispatcher(team, client, watch)
     try:
-        while (dispatcher.waiting or dispatcher.running) and not watch.is_late:
+        while (team.waiting or dispatcher.running) and not watch.is_late:
             dispatcher.send()
             dispatcher.receive()
             watch.tick()
@@ -98,10 +99,5 @@ def search_on_cluster(first: Worker, client: Any, watch: Watch) -> Results:
             dispatcher.receive()
     finally:
         client.cancel(list(dispatcher.running))
-
-    left = dispatcher.waiting
     for given in dispatcher.running.values():
-        left += given
-    if left:
-        watch.run(partial(first.abandon, left))
-    return first.results
+        team.waiting += given

@@ -14,7 +14,7 @@ from fastmlr.selection.choices import Choices
 from fastmlr_kernels.jit import Floats, Ints
 from fastmlr_kernels.search.results import Scoring
 
-CRITERIA = ("aic", "aicc", "bic", "cp", "adj_r2")
+CRITERIA = ("aic", "aicc", "bic", "ebic", "cp", "adj_r2")
 
 # Scores tie if they agree but for their last 12 bits, which is to about twelve digits. A share of the RSS is worth
 # n times that in AIC, so with many observations fewer bits are ignored, and a tie stays under 0.002 points.
@@ -32,6 +32,13 @@ def _scope_variance(model: Model) -> float:
     return float(statistics.mean_square(max(whole.rss, whole.least_rss), whole.df_resid))
 
 
+def _extension(model: Model, ranks: Ints) -> Any:
+    """What EBIC adds to BIC: 2 x size x log(the scope's columns besides the intercept)."""
+    intercept = model.formula.intercept
+    n_candidates = max(len(model.names) - intercept, 1)
+    return 2 * math.log(n_candidates) * (ranks - intercept)
+
+
 def _score_parts(model: Model, criterion: str, ranks: Ints) -> tuple[Floats, Floats]:
     """(times, plus), such that rss * times + plus orders models of these ranks as the criterion does."""
     n = model.statistics.n_observations
@@ -44,8 +51,12 @@ def _score_parts(model: Model, criterion: str, ranks: Ints) -> tuple[Floats, Flo
     elif criterion == "adj_r2":
         times = statistics.ratio(n, n - ranks)
     else:
+        if criterion == "ebic":
+            penalty = statistics.penalty("bic", ranks, n) + _extension(model, ranks)
+        else:
+            penalty = statistics.penalty(criterion, ranks, n)
         with np.errstate(over="ignore"):
-            times = np.exp(statistics.penalty(criterion, ranks, n) / n)
+            times = np.exp(penalty / n)
     is_defined = (ranks < n) & (times > 0)
     return np.where(is_defined, times, math.inf), plus
 
@@ -82,6 +93,8 @@ def table_columns(choices: Choices, sizes: Ints, rss: Floats, names: list[str]) 
     for name in names:
         if name == "cp":
             columns[name] = found.cp(_scope_variance(choices.model))
+        elif name == "ebic":
+            columns[name] = found.bic + _extension(choices.model, found.rank)
         else:
             columns[name] = getattr(found, name)
     return columns

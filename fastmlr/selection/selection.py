@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import html
 import itertools
-import math
 import operator
 from functools import cached_property
-from types import SimpleNamespace
-from typing import Any
 
 from fastmlr.design.formula import Formula
 from fastmlr.errors import FastmlrError, printable
 from fastmlr.model.fit import Fit
 from fastmlr.model.model import Model
 from fastmlr.selection.choices import Flags
+from fastmlr.selection.proof import NO_PROOF, Proof, describe_doubt
 from fastmlr.table import MOST_ROWS_SHOWN, Table
 
 
@@ -28,6 +26,8 @@ class Selection:
         scope_terms: The terms that were chosen from, kept ones included.
         proved: Whether no better models exist. A stepwise search proves nothing.
         gap: The share by which a listed RSS may exceed one that would tie with the optimum; NaN for stepwise.
+        lower_bound: No model has a lower value of the criterion, or for `adj_r2` a higher one. It is that of `best`
+            where that is proved, and NaN for stepwise.
 
     Example:
         >>> import fastmlr as fm
@@ -38,7 +38,7 @@ class Selection:
     """
 
     def __init__(
-        self, scope: Model, has_term: Flags, table: Table, best_row: int, criterion: str, gap: float = math.nan
+        self, scope: Model, has_term: Flags, table: Table, best_row: int, criterion: str, proof: Proof | None
     ) -> None:
         self._scope = scope
         self._has_term = has_term
@@ -46,10 +46,8 @@ class Selection:
         self.criterion = criterion
         self.best_row = best_row
         self.scope_terms = scope.formula.labels
-        self.proved = gap == 0
-        self.gap = gap
-        self._best_row = best_row  # SHIM
-        self._choices: Any = SimpleNamespace(fit=Fit(scope))  # SHIM
+        self._proof = proof
+        self.proved, self.gap, self.lower_bound = NO_PROOF if proof is None else proof
 
     def _formula(self, row: int) -> Formula:
         whole = self._scope.formula
@@ -85,11 +83,12 @@ class Selection:
 
     def _verdict(self) -> str:
         formula = printable(self._formula(self.best_row).text)
-        if math.isnan(self.gap):
+        if self._proof is None:
             return f"Stepwise by {self.criterion}: {formula}"
         if self.proved:
             return f"Best by {self.criterion} (proved optimal): {formula}"
-        return f"Best by {self.criterion} (not proved; an RSS may be {self.gap:.2%} above the optimum): {formula}"
+        doubt = describe_doubt(self.criterion, float(self.table[self.criterion][self.best_row]), self.lower_bound)
+        return f"Best by {self.criterion} (not proved; {doubt}): {formula}"
 
     def to_text(self, most_rows: int | None = None) -> str:
         """The table, and the chosen formula.

@@ -174,7 +174,7 @@ def _selection(choices: Choices, steps: list[_Step], criterion: str) -> Selectio
         }
     )
     has_term = choices.with_all_terms(np.array([each.status for each in steps]) == IN)
-    return Selection(choices.model, has_term, table, len(steps) - 1, criterion)
+    return Selection(choices.model, has_term, table, len(steps) - 1, criterion, None)
 
 
 def stepwise(
@@ -192,7 +192,7 @@ def stepwise(
     Args:
         fit: The scope: the model with every term that may be chosen.
         direction: "forward", "backward" or "both".
-        criterion: "aic", "aicc", "bic", "cp", "adj_r2", or "p" for F-tests.
+        criterion: "aic", "aicc", "bic", "ebic", "cp", "adj_r2", or "p" for F-tests.
         enter: For "p": a term enters below this. By default 0.05.
         remove: For "p": a term leaves above this. By default 0.05.
         keep: Terms that stay in every model, with their margins.

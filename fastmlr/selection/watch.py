@@ -15,13 +15,21 @@ from typing import Any
 
 import numpy as np
 
+from fastmlr.errors import FastmlrError
 from fastmlr_kernels import jit
 
-Task = Callable[[], None]
+Task = Callable[[], object]
 
 TICK = 0.02  # seconds between looks at the clock
 _LEAST_TIME = 0.1  # allowed for finding first models, whatever the limit
 _GRACE = 0.2  # allowed after that, for fitting those models and bounding what is left
+
+
+class OutOfTime(FastmlrError):
+    """The time limit has ended a step that cannot give a part of its result."""
+
+    def __init__(self, message: str = "No model was found in the time allowed.") -> None:
+        super().__init__(message)
 
 
 class Watch:
@@ -44,8 +52,12 @@ class Watch:
         self.report: Task | None = None
 
     @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._start
+
+    @property
     def time_left(self) -> float:
-        return self._start + self._time_limit - time.monotonic()
+        return self._time_limit - self.elapsed
 
     @property
     def is_late(self) -> bool:
@@ -59,12 +71,12 @@ class Watch:
     def load(self, *kernels: Callable[..., Any]) -> None:
         """Compile kernels on this thread, where Ctrl-C can stop that, and off the clock."""
         began = time.monotonic()
-        getattr(jit, "load", lambda *_: None)(*kernels)  # SHIM
+        jit.load(*kernels)
         self._start += time.monotonic() - began
 
     def tick(self) -> None:
         """Raise the flags that are due; and on the caller's thread, report."""
-        overrun = time.monotonic() - self._start - max(self._time_limit, _LEAST_TIME)
+        overrun = self.elapsed - max(self._time_limit, _LEAST_TIME)
         if overrun > 0:
             self.hurry[0] = 1
         if overrun > _GRACE:
@@ -72,7 +84,19 @@ class Watch:
         if self.report is not None and threading.get_ident() == self._caller:
             self.report()
 
-    def _halting_on_error(self, work: Callable[..., None], *arguments: Any) -> None:
+    def require_grace(self) -> None:
+        """For set-up, without which there is no model at all."""
+        self.tick()
+        if self.is_halted:
+            raise OutOfTime
+
+    def require_time(self) -> None:
+        """For set-up that a search can end without."""
+        self.tick()
+        if self.hurry[0]:
+            raise OutOfTime
+
+    def _halting_on_error(self, work: Callable[..., object], *arguments: Any) -> None:
         try:
             work(*arguments)
         except BaseException:

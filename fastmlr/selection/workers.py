@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import math
 import threading
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from fastmlr.selection.watch import TICK, Watch
 from fastmlr_kernels.jit import Ints
-from fastmlr_kernels.search.dropping.traversal import DroppingExplorer
-from fastmlr_kernels.search.exact import new_fit_space
-from fastmlr_kernels.search.explorer import Subtree
+from fastmlr_kernels.search.exact import FitSpace, new_fit_space
+from fastmlr_kernels.search.explorer import Explorer, Subtree
 from fastmlr_kernels.search.results import Results, absorb, merge_results, own_copy, skipping_everything
 from fastmlr_kernels.search.scope import Scope
 
+Bound = Callable[[Scope, FitSpace], Explorer]  # it makes each thread's explorer
+
 SLICE = 40_000_000  # of effort: about ten milliseconds
+ALONE = 1_500_000  # a search this short is over before another thread could help
+_SLICES_TO_A_CHORE = 50
 _NEVER_RAISED = np.zeros(1, np.int64)
 
 
-def _record_unexplored(results: Results, subtrees: list[Subtree]) -> None:
+def record_unexplored(results: Results, subtrees: list[Subtree]) -> None:
     """Note the bounds that these subtrees came with, as nothing in them will be looked at."""
     for subtree in subtrees:
         least_cut = results.least_cut[subtree.lowest : subtree.highest + 1]
@@ -29,11 +34,10 @@ def _record_unexplored(results: Results, subtrees: list[Subtree]) -> None:
 class Worker:
     """One thread's part of a search: its stack, and its own copy of the results."""
 
-    def __init__(self, scope: Scope, results: Results, watch: Watch) -> None:
-        self.scope = scope
+    def __init__(self, scope: Scope, bound: Bound, results: Results, watch: Watch) -> None:
         self.results = own_copy(results)
         self.space = new_fit_space(scope, watch.halt)
-        self.explorer = DroppingExplorer(scope, self.space)
+        self.explorer = bound(scope, self.space)
         self.n_visited = 0
         self._watch = watch
 
@@ -56,66 +60,121 @@ class Worker:
             if self.is_idle:
                 self.explorer.take(waiting.pop())
             self.run(SLICE)
-        _record_unexplored(self.results, waiting + self.explorer.give_all())
+        record_unexplored(self.results, waiting + self.explorer.give_all())
 
 
-class _Team:
-    """What the threads share. A worker with nothing to do raises `attention`, and another then gives it a subtree."""
+class Team:
+    """One bound's search of some subtrees. It can be paused, and taken up again.
 
-    def __init__(self, results: Results, size: int, watch: Watch) -> None:
-        self._results = results
-        self._size = size
+    A worker with nothing to do raises `attention`, and another then gives it a subtree.
+
+    Attributes:
+        results: What has been found. Other teams may share it.
+        waiting: The subtrees that are on no worker's stack.
+        chore: Work on the first worker's results, to which it gives one slice in fifty.
+    """
+
+    def __init__(
+        self, scope: Scope, bound: Bound, subtrees: list[Subtree], results: Results, threads: int, watch: Watch
+    ) -> None:
+        self.scope = scope
+        self.bound = bound
+        self.waiting = list(subtrees)
+        self.results = results
+        self.chore: Callable[[Results], None] | None = None
+        self.n_visited_elsewhere = 0
+        self._threads = threads
         self._watch = watch
+        self._workers = [Worker(scope, bound, results, watch)]
         self._changed = threading.Condition()
         self._attention = np.zeros(1, np.int64)
-        self._waiting: list[Subtree] = []
         self._n_idle = 0
+        self._budget = 0.0
+        watch.load(self._workers[0].explorer.kernel, merge_results)
 
-    def work(self, worker: Worker) -> None:
-        while self._exchange(worker):
-            worker.run(SLICE, self._attention)
+    @property
+    def n_visited(self) -> int:
+        return self.n_visited_elsewhere + sum(worker.n_visited for worker in self._workers)
+
+    @property
+    def is_finished(self) -> bool:
+        return not self.waiting and all(worker.is_idle for worker in self._workers)
+
+    def begin(self) -> None:
+        """Do as much as is not worth sharing, whatever the time."""
+        first = self._workers[0]
+        first.explorer.take(self.waiting.pop())
+        self._watch.run(partial(first.run, ALONE))
+        absorb(self.results, first.results)
+
+    def run(self, budget: float = math.inf) -> None:
+        """Work until the search is finished, the threads together have spent the budget, or the time is up."""
+        if self.is_finished or self._watch.is_late:
+            return
+        while len(self._workers) < self._threads:
+            self._workers.append(Worker(self.scope, self.bound, self.results, self._watch))
+        self._budget = budget
+        self._n_idle = 0
+        self._watch.run(*(partial(self._work, worker) for worker in self._workers))
+
+    def abandon(self) -> None:
+        """End the search, and record the bounds of what is left."""
+        if self.is_finished:
+            return
+        count = len(self._workers)
+        tasks = [partial(worker.abandon, self.waiting[k::count]) for k, worker in enumerate(self._workers)]
+        self._watch.run(*tasks)
+        self.waiting = []
+        for worker in self._workers:
+            absorb(self.results, worker.results)
+
+    def empty_stacks(self) -> None:
+        """Put all that is left among the waiting subtrees."""
+        for worker in self._workers:
+            self.waiting += worker.explorer.give_all()
+
+    @property
+    def _is_paused(self) -> bool:
+        return self._budget <= 0 or self._watch.is_late
+
+    def _work(self, worker: Worker) -> None:
+        spent = 0
+        since_chore = 0
+        while self._exchange(worker, spent):
+            spent = worker.run(SLICE, self._attention)
+            since_chore += spent
+            if self.chore is not None and worker is self._workers[0] and since_chore > _SLICES_TO_A_CHORE * SLICE:
+                self.chore(worker.results)
+                since_chore = 0
         with self._changed:
-            left = self._waiting
-            self._waiting = []
             self._changed.notify_all()
-        if left or not worker.is_idle:
-            worker.abandon(left)
-            with self._changed:
-                absorb(self._results, worker.results)
 
-    def _exchange(self, worker: Worker) -> bool:
+    def _exchange(self, worker: Worker, spent: int) -> bool:
         """Swap models and subtrees with the others. Returns whether the worker is to go on."""
         with self._changed:
-            absorb(self._results, worker.results)
+            self._budget -= spent
+            absorb(self.results, worker.results)
             self._share_work(worker)
             if worker.is_idle:
                 self._wait_for_work(worker)
-            merge_results(worker.results, self._results.models, self._results.rss)
-            return not (worker.is_idle or self._watch.is_late)
+            merge_results(worker.results, self.results.models, self.results.rss)
+            return not (worker.is_idle or self._is_paused)
 
     def _share_work(self, worker: Worker) -> None:
-        while self._n_idle > len(self._waiting) and not worker.is_idle:
+        while self._n_idle > len(self.waiting) and not worker.is_idle:
             subtree = worker.explorer.give()
             if subtree is None:
                 break
-            self._waiting.append(subtree)
+            self.waiting.append(subtree)
             self._changed.notify()
-        self._attention[0] = self._n_idle > len(self._waiting)
+        self._attention[0] = self._n_idle > len(self.waiting)
 
     def _wait_for_work(self, worker: Worker) -> None:
         self._n_idle += 1
-        while not (self._waiting or self._n_idle == self._size or self._watch.is_late):
+        while not (self.waiting or self._n_idle == len(self._workers) or self._is_paused):
             self._attention[0] = 1
             self._changed.wait(TICK)
             self._watch.tick()
-        if self._waiting:
+        if self.waiting:
             self._n_idle -= 1
-            worker.explorer.take(self._waiting.pop())
-
-
-def search_on_threads(workers: list[Worker], watch: Watch) -> Results:
-    """Finish what the first worker has begun; or once the time is up, record the bounds of what is left."""
-    results = own_copy(workers[0].results)
-    team = _Team(results, len(workers), watch)
-    watch.run(*(partial(team.work, worker) for worker in workers))
-    return results
+            worker.explorer.take(self.waiting.pop())

@@ -75,7 +75,7 @@ def every_subset(data, terms, intercept=True, weighted=False):
     return found
 
 
-def score(criterion, subset, n, intercept, full):
+def score(criterion, subset, n, intercept, full, n_candidates=None):
     """Lower is better. A perfect fit counts as a tiny RSS."""
     k = subset.size + intercept
     rss = max(float(subset.rss), _PERFECT)
@@ -92,7 +92,10 @@ def score(criterion, subset, n, intercept, full):
         return n * math.log(rss) + 2 * k
     if criterion == "aicc":
         return n * math.log(rss) + 2 * (k + 1) * n / (n - k - 2)
-    return n * math.log(rss) + k * math.log(n)
+    bic = n * math.log(rss) + k * math.log(n)
+    if criterion == "ebic":
+        return bic + 2 * subset.size * math.log(n_candidates)
+    return bic
 
 
 def has_idle_term(subsets, model, kept=()):
@@ -104,7 +107,17 @@ def has_idle_term(subsets, model, kept=()):
 
 
 def best_models(
-    subsets, terms, n, intercept, criterion=None, n_best=1, keep=(), min_size=None, max_size=99, max_terms=99
+    subsets,
+    terms,
+    n,
+    intercept,
+    n_candidates,
+    criterion=None,
+    n_best=1,
+    keep=(),
+    min_size=None,
+    max_size=99,
+    max_terms=99,
 ):
     """The Rows that a search should give."""
     kept = set(keep)
@@ -117,7 +130,7 @@ def best_models(
     lists = {}
     for model, subset in subsets.items():
         is_allowed = kept <= set(model) and min_size <= subset.size <= max_size and len(model) <= max_terms
-        value = score(criterion, subset, n, intercept, full)
+        value = score(criterion, subset, n, intercept, full, n_candidates)
         if is_allowed and value < math.inf and not has_idle_term(subsets, model, kept):
             order = (value, subset.size, [term not in model for term in terms])
             row = Row(list(model), subset.size, float(subset.rss))

@@ -1,14 +1,45 @@
 """Compare searches of a random scope, with random options, with brute force."""
 
+import contextlib
 import functools
+import math
 
 import numpy as np
 import pytest
 
 import fastmlr as fm
+from fastmlr.selection import subsets as subsets_module
+from fastmlr.selection.relaxing import relax_all
+from fastmlr.selection.strategy import Search
+from fastmlr_kernels.search.dropping.traversal import DroppingExplorer
+from fastmlr_kernels.search.perspective.fixed import FixedExplorer
+from fastmlr_kernels.search.perspective.tuned import TunedExplorer
 from tests.selection.brute_force import best_models, every_subset
 from tests.selection.scopes import formula_of, random_scope
 from tests.support import close
+
+DIAGONALS = {"fixed": FixedExplorer, "tuned": TunedExplorer}
+
+
+@contextlib.contextmanager
+def only_bound(name, has_start=False):
+    """Within this, a search uses the one bound, and by default starts with no model at all."""
+
+    class Forced(Search):
+        def choose_team(self):
+            if has_start:
+                self._start_greedily()
+            if name == "dropping":
+                team = self.new_team(DroppingExplorer, [self._root])
+            else:
+                relaxed = relax_all(self._scope, self._root, self.results, math.inf, self._watch)
+                team = self.new_team(functools.partial(DIAGONALS[name], relaxed.relaxations), relaxed.subtrees)
+            team.begin()
+            return team
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(subsets_module, "Search", Forced)
+        yield
 
 
 def _random_options(rng, fit, terms, criterion):
@@ -40,7 +71,7 @@ def check_against_brute_force(seed, kind, mean=0, **always):
     intercept = bool(rng.random() < 0.8) or mean != 0
     weighted = bool(rng.random() < 0.3)
     fit, terms, subsets = solved_scope(seed, kind, intercept, weighted, mean)
-    criteria = ["aic", "aicc", "bic", "adj_r2"]
+    criteria = ["aic", "aicc", "bic", "ebic", "adj_r2"]
     if fit.df_resid > 0:
         criteria.append("cp")
 
@@ -48,7 +79,7 @@ def check_against_brute_force(seed, kind, mean=0, **always):
         options = _random_options(rng, fit, terms, criterion)
         for name, choose in always.items():
             options[name] = choose(terms)
-        expected = best_models(subsets, terms, fit.nobs, intercept, **options)
+        expected = best_models(subsets, terms, fit.nobs, intercept, len(fit.coef) - intercept, **options)
         if not expected:
             with pytest.raises(fm.FastmlrError, match="No model meets"):
                 fm.best_subsets(fit, **options)
@@ -58,6 +89,7 @@ def check_against_brute_force(seed, kind, mean=0, **always):
         assert list(found.table["terms"]) == [row.terms for row in expected], options
         assert list(found.table["size"]) == [row.size for row in expected]
         close(found.table["rss"], [row.rss for row in expected])
+        close(found.lower_bound, found.table[found.criterion][found.best_row])
         last = found.model(-1)
         assert list(last.terms) == expected[-1].terms
         assert last.rank - intercept == expected[-1].size

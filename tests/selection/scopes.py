@@ -67,3 +67,13 @@ def noise(p, n=300, seed=0):
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(n, p)) + rng.normal(size=(n, 1))
     return X, rng.normal(size=n)
+
+
+def sparse_signal(n, p, k, rho, seed=0):
+    """(X, y): correlations of rho^|i - j|, k evenly spaced coefficients of 1, and as much noise as signal."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n, p))
+    for j in range(1, p):
+        X[:, j] = rho * X[:, j - 1] + np.sqrt(1 - rho**2) * X[:, j]
+    signal = X[:, np.linspace(0, p - 1, k).astype(int)].sum(axis=1)
+    return X, signal + signal.std() * rng.standard_normal(n)

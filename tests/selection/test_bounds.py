@@ -1,6 +1,8 @@
 """Each bound is checked against the exact RSS of every model that it bounds, and against a slow NumPy node."""
 
+import functools
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -10,13 +12,15 @@ from hypothesis import strategies as st
 from fastmlr.model.fit import model_of
 from fastmlr.selection.choices import Choices
 from fastmlr.selection.criteria import scoring_by
+from fastmlr.selection.relaxing import relax_all
 from fastmlr.selection.watch import Watch
 from fastmlr.selection.workers import Worker
+from fastmlr_kernels.search.dropping.traversal import DroppingExplorer
 from fastmlr_kernels.search.explorer import Subtree
 from fastmlr_kernels.search.results import listed, new_results
 from fastmlr_kernels.search.scope import EVERY_MODEL, FREE, IN, OUT
 from tests.selection.brute_force import has_idle_term
-from tests.selection.checks import solved_scope
+from tests.selection.checks import DIAGONALS, solved_scope
 from tests.selection.scopes import KINDS
 from tests.support import close
 
@@ -34,9 +38,17 @@ class Problem:
         status[self.scope.widths == 0] = OUT
         self.subtree = Subtree(status, 0, len(self.scope.owners))
 
-    def worker(self):
-        results = new_results(scoring_by(self.choices, None), len(self.terms), n_best=1, tolerance=0)
-        return Worker(self.scope, results, Watch())
+    def results(self):
+        return new_results(scoring_by(self.choices, None), len(self.terms), n_best=1, tolerance=0)
+
+    def prepared(self, name):
+        """A worker for the bound of this name, and the parts of the subtree as that bound takes them."""
+        results = self.results()
+        if name == "dropping":
+            return Worker(self.scope, DroppingExplorer, results, Watch()), [self.subtree]
+        relaxed = relax_all(self.scope, self.subtree, results, math.inf, Watch())
+        bound = functools.partial(DIAGONALS[name], relaxed.relaxations)
+        return Worker(self.scope, bound, results, Watch()), relaxed.subtrees
 
     def least_rss(self, subtree):
         """By size, from rational arithmetic."""
@@ -82,6 +94,20 @@ def dropping_bounds(problem):
     return bounds
 
 
+def perspective_bounds(relaxation, g, n_sizes):
+    """The bound of docs/selection.md by size, at this point."""
+    widths = np.diff(relaxation.starts)
+    Q = relaxation.cross[:-1, :-1] - np.diag(np.repeat(relaxation.diagonal, widths))
+    assert np.linalg.eigvalsh(Q).min() > 0
+    r = relaxation.products[:-1] - Q @ g
+    gains = np.add.reduceat(r**2, relaxation.starts[:-1]) / relaxation.diagonal
+    by_column = np.sort(np.repeat(gains / widths, widths))[::-1]
+    bounds = np.full(n_sizes, np.inf)
+    sizes = relaxation.size + np.arange(len(g) + 1)
+    bounds[sizes] = relaxation.squares - g @ Q @ g - np.append(0, by_column.cumsum())
+    return bounds
+
+
 def what_is_claimed(worker, n_terms):
     """By size, the RSS below which the worker says that it has no model left to give."""
     claimed = worker.results.least_cut.copy()
@@ -98,21 +124,35 @@ def test_the_dropping_bound_is_its_formula(seed, kind):
         return
     expected = dropping_bounds(problem)
     assert (expected <= problem.least_rss(problem.subtree) * (1 + 1e-12)).all()
-    worker = problem.worker()
-    worker.abandon([problem.subtree])
+    worker, subtrees = problem.prepared("dropping")
+    worker.abandon(subtrees)
     close(worker.results.least_cut, expected, rtol=1e-4)  # joint costs are rounded down to sort them
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@settings(max_examples=6)
-@given(seed=seeds, n_nodes=st.integers(0, 6))
-def test_no_bound_is_above_an_exact_rss(kind, seed, n_nodes):
+@settings(max_examples=15)
+@given(seeds, st.sampled_from(["plain", "factors"]))
+def test_the_perspective_bound_is_its_formula(seed, kind):
     problem = Problem(seed, kind)
-    worker = problem.worker()
-    worker.explorer.take(problem.subtree)
+    if problem.choices.model.factor.rank < len(problem.scope.owners) or FREE not in problem.subtree.status:
+        return
+    worker, subtrees = problem.prepared("fixed")
+    worker.abandon(subtrees)
+    relaxation = worker.explorer.relaxation
+    expected = perspective_bounds(relaxation, worker.explorer.stack.points[0], len(problem.scope.columns))
+    assert (expected <= problem.least_rss(problem.subtree)).all()
+    close(worker.results.least_cut, np.maximum(expected, subtrees[0].least_rss), atol=1e-9 * relaxation.squares)
+
+
+@pytest.mark.parametrize("name", ["dropping", *DIAGONALS])
+@settings(max_examples=40)
+@given(seeds, st.sampled_from(KINDS), st.integers(0, 6))
+def test_no_bound_is_above_an_exact_rss(name, seed, kind, n_nodes):
+    problem = Problem(seed, kind)
+    worker, subtrees = problem.prepared(name)
+    worker.explorer.take(subtrees.pop())
     for _ in range(n_nodes):
         worker.run(1)
-    worker.abandon([])
+    worker.abandon(subtrees)
 
     exact = np.maximum(problem.least_rss(problem.subtree), worker.results.least_rss)
     claimed = what_is_claimed(worker, len(problem.terms))

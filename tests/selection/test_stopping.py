@@ -1,5 +1,6 @@
 """Time limits, tolerances, Ctrl-C and limits on size. How soon a search stops is timed in benchmarks/."""
 
+import re
 import threading
 import tracemalloc
 
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 
 import fastmlr as fm
-from fastmlr.selection import subsets, watch, workers
+from fastmlr.selection import strategy, watch, workers
 from tests.selection.scopes import noise
 
 
@@ -42,7 +43,7 @@ def test_a_halted_search_claims_no_proof(n_ticks, monkeypatch):
             self.hurry[0] = 1
             self.halt[0] = 1
 
-    monkeypatch.setattr(subsets, "ALONE", 1)
+    monkeypatch.setattr(workers, "ALONE", 1)
     monkeypatch.setattr(workers, "SLICE", 20_000)
     monkeypatch.setattr(watch.Watch, "tick", halt_in_the_end)
     assert_honest(fm.best_subsets(fit, threads=2), exact)
@@ -75,7 +76,7 @@ def test_an_error_on_one_thread_stops_the_others(monkeypatch):
 def test_a_long_search_shows_progress(monkeypatch, capsys):
     monkeypatch.setattr("fastmlr.progress.PATIENCE", 0)
     fm.best_subsets(fm.lm_fit(*noise(150)), time_limit=0.2)
-    assert "Searching" in capsys.readouterr().err
+    assert re.search(r"Searching: .*; bic [\d.]+ is at most [\d.]+ above the optimum", capsys.readouterr().err)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +86,7 @@ def test_a_long_search_shows_progress(monkeypatch, capsys):
 def test_a_limit_refuses_before_allocating(p, options, message, monkeypatch):
     fit = fm.lm_fit(*noise(p, n=700))
     fm.stepwise(fm.lm_fit(*noise(2)))
-    monkeypatch.setattr(subsets, "MAX_BYTES", 30_000_000)
+    monkeypatch.setattr(strategy, "MAX_BYTES", 30_000_000)
     tracemalloc.start()
     try:
         with pytest.raises(fm.FastmlrError, match=message):

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fastmlr as fm
-from fastmlr.selection import subsets, workers
+from fastmlr.selection import workers
 from tests.selection.checks import check_against_brute_force
 from tests.selection.scopes import formula_of, noise, random_scope
 
@@ -23,7 +23,7 @@ def models_of(found):
 @pytest.fixture
 def fine_slices(monkeypatch):
     """Threads then share even a small search."""
-    monkeypatch.setattr(subsets, "ALONE", 1)
+    monkeypatch.setattr(workers, "ALONE", 1)
     monkeypatch.setattr(workers, "SLICE", 20_000)
 
 

@@ -5,6 +5,7 @@ passes whole models to `results.offer`. Sharing, stopping and the gap then need 
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numba
@@ -26,6 +27,7 @@ class Subtree(NamedTuple):
     lowest: int
     highest: int
     least_rss: float = 0.0  # none of them has a smaller RSS
+    start: Any = None  # what its bound starts from, if that needs anything
 
 
 def record_type(fields: type) -> np.dtype[np.void]:
@@ -42,10 +44,12 @@ class Explorer(ABC):
     """A depth-first search of one subtree at a time, by one bound. It can be paused, and can give work away.
 
     Attributes:
+        kernel: The one that `run` calls, so that it can be compiled beforehand.
         nodes: The stack. Each record has at least `lowest`, `highest` and `least_rss`, as a Subtree does.
         top: The level that is next to be visited, or -1 where there is nothing to do.
     """
 
+    kernel: Callable[..., Any]
     nodes: Records
 
     def __init__(self, scope: Scope, space: FitSpace) -> None:

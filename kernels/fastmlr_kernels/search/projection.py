@@ -1,12 +1,15 @@
 """Project the columns that every model has out of the others."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from ..cholesky import EPSILON, NOISE, NORM, STORAGE, copy_row, eliminate_row, factor_rows
 from ..jit import INT, Floats, Floats2, Floats3, Int, Ints, Ints1, floats, kernel, record
-from .scope import EVERY_MODEL, Scope
+from .scope import Scope
+
+_ROWS_AT_ONCE = 8
 
 
 class Projection(NamedTuple):
@@ -16,14 +19,6 @@ class Projection(NamedTuple):
     square: Floats3
     facts: Floats2
     n_kept: Int
-
-
-def new_projection(scope: Scope, kept: Ints) -> Projection:
-    """`kept` lists the columns of every model, in the order in which to take them out."""
-    others = np.flatnonzero(scope.owners != EVERY_MODEL)
-    order = np.concatenate([kept, others, [len(scope.owners)]])
-    square = np.zeros((2, len(order), len(order)))
-    return Projection(scope.columns[order], square, scope.facts.take(order, axis=1), len(kept))
 
 
 @kernel(floats(3), record(Projection), INT, INT)
@@ -39,18 +34,27 @@ def project_rows(gram: Floats, projection: Projection, start: int, stop: int) ->
             eliminate_row(square, size, j, k)
 
 
-def projected_scope(scope: Scope, projection: Projection) -> tuple[Scope, int]:
-    """The scope of the other columns' residuals, and the rank of the kept ones."""
-    n_kept = projection.n_kept
-    rank = int(np.count_nonzero(projection.square[0].diagonal()[:n_kept]))
-    upper = projection.square[:, n_kept:, n_kept:]
-    n_before = np.cumsum(scope.widths) - scope.widths
+def projected(scope: Scope, kept: Ints, others: Ints, check_time: Callable[[], None]) -> tuple[Scope, int]:
+    """The scope of the `others` columns' residuals on the `kept` ones, and the rank of those.
+
+    The kept columns are taken out in the order given. `check_time` is called often, and may raise.
+    """
+    order = np.concatenate([kept, others, [len(scope.owners)]])
+    square = np.zeros((2, len(order), len(order)))
+    n_kept = len(kept)
+    projection = Projection(scope.columns[order], square, scope.facts.take(order, axis=1), n_kept)
+    for start in range(0, len(order), _ROWS_AT_ONCE):
+        check_time()
+        project_rows(scope.gram, projection, start, min(start + _ROWS_AT_ONCE, len(order)))
+
+    rank = int(np.count_nonzero(square[0].diagonal()[:n_kept]))
+    owners = scope.owners[others]
     smaller = scope._replace(
-        gram=upper.transpose(0, 2, 1).copy(),
-        columns=np.arange(upper.shape[1]),
+        gram=square[:, n_kept:, n_kept:].transpose(0, 2, 1).copy(),
+        columns=np.arange(len(others) + 1),
         facts=_facts_of_residuals(projection),
-        owners=scope.owners[scope.owners != EVERY_MODEL],
-        firsts=n_before,
+        owners=owners,
+        firsts=np.searchsorted(owners, np.arange(len(scope.widths))),
         most_rank=scope.most_rank - rank,
     )
     return smaller, rank

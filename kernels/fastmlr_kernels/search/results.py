@@ -146,6 +146,12 @@ def listed(results: Results, n_terms: int) -> Listed:
     return Listed(lacks_term == 0, rows[:, SIZE], results.rss[is_filled])
 
 
+def leaders(results: Results) -> tuple[Ints, Floats]:
+    """The size and RSS of the first model of each list that has one."""
+    is_filled = results.models[:, 0, GRADE] != VACANT
+    return results.models[is_filled, 0, SIZE], results.rss[is_filled, 0]
+
+
 def grade(score: Any, tie_bits: int) -> Any:
     """A score that is not negative, or an array of them, rounded to a whole number that orders as it does.
 

@@ -153,7 +153,7 @@ def _set_joint_costs(work: Array, count: Value) -> None:
     for step in padded_steps(count + _KEYS_AT_ONCE):
         cost = step.load(work.at(COST, 0))
         joint = larger(cost / (cost + step.load(work.at(PRESSURE, 0))) * cost, 0.0)
-        rounded = (joint.convert("bitcast", INT64) >> 32) & leading
+        rounded = (joint.convert("bitcast", INT64).shift_in_zeros(32)) & leading
         step.store(work.at(JOINT, 0), rounded << 32)
         key = where(first_lanes(count - step.index), rounded | (lane_numbers() + step.index), 2**31 - 1)
         store(work.at(KEY, 0) + 4 * step.index, key.convert("trunc", _INT32))

@@ -282,6 +282,7 @@ def explore(
 class DroppingExplorer(Explorer):
     """Bounds a subtree by the cost of dropping its free terms. Its memory is O(depth x m²)."""
 
+    kernel = staticmethod(explore)
     _shape = StackShape(0, 0)
     _stack: Stack
 

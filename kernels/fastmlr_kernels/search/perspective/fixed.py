@@ -1,0 +1,126 @@
+"""The perspective bound with one diagonal throughout. A node takes a few sweeps of coordinate descent."""
+
+import numpy as np
+
+from ...jit import INT, Floats, Ints, helper, inlined, ints, kernel, record
+from ..exact import FitSpace
+from ..results import Results, record_unexplored
+from ..scope import FREE, NONE, Scope, is_raised
+from .descent import descend
+from .explorer import PerspectiveExplorer
+from .nodes import (
+    Stack,
+    branch,
+    find_shares,
+    follow_rules,
+    is_closed,
+    offer_fixed,
+    size_of,
+    steer_price,
+    tighten,
+    width_of,
+)
+from .relaxation import Relaxation
+
+_ROUNDS = 2  # of sweeps and a bound, at a node that starts from its parent's point
+_COLD_ROUNDS = 60
+_LEAST_NODES = 8  # visited before another worker's call is heeded
+
+
+@inlined
+def _choose_term(relaxation: Relaxation, stack: Stack, level: int) -> int:
+    """The free term with the largest share short of 1; or if there is none, with the largest gain."""
+    status = stack.status[level]
+    chosen = NONE
+    best = (-1.0, -1.0)
+    for t in range(len(relaxation.terms)):
+        if status[relaxation.terms[t]] == FREE:
+            share = stack.shares[t] * width_of(relaxation, t) if stack.shares[t] < 1 else 0.0
+            if chosen == NONE or (share, stack.gains[t]) > best:
+                chosen = relaxation.terms[t]
+                best = (share, stack.gains[t])
+    return chosen
+
+
+@inlined
+def _visit(scope: Scope, relaxation: Relaxation, stack: Stack, results: Results, space: FitSpace, level: int) -> int:
+    """Bound the node at this level, and leave its children. Returns the new top."""
+    node = stack.nodes[level]
+    status = stack.status[level]
+    point = stack.points[level]
+    m = relaxation.starts[-1]
+    space.effort[0] += 32 * m
+    n_rounds = _COLD_ROUNDS if node.is_cold else _ROUNDS
+    for turn in range(n_rounds + 1):  # the first bound is from the point as it comes
+        if turn > 0:
+            n_active = descend(relaxation, stack, level)
+            space.effort[0] += (n_active + 32) * (m + 8 * n_active + 64)
+        if not follow_rules(scope, status) or is_raised(space.halt):
+            return level - 1
+        tighten(relaxation, stack, results, level, point)
+        if is_closed(node):
+            return level - 1
+        if turn > 0:
+            steer_price(stack, level, find_shares(relaxation, stack, level, point))
+    node.is_cold = False
+
+    size = size_of(relaxation, status)
+    if size == NONE:
+        return branch(stack, level, _choose_term(relaxation, stack, level))
+    if node.lowest <= size <= node.highest:
+        offer_fixed(scope, results, space, status, size, node.least_rss)
+    return level - 1
+
+
+def _explore(
+    scope: Scope,
+    relaxation: Relaxation,
+    stack: Stack,
+    results: Results,
+    space: FitSpace,
+    top: int,
+    budget: int,
+    attention: Ints,
+) -> tuple[int, int]:
+    """`Explorer.run`. A node costs O(m) for each column in its point. Returns the new top, and the number of nodes."""
+    n_visited = 0
+    while top >= 0 and space.effort[0] < budget:
+        if n_visited >= _LEAST_NODES and is_raised(attention):
+            break
+        level = top
+        node = stack.nodes[level]
+        if is_closed(node):  # it may have been given away
+            top -= 1
+            continue
+
+        lowest = node.lowest
+        highest = node.highest
+        least_rss = node.least_rss
+        top = _visit(scope, relaxation, stack, results, space, level)
+        n_visited += 1
+        if is_raised(space.halt):
+            record_unexplored(results, lowest, highest, least_rss)
+            return level - 1, n_visited
+    return top, n_visited
+
+
+explore_with_diagonal = helper(_explore)  # for kernels
+explore_fixed = kernel(
+    record(Scope), record(Relaxation), record(Stack), record(Results), record(FitSpace), INT, INT, ints(1)
+)(_explore)
+
+
+class FixedExplorer(PerspectiveExplorer):
+    """Bounds a subtree by the perspective bound, with its relaxation's diagonal."""
+
+    kernel = staticmethod(explore_fixed)
+
+    def first_point(self, relaxation: Relaxation) -> Floats:
+        """g."""
+        return np.zeros(relaxation.starts[-1])
+
+    def run(self, results: Results, budget: int, attention: Ints) -> int:
+        self.top, n_visited = explore_fixed(
+            self.scope, self.relaxation, self.stack, results, self.space, self.top, budget, attention
+        )
+        return n_visited

@@ -1,0 +1,303 @@
+"""A node of a perspective search, and what any point g proves about it. `relaxation` gives the bound."""
+
+import math
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+
+from ...jit import Floats, Floats1, Floats2, Ints, Ints1, Ints2, helper, inlined
+from ..exact import FitSpace
+from ..explorer import array_of, record_type
+from ..results import Results, offer, record_skipped, rules_out
+from ..scope import FREE, IN, NONE, OUT, Scope
+from ..vectors import add_multiple, dot
+from .dense import padded_length
+from .relaxation import Relaxation
+
+_PRICE_RATE = 0.1  # the change in the logarithm of the price, for each column too many
+_LARGEST_PRICE_STEP = 0.3
+
+
+class Node:
+    """A record of the stack."""
+
+    lowest: int  # the open sizes
+    highest: int
+    least_rss: float  # no model here has a smaller RSS
+    price: float  # what a column costs in the relaxation; it decides how good the point is, and nothing else
+    is_cold: bool  # whether its point is only a first guess
+
+
+NODE = record_type(Node)
+
+
+class Stack(NamedTuple):
+    """It takes O(m) memory a level. The arrays from `residual` on are scratch for the node in hand."""
+
+    nodes: Annotated[Any, array_of(NODE)]
+    status: Ints2  # of each of the scope's terms, by level
+    points: Floats2  # by level: what the search for a node's g starts from
+    residual: Floats1  # r = a - Q g
+    gains: Floats1  # |r_T|² / d_T for each term, over its width
+    largest: Floats1  # infinity, and then the free columns' gains in falling order
+    rooms: Floats1  # by size: how far the bound is under the cut
+    shares: Floats1  # how far each term is in the relaxation's solution, from 0 to 1
+    active_terms: Ints1  # these four are for `descent`
+    active_columns: Ints1
+    active_residual: Floats1
+    active_cross: Floats1  # row after row, each padded to whole vectors; only its start is ever touched
+
+
+def new_stack(scope: Scope, n_levels: int, n_columns: int, point_length: int) -> Stack:
+    return Stack(
+        nodes=np.zeros(n_levels, NODE),
+        status=np.zeros((n_levels, len(scope.widths)), np.int64),
+        points=np.zeros((n_levels, point_length)),
+        residual=np.zeros(n_columns),
+        gains=np.zeros(n_columns),
+        largest=np.zeros(n_columns + 2),
+        rooms=np.zeros(len(scope.columns)),
+        shares=np.zeros(n_columns),
+        active_terms=np.zeros(n_columns, np.int64),
+        active_columns=np.zeros(n_columns, np.int64),
+        active_residual=np.zeros(padded_length(n_columns)),
+        active_cross=np.empty(n_columns * padded_length(n_columns)),
+    )
+
+
+@inlined
+def is_closed(node: Node) -> bool:
+    return node.lowest > node.highest
+
+
+@inlined
+def width_of(relaxation: Relaxation, t: int) -> int:
+    return relaxation.starts[t + 1] - relaxation.starts[t]
+
+
+@inlined
+def squared_norm(vector: Floats, starts: Ints, t: int) -> float:
+    """That of term t's part of a vector."""
+    total = 0.0
+    for j in range(starts[t], starts[t + 1]):
+        total += vector[j] * vector[j]
+    return total
+
+
+@helper
+def follow_rules(scope: Scope, status: Ints) -> bool:
+    """Decide the terms that margins and `max_terms` decide. Returns False if no model can keep to those."""
+    for k in range(len(scope.margins)):  # a margin's margins are listed too, so one pass is enough
+        interaction = scope.margins[k, 0]
+        margin = scope.margins[k, 1]
+        if status[interaction] == IN:
+            if status[margin] == OUT:
+                return False
+            status[margin] = IN
+        elif status[margin] == OUT:
+            status[interaction] = OUT
+    if scope.max_terms >= len(status):
+        return True
+
+    n_terms = 0
+    for term in range(len(status)):
+        if status[term] == IN:
+            n_terms += 1
+    if n_terms == scope.max_terms:
+        for term in range(len(status)):
+            if status[term] == FREE:
+                status[term] = OUT
+    return n_terms <= scope.max_terms
+
+
+@helper
+def find_residual(relaxation: Relaxation, point: Floats, residual: Floats) -> float:
+    """Set r afresh, so that no rounding builds up. Returns y'y - g'Q g, less what rounding could add. O(m x used)."""
+    starts = relaxation.starts
+    m = starts[-1]
+    for j in range(m):
+        residual[j] = relaxation.products[j]
+    magnitude = math.sqrt(relaxation.squares)
+    for t in range(len(relaxation.terms)):
+        for j in range(starts[t], starts[t + 1]):
+            if point[j] != 0:
+                add_multiple(residual, -point[j], relaxation.cross[j], 0, m)
+                residual[j] += relaxation.diagonal[t] * point[j]
+                magnitude += abs(point[j])
+    explained = dot(point, relaxation.products, 0, m) - dot(point, residual, 0, m)
+    return relaxation.squares - explained - relaxation.rounding * magnitude**2
+
+
+@inlined
+def _insert(largest: Floats, count: int, gain: float, n_wanted: int) -> int:
+    """Put a gain among largest[1 : count + 1], of which only `n_wanted` are kept. Returns the new count."""
+    if count == n_wanted:
+        if not gain > largest[count]:
+            return count
+        count -= 1
+    place = count + 1
+    while largest[place - 1] < gain:
+        largest[place] = largest[place - 1]
+        place -= 1
+    largest[place] = gain
+    return count + 1
+
+
+@inlined
+def _rank_gains(relaxation: Relaxation, stack: Stack, level: int) -> tuple[int, float]:
+    """Fill `gains` and `largest`, and close the sizes out of reach. Returns the fixed terms' size and their gain.
+
+    Each column of a wide term counts with an equal part of its gain, so no q columns of whole terms gain more than
+    the q largest.
+    """
+    node = stack.nodes[level]
+    status = stack.status[level]
+    size = relaxation.size
+    fixed_gain = 0.0
+    for t in range(len(relaxation.terms)):
+        gain = squared_norm(stack.residual, relaxation.starts, t) / relaxation.diagonal[t]
+        stack.gains[t] = gain / width_of(relaxation, t)
+        if status[relaxation.terms[t]] == IN:
+            size += width_of(relaxation, t)
+            fixed_gain += gain
+
+    n_wanted = max(node.highest - size, 0) + 1
+    count = 0
+    stack.largest[0] = math.inf
+    for t in range(len(relaxation.terms)):
+        if status[relaxation.terms[t]] == FREE:
+            for _ in range(width_of(relaxation, t)):
+                count = _insert(stack.largest, count, stack.gains[t], n_wanted)
+    stack.largest[count + 1] = -math.inf
+    node.lowest = max(node.lowest, size)
+    node.highest = min(node.highest, size + count)
+    return size, fixed_gain
+
+
+@inlined
+def _close_sizes(stack: Stack, results: Results, level: int, fixed_size: int, bound: float) -> float:
+    """Narrow the open sizes, given the fixed model's bound, and fill `rooms`. Returns the most room."""
+    node = stack.nodes[level]
+    lowest = node.highest + 1
+    highest = -1
+    most_room = 0.0
+    least_rss = math.inf
+    for size in range(fixed_size, node.highest + 1):
+        if size > fixed_size:
+            bound -= stack.largest[size - fixed_size]
+        stack.rooms[size] = -math.inf
+        if size < node.lowest or rules_out(results, size, max(bound, node.least_rss)):
+            continue
+        lowest = min(lowest, size)
+        highest = size
+        stack.rooms[size] = results.cut[size] - bound
+        most_room = max(most_room, stack.rooms[size])
+        least_rss = bound
+    node.lowest = lowest
+    node.highest = highest
+    if highest >= 0:
+        node.least_rss = max(node.least_rss, least_rss)
+    return most_room
+
+
+@inlined
+def _needed_status(stack: Stack, level: int, fixed_size: int, gain: float, width: int) -> int:
+    """OUT if having a term would close every open size, IN if lacking it would, and otherwise FREE.
+
+    With q free columns, taking the term displaces columns that gain at least largest[q]. Leaving it out admits
+    columns that gain at most largest[q + 1].
+    """
+    node = stack.nodes[level]
+    can_be_in = False
+    can_be_out = False
+    for size in range(node.highest, node.lowest - 1, -1):
+        q = size - fixed_size
+        room = stack.rooms[size]
+        if room >= 0:
+            can_be_in = can_be_in or (q >= width and width * (stack.largest[q] - gain) <= room)
+            can_be_out = can_be_out or width * (gain - stack.largest[q + 1]) <= room
+            if can_be_in and can_be_out:
+                return FREE
+    return IN if can_be_in else OUT
+
+
+@helper
+def tighten(relaxation: Relaxation, stack: Stack, results: Results, level: int, point: Floats) -> float:
+    """Close the sizes and decide the terms that this point's bound allows. Returns the most room that is left."""
+    node = stack.nodes[level]
+    status = stack.status[level]
+    base = find_residual(relaxation, point, stack.residual)
+    fixed_size, fixed_gain = _rank_gains(relaxation, stack, level)
+    most_room = _close_sizes(stack, results, level, fixed_size, base - fixed_gain)
+    if is_closed(node):
+        return 0.0
+
+    has_decided = False
+    for t in range(len(relaxation.terms)):
+        term = relaxation.terms[t]
+        if status[term] == FREE:
+            status[term] = _needed_status(stack, level, fixed_size, stack.gains[t], width_of(relaxation, t))
+            has_decided = has_decided or status[term] != FREE
+    if has_decided:
+        for size in range(node.lowest, node.highest + 1):
+            record_skipped(results, size, results.cut[size])
+    return most_room
+
+
+@helper
+def find_shares(relaxation: Relaxation, stack: Stack, level: int, point: Floats) -> float:
+    """Fill `shares`. Returns the size of the relaxation's solution, which need not be whole."""
+    status = stack.status[level]
+    price = stack.nodes[level].price
+    size = float(relaxation.size)
+    for t in range(len(relaxation.terms)):
+        width = width_of(relaxation, t)
+        share = 1.0 if status[relaxation.terms[t]] == IN else 0.0
+        if status[relaxation.terms[t]] == FREE:
+            worth = squared_norm(point, relaxation.starts, t) * relaxation.diagonal[t] / (price * width)
+            share = min(math.sqrt(worth), 1.0)
+        stack.shares[t] = share
+        size += share * width
+    return size
+
+
+@helper
+def steer_price(stack: Stack, level: int, relaxed_size: float) -> None:
+    """A point serves best for sizes near its own, so change the price until that is an open one."""
+    node = stack.nodes[level]
+    excess = relaxed_size - min(max(relaxed_size, node.lowest), node.highest)
+    node.price *= math.exp(min(max(_PRICE_RATE * excess, -_LARGEST_PRICE_STEP), _LARGEST_PRICE_STEP))
+
+
+@helper
+def offer_fixed(scope: Scope, results: Results, space: FitSpace, status: Ints, size: int, bound: float) -> None:
+    """Offer a node that has no free term left."""
+    for term in range(len(status)):
+        space.status[term] = status[term]
+    offer(scope, results, space, size, bound)
+
+
+@helper
+def size_of(relaxation: Relaxation, status: Ints) -> int:
+    """That of the fixed model; or NONE if some term is still free."""
+    size = relaxation.size
+    for t in range(len(relaxation.terms)):
+        if status[relaxation.terms[t]] == FREE:
+            return NONE
+        if status[relaxation.terms[t]] == IN:
+            size += width_of(relaxation, t)
+    return size
+
+
+@helper
+def branch(stack: Stack, level: int, term: int) -> int:
+    """Leave the child with a term on top, and the one without it underneath. Returns the new top."""
+    top = level + 1
+    stack.nodes[top] = stack.nodes[level]
+    for k in range(stack.status.shape[1]):
+        stack.status[top, k] = stack.status[level, k]
+    for k in range(stack.points.shape[1]):
+        stack.points[top, k] = stack.points[level, k]
+    stack.status[level, term] = OUT
+    stack.status[top, term] = IN
+    return top
