@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
+import mmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +17,7 @@ from fastmlr_kernels.merge import subtract_columns
 from fastmlr_kernels.tally import Products, Tallies
 
 MAX_BYTES = 1 << 32
+_MANY_LEVELS = 1500  # from here, most pages of a cross-product hold only zeros
 
 
 def require_room(n_sets: int, width: int) -> None:
@@ -22,6 +26,16 @@ def require_room(n_sets: int, width: int) -> None:
             f"{n_sets:,} groups of {width:,} columns would take over {MAX_BYTES >> 30} GB, which is the limit. "
             "Fit fewer groups at a time."
         )
+
+
+def _sparse_zeros(shape: tuple[int, ...]) -> Floats:
+    """Zeros that take memory only in the small pages that are written. On Linux, NumPy would ask for huge ones."""
+    if not hasattr(mmap, "MADV_NOHUGEPAGE"):
+        return np.zeros(shape)
+    pages = mmap.mmap(-1, 8 * math.prod(shape), access=mmap.ACCESS_COPY)
+    with contextlib.suppress(OSError):  # a system without huge pages refuses the advice
+        pages.madvise(mmap.MADV_NOHUGEPAGE)
+    return np.ndarray(shape, np.float64, pages)
 
 
 class CrossProduct(NamedTuple):
@@ -45,7 +59,10 @@ class CrossProduct(NamedTuple):
         """A stack with a set for each of the tally's."""
         n_sets = len(tally.counts)
         require_room(n_sets, width)
-        gram = np.zeros((n_sets, 2, width, width))
+        if levels and n_sets and max(map(len, levels)) >= _MANY_LEVELS:
+            gram = _sparse_zeros((n_sets, 2, width, width))
+        else:
+            gram = np.zeros((n_sets, 2, width, width))
         shift = np.zeros((n_sets, n_dense))
         noise = np.zeros((n_sets, width))
         cell_counts = np.zeros((n_sets, width - n_dense))

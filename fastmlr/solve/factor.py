@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from fastmlr.design.coding import Coding
 from fastmlr.solve.cross_product import CrossProduct
+from fastmlr.solve.elimination import BlockElimination, diagonal_block
 from fastmlr_kernels import cholesky, updates
-from fastmlr_kernels.jit import Floats
+from fastmlr_kernels.jit import Floats, Ints
 
 TRUSTED_ERROR = 1e-10
 _WIDE = 700  # columns, beyond which LAPACK is worth trying
@@ -51,6 +52,9 @@ class Factor:
     @classmethod
     def of(cls, cross: CrossProduct, coding: Coding) -> Factor:
         """Factor afresh. Where the model has no intercept, `cross` must be unshifted."""
+        block = diagonal_block(cross, coding.columns)
+        if block is not None:
+            return _WideFactor(cross, coding, block)
         size = len(coding.columns)
         if size > _WIDE:
             return _in_plain_precision(cross, coding) or _in_stretches(cross, coding)
@@ -65,9 +69,14 @@ class Factor:
     def rss(self) -> float:
         return self._square.item(0, -1, -1)
 
+    @property
+    def doubled_rss(self) -> Floats:
+        """Its high and low parts."""
+        return self._square[:, -1, -1]
+
     def rss_above(self, larger: Factor) -> float:
         """How much more is left unexplained than by a model that contains this one."""
-        high, low = self._square[:, -1, -1] - larger._square[:, -1, -1]
+        high, low = self.doubled_rss - larger.doubled_rss
         return max(0.0, float(high + low))
 
     @property
@@ -114,37 +123,59 @@ class Factor:
         """For each coefficient, whether its value is the same whichever columns are aliased."""
         return self._facts[cholesky.IDENTIFIED, :-1] > 0
 
+    @property
+    def _last_column_of_u(self) -> Floats:
+        return self._square[0, :-1, -1]
+
     @cached_property
     def sequential_squares(self) -> Floats:
         """What each column explains of the response, beyond the columns before it."""
-        return (np.sqrt(self.pivots[:-1]) * self._square[0, :-1, -1]) ** 2
+        return (np.sqrt(self.pivots[:-1]) * self._last_column_of_u) ** 2
 
-    def residualisers(self, shifted: bool = True) -> Floats:
-        """W: row j combines the columns of [X y] into column j's residual on the earlier ones."""
-        if shifted:
-            return self._residualisers
-        return np.column_stack([self._facts[cholesky.INTERCEPT_WEIGHT], self._residualisers[:, 1:]])
-
-    @cached_property
-    def _residualisers(self) -> Floats:
-        weights = np.tril(self._square[0])
-        np.fill_diagonal(weights, 1.0)
+    @property
+    def residual_weights(self) -> Floats:
+        """The last row of W: it combines the shifted columns of [X y] into the residual. It is a new array."""
+        weights = self._square[0, -1].copy()
+        weights[-1] = 1.0
         return weights
+
+    def _rows_of_w(self, rows: Ints) -> Floats:
+        weights = self._square[0, rows]
+        weights[np.arange(len(self.pivots)) > rows[:, None]] = 0.0
+        weights[np.arange(len(rows)), rows] = 1.0
+        return weights
+
+    def _rows_of_u(self, rows: Ints) -> Floats:
+        weights = self._square[0, rows]
+        weights[np.arange(len(self.pivots)) < rows[:, None]] = 0.0
+        weights[np.arange(len(rows)), rows] = 1.0
+        return weights
+
+    def _residualisers(self, rows: Ints, shifted: bool) -> Floats:
+        """Rows of W. Row j combines the columns of [X y] into column j's residual on the earlier ones."""
+        weights = self._rows_of_w(rows)
+        if not shifted:
+            weights[:, 0] = self._facts[cholesky.INTERCEPT_WEIGHT, rows]
+        return weights
+
+    def residualisers(self, shifted: bool = True) -> Floats:  # SHIM
+        return self._residualisers(np.arange(len(self.pivots)), shifted)
 
     def root(self) -> Floats:
         """R (rank, p + 1): the estimable rows of the triangle in QR = the shifted [X y]."""
-        kept = np.flatnonzero(self.estimable)
-        unit_triangle = np.triu(self._square[0], 1) + np.eye(len(self.pivots))
-        return unit_triangle[kept] * np.sqrt(self.pivots[kept, None])
+        (kept,) = self.estimable.nonzero()
+        root = self._rows_of_u(kept)
+        root *= np.sqrt(self.pivots[kept, None])
+        return root
 
     def inverse_root(self, shifted: bool = True) -> Floats:
         """A (rank, p), with A'A = inv(X'X) on the estimable columns."""
-        kept = np.flatnonzero(self.estimable)
-        return self.residualisers(shifted)[kept, :-1] / np.sqrt(self.pivots[kept, None])
+        (kept,) = self.estimable.nonzero()
+        return self._residualisers(kept, shifted)[:, :-1] / np.sqrt(self.pivots[kept, None])
 
     def dependencies(self, shifted: bool = True) -> Floats:
         """For each aliased column, the combination of X's columns that is zero."""
-        return self.residualisers(shifted)[np.flatnonzero(~self.estimable), :-1]
+        return self._residualisers(np.flatnonzero(~self.estimable), shifted)[:, :-1]
 
     def partners(self) -> dict[int, list[int]]:
         """For each aliased column, the earlier ones that it depends on."""
@@ -204,6 +235,47 @@ class Factor:
         kept_pivots = self.pivots >= _KEPT_SHARE * before.pivots
         kept_squares = self.cross.sums_of_squares >= _KEPT_SHARE * before.cross.sums_of_squares
         return bool(kept_pivots.all() and kept_squares.all())
+
+
+class _WideFactor(Factor):
+    """One with a wide diagonal block. It holds no square, and works out rows of U and W when they are asked for."""
+
+    def __init__(self, cross: CrossProduct, coding: Coding, block: range) -> None:
+        self.cross = cross
+        self.coding = coding
+        self._facts = described(cross, coding)
+        self._elimination = BlockElimination(cross, coding.columns, block, self._facts)
+        self.rank = self._elimination.rank
+        self.error = self._elimination.error
+
+    @property
+    def rss(self) -> float:
+        return self.doubled_rss.item(0)
+
+    @property
+    def doubled_rss(self) -> Floats:
+        return self._elimination.pivots[:, -1]
+
+    @property
+    def pivots(self) -> Floats:
+        return self._elimination.pivots[0]
+
+    @property
+    def _last_column_of_u(self) -> Floats:
+        return self._elimination.last_column_of_u
+
+    @property
+    def residual_weights(self) -> Floats:
+        return self._rows_of_w(np.array([len(self.pivots) - 1]))[0]
+
+    def _rows_of_w(self, rows: Ints) -> Floats:
+        return self._elimination.rows_of_w(rows)
+
+    def _rows_of_u(self, rows: Ints) -> Floats:
+        return self._elimination.rows_of_u(rows)
+
+    def _can_update(self, n_changes: int) -> bool:
+        return False
 
 
 def _concluded(cross: CrossProduct, coding: Coding, square: Floats, facts: Floats) -> Factor | None:

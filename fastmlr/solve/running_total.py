@@ -11,7 +11,7 @@ from fastmlr.design.spec import Design, Levels
 from fastmlr.solve.cross_product import CrossProduct
 from fastmlr.solve.tally import Tally
 from fastmlr_kernels.jit import Floats, Ints
-from fastmlr_kernels.merge import add_into
+from fastmlr_kernels.merge import add_sets
 
 _THE_ONLY_SET = np.zeros(1, np.int64)
 
@@ -85,7 +85,9 @@ class RunningTotal:
         """Add each set of a stack to the set that `targets` names for it. No target comes twice."""
         stack = self._make_room(int(targets.max(initial=-1)) + 1, parts.levels)
         places = _places(self._design, parts.levels, stack.levels)
-        add_into(stack.for_kernels(), parts.for_kernels(), targets, places, sign, self._fixed_shift is None)
+        slot_starts = np.array(self._design.layout(parts.levels).firsts, np.int64)
+        adopts_shift = self._fixed_shift is None
+        add_sets(stack.for_kernels(), parts.for_kernels(), targets, places, slot_starts, sign, adopts_shift)
         stack.n_rows[targets] += sign * parts.n_rows
         if stack.doubled and not parts.doubled:
             self._stack = stack._replace(doubled=False)

@@ -68,24 +68,28 @@ def rounding_floor(facts: Floats, j: int, stored: float, arithmetic: float, is_r
 
 
 @helper
-def decide_rank(square: Floats, facts: Floats, size: int, j: int) -> bool:
-    """Whether column j is independent: its RSS on the earlier ones is above its FLOOR, which this sets. O(j)."""
+def decide_rank(row: Floats, facts: Floats, size: int, j: int) -> bool:
+    """Whether column j is independent: its RSS on the earlier ones is above its FLOOR, which this sets. O(j).
+
+    `row` has the high parts of row j of the square, as far as the diagonal.
+    """
     is_response = j == size - 1
     stored = facts[STORAGE, j] * facts[NORM, j]
     arithmetic = facts[NOISE, j]
     for k in range(j):
-        stored += abs(square[0, j, k]) * stored_rounding(facts, k, is_response)
-        arithmetic += square[0, j, k] * facts[NOISE, k] * square[0, j, k]
+        stored += abs(row[k]) * stored_rounding(facts, k, is_response)
+        arithmetic += row[k] * facts[NOISE, k] * row[k]
     floor = rounding_floor(facts, j, stored, arithmetic, is_response)
     facts[FLOOR, j] = floor
 
-    is_independent = square[0, j, j] > floor
+    is_independent = row[j] > floor
     if arithmetic == 0:
         facts[ERROR, j] = 0.0
     elif is_independent:
-        facts[ERROR, j] = arithmetic / square[0, j, j]
+        facts[ERROR, j] = arithmetic / row[j]
     else:
-        facts[ERROR, j] = arithmetic / (1e10 * stored * stored)
+        rounding = max(stored, EPSILON * facts[NORM, j])  # whole numbers are stored exactly
+        facts[ERROR, j] = arithmetic / (1e10 * rounding * rounding)
     return is_independent
 
 
@@ -98,7 +102,7 @@ def factor_rows(square: Floats, facts: Floats, size: int, start: int, stop: int)
             first_unfinished = panel
             if k >= panel:
                 first_unfinished = k + 1
-                if decide_rank(square, facts, size, k):
+                if decide_rank(square[0, k], facts, size, k):
                     scale = divide((1.0, 0.0), get(square, k, k))
                 else:
                     scale = (0.0, 0.0)
@@ -140,55 +144,80 @@ def copy_description(source: Floats, j: int, target: Floats, k: int) -> None:
 
 
 @helper
-def solve(square: Floats, facts: Floats, n_rows: int) -> tuple[int, float]:
-    """Fill in each column's COEFFICIENT, VARIANCE, INTERCEPT_WEIGHT and IDENTIFIED. O(p²).
+def take_in_row(rows: Floats, i: int, facts: Floats, j: int) -> None:
+    """Add what row j of a square says of INTERCEPT_WEIGHT, IDENTIFIED and VARIANCE. Take the rows in order. O(j).
 
-    A shift moves only the intercept, which is column 0 wherever there are shifts. Returns the rank of X, and an
-    estimate of the largest relative error in the RSS, the standard errors and the coefficients. A coefficient that
-    is smaller than its standard error is measured against that.
+    That row is rows[:, i], as far as the diagonal. A shift moves only the intercept, which is column 0 wherever
+    there are shifts. COEFFICIENT is made NaN where the column is aliased.
     """
-    last = square.shape[1] - 1
+    weight = (1.0, 0.0)
+    if j > 0:
+        weight = add(get(rows, i, 0), (-facts[SHIFT, j], 0.0))
+    for k in range(1, j):
+        if facts[SHIFT, k] != 0:
+            weight = add(weight, multiply(get(rows, i, k), (-facts[SHIFT, k], 0.0)))
+    facts[INTERCEPT_WEIGHT, j] = weight[0]
+
+    pivot = rows[0, i, j]
+    facts[IDENTIFIED, j] = pivot > 0
+    if j == facts.shape[1] - 1:
+        return
+    if pivot == 0:
+        facts[COEFFICIENT, j] = math.nan
+        facts[VARIANCE, j] = math.nan
+        for k in range(j):
+            entry = weight[0] if k == 0 else rows[0, i, k]
+            if abs(entry) * facts[NORM, k] > PARTNER_MARGIN * math.sqrt(facts[FLOOR, j]):
+                facts[IDENTIFIED, k] = 0.0
+    else:
+        inverse = 1 / pivot
+        facts[COEFFICIENT, j] = 0.0
+        facts[VARIANCE, j] = inverse
+        for k in range(j):
+            entry = weight[0] if k == 0 else rows[0, i, k]
+            facts[VARIANCE, k] += entry * inverse * entry
+
+
+@helper
+def find_coefficients(last_row: Floats, facts: Floats, n_rows: int) -> tuple[int, float]:
+    """Fill in COEFFICIENT from the high parts of the response's row, once every row is taken in. O(p).
+
+    Returns the rank of X, and an estimate of the largest relative error in the RSS, the standard errors and the
+    coefficients. A coefficient that is smaller than its standard error is measured against that.
+    """
+    last = len(last_row) - 1
     rank = 0
     error = 0.0
     worst_pivot_error = 0.0
-    for j in range(last + 1):
-        weight = (1.0, 0.0)
-        if j > 0:
-            weight = add(get(square, j, 0), (-facts[SHIFT, j], 0.0))
-        for k in range(1, j):
-            if facts[SHIFT, k] != 0:
-                weight = add(weight, multiply(get(square, j, k), (-facts[SHIFT, k], 0.0)))
-        facts[INTERCEPT_WEIGHT, j] = weight[0]
+    for j in range(last):
         error += facts[ERROR, j]
-        facts[IDENTIFIED, j] = square[0, j, j] > 0
-        if j < last and square[0, j, j] == 0:
-            for k in range(j):
-                entry = weight[0] if k == 0 else square[0, j, k]
-                if abs(entry) * facts[NORM, k] > PARTNER_MARGIN * math.sqrt(facts[FLOOR, j]):
-                    facts[IDENTIFIED, k] = 0.0
-        elif j < last:
+        if not math.isnan(facts[COEFFICIENT, j]):
             rank += 1
             if facts[ERROR, j] > worst_pivot_error:
                 worst_pivot_error = facts[ERROR, j]
-            inverse = 1 / square[0, j, j]
-            facts[VARIANCE, j] = inverse
-            for k in range(j):
-                entry = weight[0] if k == 0 else square[0, j, k]
-                facts[VARIANCE, k] += entry * inverse * entry
+    error += facts[ERROR, last]
 
-    rss = square[0, last, last]
+    rss = last_row[last]
     for j in range(last):
-        negated = facts[INTERCEPT_WEIGHT, last] if j == 0 else square[0, last, j]
+        if math.isnan(facts[COEFFICIENT, j]):
+            continue
+        negated = facts[INTERCEPT_WEIGHT, last] if j == 0 else last_row[j]
         facts[COEFFICIENT, j] = 0.0 - negated  # never -0.0
-        if square[0, j, j] == 0:
-            facts[COEFFICIENT, j] = math.nan
-            facts[VARIANCE, j] = math.nan
-        elif rss > 0:
+        if rss > 0:
             explained = facts[COEFFICIENT, j] / facts[VARIANCE, j] * facts[COEFFICIENT, j]
             own_error = math.sqrt(worst_pivot_error * facts[ERROR, last] / (explained / rss + 1 / n_rows))
             if own_error > error:
                 error = own_error
     return rank, error
+
+
+@helper
+def solve(square: Floats, facts: Floats, n_rows: int) -> tuple[int, float]:
+    """Fill in the facts that follow from a finished square. Returns what `find_coefficients` does. O(p²)."""
+    size = square.shape[1]
+    for j in range(size):
+        take_in_row(square, j, facts, j)
+    return find_coefficients(square[0, size - 1], facts, n_rows)
 
 
 def _factorize(

@@ -5,7 +5,7 @@ from .doubled import add, add_row, exact_sum, get, get_symmetric, increase, mult
 from .jit import FLAG, INT, Floats, Ints, floats, inlined, ints, kernel, record
 from .tally import Products, Tallies
 
-_MOVES, _MOVED_CONSTANT, _ROW = range(3)  # rows of add_into's work space
+_MOVES, _MOVED_CONSTANT, _ROW = range(3)  # rows of add_sets' work space
 
 
 @inlined
@@ -43,12 +43,22 @@ def _add_tally(totals: Tallies, t: int, parts: Tallies, k: int, sign: int) -> No
                 totals.peaks[t, field, j] = peak
 
 
-@kernel(record(Products), record(Products), ints(1), ints(1), INT, FLAG)
-def add_into(totals: Products, parts: Products, targets: Ints, places: Ints, sign: int, adopts_shift: bool) -> None:
+def add_into(  # SHIM
+    totals: Products, parts: Products, targets: Ints, places: Ints, sign: int, adopts_shift: bool
+) -> None:
+    add_sets(totals, parts, targets, places, places[:0], sign, adopts_shift)
+
+
+@kernel(record(Products), record(Products), ints(1), ints(1), ints(1), INT, FLAG)
+def add_sets(
+    totals: Products, parts: Products, targets: Ints, places: Ints, slot_starts: Ints, sign: int, adopts_shift: bool
+) -> None:
     """totals[targets[k]][ix_(places, places)] += sign * parts[k], for each k, with the tallies. O(p²) each.
 
     Each part is added as it would be in its total's shift, and is left as it was. If `adopts_shift`, a total
     without rows first takes the part's. Peaks cannot be taken out again, so sign -1 leaves them.
+    `slot_starts` has the first column of each of the parts' slots. Two cells of one slot have no row in common, so
+    their product is neither read nor written.
     """
     n_dense = totals.shift.shape[1]
     width = len(places)
@@ -77,6 +87,7 @@ def add_into(totals: Products, parts: Products, targets: Ints, places: Ints, sig
                 has_moves = True
 
         is_in_place = True
+        n_begun = 0  # slots
         for i in range(width):
             totals.noise[t, places[i]] += parts.noise[k, i]
             if i >= n_dense:
@@ -93,10 +104,17 @@ def add_into(totals: Products, parts: Products, targets: Ints, places: Ints, sig
                 if i < n_dense:
                     add_row(work, _ROW, get(work, _MOVES, i), work, _MOVED_CONSTANT, 0, first_unmoved)
                 add_row(total, places[i], times, work, _ROW, 0, first_unmoved)  # dense columns never change places
+
+            while n_begun < len(slot_starts) and slot_starts[n_begun] <= i:
+                n_begun += 1
+            stop = i + 1
+            if n_begun > 0:
+                stop = slot_starts[n_begun - 1]
+                increase(total, places[i], places[i], (sign * part[0, i, i], sign * part[1, i, i]))
             if not is_in_place:
-                for j in range(first_unmoved, i + 1):
+                for j in range(first_unmoved, stop):
                     if part[0, i, j] != 0:
                         _increase_entry(total, places[i], places[j], (sign * part[0, i, j], sign * part[1, i, j]))
-            elif first_unmoved <= i:
-                add_row(total, i, times, part, i, first_unmoved, i + 1)
+            elif first_unmoved < stop:
+                add_row(total, i, times, part, i, first_unmoved, stop)
     release(arena)

@@ -17,13 +17,17 @@ VECTOR, COMBINATION, WEIGHT = range(3)
 
 
 @helper
-def _add_rank_one(square: Floats, work: Floats, weight: Pair, start: int, size: int) -> None:
-    """U'DU += weight v v' over rows [start, size), keeping W = inv(U)'. This uses up `work`. O(size²)."""
-    for k in range(start, size):
+def add_rank_one(square: Floats, work: Floats, weight: Pair, start: int, stop: int) -> None:
+    """U'DU += weight v v' over rows [start, stop), keeping W = inv(U)'. O(p) a row.
+
+    This uses up `work`. An aliased row is passed over.
+    """
+    size = square.shape[1]
+    for k in range(start, stop):
         along = get(work, VECTOR, k)
-        if along[0] == 0:
-            continue
         pivot = get(square, k, k)
+        if along[0] == 0 or pivot[0] == 0:
+            continue
         weighted = multiply(weight, along)
         new_pivot = add(pivot, multiply(weighted, along))
         put(square, k, k, new_pivot)
@@ -51,7 +55,7 @@ def _move_column(square: Floats, work: Floats, j: int, sign: float, size: int) -
         else:
             put(work, COMBINATION, k, _ZERO)
     pivot = get(square, j, j)
-    _add_rank_one(square, work, (sign * pivot[0], sign * pivot[1]), j + 1, size)
+    add_rank_one(square, work, (sign * pivot[0], sign * pivot[1]), j + 1, size)
 
 
 @kernel(floats(3), floats(3), FLOAT)
@@ -61,7 +65,7 @@ def update_row(square: Floats, work: Floats, sign: float) -> None:
     work (2, 3, p) holds w z as its VECTOR, zeros as its COMBINATION, and the WEIGHT w.
     """
     weight = divide((sign, 0.0), get(work, WEIGHT, 0))
-    _add_rank_one(square, work, weight, 0, square.shape[1])
+    add_rank_one(square, work, weight, 0, square.shape[1])
 
 
 @kernel(floats(3), floats(3), ints(1))
@@ -134,7 +138,7 @@ def conclude(square: Floats, facts: Floats, n_rows: int) -> tuple[int, float]:
     """`solve` an updated factor. The rank is -1 if a column that is not all zero is now dependent. O(p²)."""
     size = square.shape[1]
     for j in range(size):
-        is_independent = decide_rank(square, facts, size, j)
+        is_independent = decide_rank(square[0, j], facts, size, j)
         is_all_zero = facts[NORM, j] == 0 and square[0, j, j] == 0
         if not is_independent and not is_all_zero:
             return -1, 0.0
