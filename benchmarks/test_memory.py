@@ -4,7 +4,9 @@ import subprocess
 import sys
 
 import pytest
+from pyarrow import parquet
 
+from benchmarks import levels
 from benchmarks.scaling import files
 from benchmarks.tools import scratch
 
@@ -50,6 +52,14 @@ for n in 99, 10_000_000:
 print(megabytes('VmHWM') - before)"""
     note(f"{call} on 10M rows: {(extra := measure(script))} MB more")
     assert extra < 50
+
+
+def test_a_factor_of_thousands_of_levels(note):
+    path = scratch("flights.parquet")
+    parquet.write_table(levels.flights(), path)
+    peak = measure("fm.lm(sys.argv[1], sys.argv[2]).tidy(); print(megabytes('VmHWM'))", levels.FORMULA, path)
+    note(f"flights by aircraft, from Parquet: peak {peak} MB")
+    assert peak < 500
 
 
 def test_ten_thousand_fits(note):

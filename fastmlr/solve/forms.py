@@ -120,7 +120,7 @@ def spread_each(named: Mapping[str, Floats], columns: Ints, width: int) -> dict[
 
 def mean_form(formula: Formula, factor: Factor, design: Design, columns: Ints, shift: Floats, width: int) -> Floats:
     """Weights on a layout's shifted columns that give the fitted mean, offsets included."""
-    form = spread(-factor.residualisers()[-1, :-1], columns, width)
+    form = spread(-factor.residual_weights[:-1], columns, width)
     form[0] += factor.cross.shift[factor.coding.columns[-1]]
     for offset in formula.offsets:
         place = design.dense[alone(offset)]

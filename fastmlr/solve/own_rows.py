@@ -199,7 +199,7 @@ class OwnRows:
         self._ordered = ordered
         cross = factor.cross
         columns = factor.coding.columns
-        linear = spread_each({RESIDUALS: factor.residualisers()[-1], **wanted.linear}, columns, cross.width)
+        linear = spread_each({RESIDUALS: factor.residual_weights, **wanted.linear}, columns, cross.width)
         if wanted.fitted:
             linear[FITTED] = mean_form(formula, factor, sample.design, columns, cross.shift, cross.width)
         if wanted.cell_shares:

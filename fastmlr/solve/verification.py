@@ -86,7 +86,7 @@ def require_same_rows(seen: Seen | None, n_rows: int, factor: Factor, rows: Rows
     if seen is None or n_rows != cross.n_rows:
         raise RowsUnavailableError(DATA_CHANGED)
     residuals = Residuals(
-        factor.coding.columns, factor.residualisers()[-1], factor.rss, factor.floors[-1], factor.errors[-1]
+        factor.coding.columns, factor.residual_weights, factor.rss, factor.floors[-1], factor.errors[-1]
     )
     if not has_same_values(seen, cross, residuals):
         if len(rows.removed) and not rows.keeps_order:  # other rows may then have been left out
