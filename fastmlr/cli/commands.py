@@ -224,7 +224,7 @@ def predict(
     interval: Interval = None,
     level: Level = 0.95,
     weights: Annotated[str | None, option("The new rows' weights, for a prediction interval.", "EXPRESSION")] = None,
-    unseen: Annotated[str, option("What a level that the model has not seen gives.", "raise|null")] = "raise",
+    unseen: Annotated[str, option("What a level that the model has not seen gives.", "raise|null|other")] = "raise",
 ) -> None:
     """Print the files' rows as CSV, in order, each with its prediction as `fit`.
 

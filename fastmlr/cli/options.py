@@ -99,10 +99,25 @@ class Fitting:
     weights: Annotated[str | None, option("Precision weights: a column, or such as '1/age'.", "EXPRESSION")] = None
     frequencies: Annotated[str | None, option("How many times each row counts.", "EXPRESSION")] = None
     where: Annotated[str | None, option("Use only such rows as 'cost > 0 & age < 70'.", "CONDITION")] = None
-    missing: Annotated[str, option("What to do with incomplete rows.", "drop|raise")] = "drop"
+    base: Annotated[list[str] | None, option("A base level. Can be repeated.", "COLUMN=LEVEL|largest")] = None
+    min_count: Annotated[int | None, option("Levels with fewer rows than this join one, Other.")] = None
+    missing: Annotated[str, option("What to do with incomplete rows.", "drop|raise|level")] = "drop"
     method: Annotated[str, option("The numerical route.", "auto|cholesky|qr")] = "auto"
     threads: Annotated[int | None, option("By default, one for each core.")] = None
     scheduler: Annotated[str | None, option("A Dask scheduler, whose workers do the work.", "ADDRESS")] = None
+
+    def _bases(self) -> dict[str, str] | str | None:
+        if not self.base:
+            return None
+        if self.base == ["largest"]:
+            return "largest"
+        bases = {}
+        for given in self.base:
+            name, sign, level = given.partition("=")
+            if not sign:
+                raise FastmlrError(f"--base must be COLUMN=LEVEL, or else just 'largest', not {given!r}.")
+            bases[name] = level
+        return bases
 
     def _connect(self) -> contextlib.AbstractContextManager[Any]:
         if self.scheduler is None:
@@ -123,6 +138,8 @@ class Fitting:
                 weights=self.weights,
                 frequencies=self.frequencies,
                 where=self.where,
+                base=self._bases(),
+                min_count=self.min_count,
                 missing=self.missing,
                 method=self.method,
                 threads=self.threads,

@@ -6,7 +6,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import pyarrow as pa
 
@@ -40,12 +40,6 @@ def places_of(wanted: tuple[str, ...], names: tuple[str, ...]) -> dict[str, int]
             hint = f"Did you mean {meant!r}?" if meant else f"It has {listing(names)}."
             raise DataError(f"The data has no column {name!r}. {hint}")
     return {name: places[name] for name in wanted}
-
-
-def matrix_source(*arguments: Any) -> Source:  # SHIM
-    from fastmlr.data import frames
-
-    return frames.matrix_source(*arguments)
 
 
 class Traits(NamedTuple):

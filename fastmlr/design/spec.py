@@ -18,7 +18,8 @@ from fastmlr.data.columns import CATEGORICAL, Kind
 from fastmlr.data.levels import Label
 from fastmlr.design.evaluate import State
 from fastmlr.design.formula import Formula, Term
-from fastmlr.design.functions import columns_of, label_columns, operands, width
+from fastmlr.design.functions import columns_of, label_columns, needed_where_missing, operands, width
+from fastmlr.design.level_rules import LevelHandling, handling_in
 from fastmlr.design.rules import RowRules
 from fastmlr.design.syntax import Node, column_node
 from fastmlr.errors import DataError
@@ -83,6 +84,20 @@ def _plain_column(node: Node) -> str | None:
     return node.value if node.op == "column" else None
 
 
+def _own_column(variable: Node) -> str | None:
+    """The column that a variable simply is, as numbers or as categories."""
+    return _plain_column(variable.args[0] if variable.calls("factor") else variable)
+
+
+def _valued_columns(node: Node) -> Iterator[str]:
+    """Those whose values it uses, rather than only asking whether they are missing."""
+    if node.op == "column":
+        yield node.value
+    elif not node.calls("is.na"):
+        for operand in operands(node):
+            yield from _valued_columns(operand)
+
+
 def _numeric_input(product: Product, weighted: bool = False) -> Input:
     if len(product) != 1:
         return Input(product, None, weighted)
@@ -94,6 +109,8 @@ def _required_columns(node: Node) -> Iterator[str]:
     """Those without which a row is incomplete."""
     if node.op == "column":
         yield node.value
+    elif node.calls("ifelse"):  # a branch is needed only in the rows that take it
+        yield from _required_columns(node.args[0])
     elif not node.calls("is.na"):
         for operand in operands(node):
             yield from _required_columns(operand)
@@ -140,6 +157,9 @@ class Design:
             self.target = Node("-", None, (self.target, offset), f"{self.target.text} - {offset.text}")
 
         self.categoricals = tuple(filter(self.is_categorical, formula.predictors))
+        if formula.level_rules.missing_is_level:  # a missing number drops its row, so not the bands of a number
+            plain = [node for node in self.categoricals if _own_column(node) is not None]
+            self.state = {**dict.fromkeys(plain, LevelHandling(missing_is_level=True)), **state}
         dense = {ONE: None}
         slots = dict.fromkeys(Slot(frozenset([node]), ONE) for node in self.categoricals)
         for term in formula.terms:
@@ -167,6 +187,10 @@ class Design:
             return self.kinds[variable.value] in CATEGORICAL
         return variable.calls("factor")
 
+    def handling(self, variable: Node) -> LevelHandling:
+        """Where a categorical's rare and missing levels go."""
+        return handling_in(self.state, variable)
+
     def is_true_or_false(self, variable: Node) -> bool:
         if variable.op == "column":
             return self.kinds[variable.value] == "boolean"
@@ -189,10 +213,7 @@ class Design:
         for product in (*list(self.dense)[1:], *multipliers):
             numbers.append(_numeric_input(product, weighted=True))
 
-        codes = []
-        for node in self.categoricals:
-            inner = node.args[0] if node.calls("factor") else node
-            codes.append(Input(node, _plain_column(inner)))
+        codes = [Input(node, _own_column(node)) for node in self.categoricals]
 
         # Every column is read as itself somewhere, for its gaps and its summary. The weights give no summary.
         as_numbers = {each.column for each in numbers[1:]}
@@ -206,7 +227,20 @@ class Design:
         for amount in self.rules.amounts:
             if amount.op != "column":
                 checks.append(_numeric_input(alone(amount)))
-        return (*numbers, *checks, *codes)
+        return (*numbers, *checks, *self._conditional_checks(), *codes)
+
+    def _conditional_checks(self) -> Iterator[Input]:
+        """For a column whose gaps drop only some rows: one in a branch of ifelse, or whose own gaps are a level."""
+        always_checked = set(self._required_columns())
+        for node in self.categoricals:
+            if self.handling(node).missing_is_level:
+                always_checked.discard(str(_own_column(node)))
+        for expression in (*self.formula.predictors, *self.responses, *self.rules.amounts):
+            if _own_column(expression) is not None:
+                continue
+            for name in dict.fromkeys(_valued_columns(expression)):
+                if name not in always_checked:
+                    yield Input(needed_where_missing(name, expression), name)
 
     def _required_columns(self) -> list[str]:
         """The columns of the model and its amounts, but for a bare column of weights, which is an input already."""

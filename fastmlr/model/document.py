@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
@@ -11,7 +12,7 @@ from fastmlr.data.columns import Kind
 from fastmlr.data.levels import label_from_json, label_to_json
 from fastmlr.design.evaluate import State
 from fastmlr.design.formula import Formula
-from fastmlr.design.functions import options, validate, width
+from fastmlr.design.functions import LEARNING, options, validate, width
 from fastmlr.design.rounding import Shown
 from fastmlr.design.rules import RowRules
 from fastmlr.design.spec import Design, Levels
@@ -21,6 +22,7 @@ from fastmlr.model.fields import Fields
 from fastmlr.model.migrations import VERSION, Document, migrated
 from fastmlr.model.model import Model
 from fastmlr.model.sandwich import KINDS, Choice, Sandwich
+from fastmlr.model.saved_levels import handling_to_json, level_rules_to_json, read_handlings, read_level_rules
 from fastmlr.solve.cross_product import CrossProduct
 from fastmlr.solve.plan import ReadingPlan
 from fastmlr.solve.rows import NO_ROWS
@@ -74,6 +76,7 @@ def to_document(model: Model) -> Document:
     scope = design.formula
     cross = sample.cross
     high, low = cross.gram[:, np.tri(cross.width, dtype=bool)]
+    learnt = {call: parts for call, parts in design.state.items() if call.calls(*LEARNING)}
     return {
         "version": VERSION,
         "response": scope.response.text,
@@ -84,7 +87,9 @@ def to_document(model: Model) -> Document:
         "offsets": [node.text for node in scope.offsets],
         **{role: None if node is None else node.text for role, node in design.rules._asdict().items()},
         "kinds": {name: design.kinds[name] for name in design.columns},
-        "state": {call.text: [list(part) for part in parts] for call, parts in design.state.items()},
+        "state": {call.text: [list(part) for part in parts] for call, parts in learnt.items()},
+        "level_rules": level_rules_to_json(scope.level_rules),
+        "handlings": [handling_to_json(design.handling(variable)) for variable in design.categoricals],
         "levels": [[[label_to_json(label), place] for label, place in each.items()] for each in cross.levels],
         "method": sample.settings.method,
         "drop_missing": sample.settings.drop_missing,
@@ -122,6 +127,8 @@ def _read_formulas(saved: Fields, names: tuple[str, ...]) -> tuple[Formula, Form
         _node(saved.text("response"), names), (), tuple(variables.values()), offsets, saved.flag("intercept")
     )
 
+    empty = replace(empty, level_rules=read_level_rules(saved.fields("level_rules")))
+
     def with_terms(field: str) -> Formula:
         terms = saved.items(field)
         if not all(isinstance(term, list) and term for term in terms):
@@ -139,8 +146,8 @@ def _is_learnt_by(call: Node, parts: list[np.ndarray]) -> bool:
     shapes = [part.shape for part in parts]
     if call.calls("poly"):
         return shapes == [(width(call),), (width(call) + 1,)] and bool((parts[1] > 0).all())
-    if call.calls("bs"):
-        n_knots = width(call) - options(call)["degree"] + 2
+    if call.calls("bs", "ns"):
+        n_knots = width(call) - options(call).get("degree", 1) + 2
         return shapes == [(n_knots,)] and bool((np.diff(parts[0]) >= 0).all() and parts[0][0] < parts[0][-1])
     return shapes == [(2,)] and bool(parts[0][1] > 0)
 
@@ -246,6 +253,7 @@ def from_document(document: Document) -> Model:
     scope, formula = _read_formulas(saved, names)
     rules = RowRules(*(None if saved.is_null(role) else _node(saved.text(role), names) for role in RowRules._fields))
     design = Design(scope, rules, kinds, _read_state(saved.fields("state"), names, scope))
+    design = Design(scope, rules, kinds, {**design.state, **read_handlings(saved, design)})
     settings = Settings(saved.choice("method", ("auto", "cholesky", "qr")), saved.flag("drop_missing"))
     sample = Sample(ReadingPlan(design, settings.drop_missing), _read_cross_product(saved, design), NO_ROWS, settings)
     if not all(sample.levels.values()):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ import numpy as np
 from fastmlr.data.frames import FrameSource, matrix_source, require_same_index
 from fastmlr.data.opening import open_source
 from fastmlr.data.views import whole_columns
-from fastmlr.design.formula import additive_formula
+from fastmlr.design.formula import additive_formula, with_level_rules
+from fastmlr.design.level_rules import level_rules_from
 from fastmlr.design.rules import RowRules
 from fastmlr.design.syntax import column_node
 from fastmlr.errors import DataError
@@ -49,6 +50,8 @@ def lm(
     weights: Any = None,
     frequencies: Any = None,
     where: str | None = None,
+    base: Mapping[str, Any] | str | None = None,
+    min_count: int | None = None,
     missing: str = "drop",
     method: str = "auto",
     threads: int | None = None,
@@ -66,7 +69,11 @@ def lm(
             rows repeated so many times.
         where: A condition, such as "cost > 0 & region != 'Hills'". Other rows are as if absent, but
             positions stay those of the data.
-        missing: "drop" leaves out incomplete rows; "raise" refuses them.
+        base: The base level of some categoricals, as in {"cover": "Third party"}; or "largest", for the level
+            of each that has the most observations. By default it is the first.
+        min_count: Levels with fewer observations than this join one level, Other.
+        missing: "drop" leaves out incomplete rows; "raise" refuses them. "level" makes a missing category the
+            level Missing, and leaves out the rows that lack a number.
         method: "qr" works in doubled precision. "cholesky" is faster, and raises unless it can promise
             ten digits. "auto" chooses.
         threads: How many to use; by default, one for each core. The result is the same to the bit.
@@ -86,7 +93,9 @@ def lm(
         (('power', 'cover'), 0.0062)
     """
     settings = settings_from(missing, method, threads)
-    return Fit(solve_problem(read_problem(formula, data, weights, frequencies, where, client), settings))
+    levels = level_rules_from(base, min_count, missing)
+    problem = read_problem(formula, data, weights, frequencies, where, client, levels=levels)
+    return Fit(solve_problem(problem, settings))
 
 
 @functools.lru_cache(maxsize=64)
@@ -157,7 +166,7 @@ def lm_fit(
     require_same_index({"X": X, **vectors})
 
     frame = None
-    if hasattr(X, "columns"):
+    if hasattr(type(X), "columns"):  # asking a LazyFrame itself would make it warn
         frame = open_source(X)
         own_names = tuple(name for name in frame.names if name not in frame.index)
     else:
@@ -173,5 +182,7 @@ def lm_fit(
         columns = whole_columns(frame, own_names)
         source = FrameSource(dict(zip(names, columns, strict=True)) | others)
     formula = additive_formula(name_of.pop("y"), names, bool(intercept))
+    if missing == "level":
+        formula = with_level_rules(formula, level_rules_from(missing=missing))
     rules = RowRules(**{role: column_node(name) for role, name in name_of.items()})
     return Fit(solve_problem(Problem(formula, rules, source), settings))

@@ -32,6 +32,8 @@ def _from_1(old: Document) -> Document:
         "weights": None if old["weights"] is None else quoted(old["weights"]),
         "frequencies": None,
         "where": None,
+        "level_rules": {"bases": [], "base_is_largest": False, "min_count": None, "missing_is_level": False},
+        "handlings": [{"rare": [], "common": [], "largest": None} for _ in old["levels"]],
         "robust": robust,
         "rows": rows
         | {

@@ -60,7 +60,14 @@ class _Predictor:
         if with_errors:
             self._forms |= _error_forms(model)
         wanted = Wanted(quadratic=self._forms)
-        self.rows = NewRows(model.sample, model.formula, model.factor, wanted, refuse_unseen=unseen == "raise")
+        self.rows = NewRows(
+            model.sample,
+            model.formula,
+            model.factor,
+            wanted,
+            refuse_unseen=unseen != "null",
+            unseen_as_other=unseen == "other",
+        )
 
     def means(self, values: NewValues) -> Floats:
         """NaN where the row is incomplete, or its mean is not estimable."""
@@ -89,7 +96,7 @@ _PREDICTORS: weakref.WeakKeyDictionary[Model, dict[tuple[bool, str], _Predictor]
 
 
 def predictor_of(model: Model, with_errors: bool, unseen: str) -> _Predictor:
-    require_choice("unseen", unseen, ("raise", "null"))
+    require_choice("unseen", unseen, ("raise", "null", "other"))
     made = _PREDICTORS.setdefault(model, {})
     if (with_errors, unseen) not in made:
         made[with_errors, unseen] = _Predictor(model, with_errors, unseen)

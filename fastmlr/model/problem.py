@@ -11,8 +11,9 @@ from fastmlr.data.frames import require_same_index
 from fastmlr.data.opening import open_source
 from fastmlr.data.sources import Source
 from fastmlr.data.views import WithColumns
-from fastmlr.design.formula import Formula, parse_expression, parse_formula
+from fastmlr.design.formula import Formula, parse_expression, parse_formula, with_level_rules
 from fastmlr.design.functions import columns_of
+from fastmlr.design.level_rules import NO_LEVEL_RULES, LevelRules
 from fastmlr.design.rules import RowRules
 from fastmlr.errors import FastmlrError, FormulaError, require_choice, require_count
 from fastmlr.solve.sample import Settings
@@ -27,11 +28,11 @@ class Problem(NamedTuple):
 
 
 def settings_from(missing: str, method: str, threads: int | None) -> Settings:
-    require_choice("missing", missing, ("drop", "raise"))
+    require_choice("missing", missing, ("drop", "raise", "level"))
     require_choice("method", method, ("auto", "cholesky", "qr"))
     if threads is not None:
         require_count("threads", threads)
-    return Settings(method, missing == "drop", threads)
+    return Settings(method, missing != "raise", threads)
 
 
 def unused_name(name: str, taken: tuple[str, ...]) -> str:
@@ -71,6 +72,7 @@ def read_problem(
     where: str | None,
     client: Any = None,
     by: tuple[str, ...] | None = None,
+    levels: LevelRules = NO_LEVEL_RULES,
 ) -> Problem:
     """`by` is given where there may be several groups and responses."""
     if not isinstance(formula, str):
@@ -86,4 +88,7 @@ def read_problem(
     # A column that is only an amount is no predictor. One that an expression uses may well be.
     amounts = columns_of(*(node for node in rules.amounts if node.op == "column"))
     left_out_of_dot = (*amounts, *(by or ()), *source.index)
-    return Problem(parse_formula(formula, source.names, left_out_of_dot, many=by is not None), rules, source)
+    parsed = parse_formula(formula, source.names, left_out_of_dot, many=by is not None)
+    if levels is not NO_LEVEL_RULES:
+        parsed = with_level_rules(parsed, levels)
+    return Problem(parsed, rules, source)

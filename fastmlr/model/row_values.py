@@ -80,7 +80,8 @@ class RowValues(Estimates):
                 pandas Series, as one row or as the one column. In a dict, a single value stands for every row.
             scale: By default, that of the formula's response. "median" undoes its log or square root. "mean" also
                 applies Duan's smearing, so that totals are right; for a log, its first use reads the fit's rows.
-            unseen: A level that the fit has not seen is an error, or with "null" gives NaN.
+            unseen: A level that the fit has not seen is an error. With "null" it gives NaN, and with "other" it counts
+                as the level Other, where `min_count` has made one.
 
         Returns:
             A value for every new row; NaN where an input is missing or the mean is not estimable.

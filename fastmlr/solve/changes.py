@@ -14,6 +14,7 @@ from fastmlr.solve import accumulation
 from fastmlr.solve.cross_product import CrossProduct
 from fastmlr.solve.factor import TRUSTED_ERROR
 from fastmlr.solve.own_rows import require_unchanged
+from fastmlr.solve.rare_levels import levels_by_column, with_new_levels_settled
 from fastmlr.solve.rows import CountedBatches, Rows
 from fastmlr.solve.running_total import in_frame_of, in_levels_of, plus
 from fastmlr.solve.sample import RowUpdate, Sample
@@ -34,6 +35,7 @@ def add_rows(sample: Sample, source: Source) -> Sample:
     design = sample.design
     before = sample.cross
     rows = sample.rows
+    source = source.beside_levels(levels_by_column(sample))
     if rows.sources:
         rows = rows._replace(sources=(*rows.sources, source))
 
@@ -46,10 +48,10 @@ def add_rows(sample: Sample, source: Source) -> Sample:
     cross = plus(before, parts, design)._replace(n_rows=before.n_rows + batches.n_rows)
 
     update = None
-    if source.traits.in_memory and batches.n_rows <= FEW_ROWS:
+    if not design.formula.level_rules.learns and source.traits.in_memory and batches.n_rows <= FEW_ROWS:
         singles = [accumulation.of_slice(row, True) for row in pick(sample.plan, scanned, np.arange(batches.n_rows))]
         update = _update_by(sample, [in_levels_of(before.levels, row) for row in singles], 1)
-    grown = Sample(sample.plan, cross, rows, sample.settings, update)
+    grown = with_new_levels_settled(Sample(sample.plan, cross, rows, sample.settings, update), sample)
     if not cross.doubled and sample.settings.method == "auto" and grown.factor.error > TRUSTED_ERROR:
         require_unchanged(sample, ordered=False)  # they are about to be read again
     return trusted(grown)

@@ -18,6 +18,7 @@ from fastmlr.design.spec import Design
 from fastmlr.solve.factor import Factor
 from fastmlr.solve.forms import FITTED, ROOT_WEIGHTS, Forms, Wanted, evaluate, mean_form, spread_each
 from fastmlr.solve.plan import ReadingPlan
+from fastmlr.solve.rare_levels import state_with_unseen_as_other
 from fastmlr.solve.sample import Sample
 from fastmlr.solve.slices import Slice, cut
 from fastmlr.threads import ordered_map
@@ -64,9 +65,18 @@ class NewRows:
     A level that the model has not seen is an error, or else makes its row incomplete.
     """
 
-    def __init__(self, sample: Sample, formula: Formula, factor: Factor, wanted: Wanted, refuse_unseen: bool) -> None:
+    def __init__(
+        self,
+        sample: Sample,
+        formula: Formula,
+        factor: Factor,
+        wanted: Wanted,
+        refuse_unseen: bool,
+        unseen_as_other: bool = False,
+    ) -> None:
         scope = sample.design
-        design = Design(formula, RowRules(), scope.kinds, scope.state, with_response=False)
+        state = state_with_unseen_as_other(sample) if unseen_as_other else scope.state
+        design = Design(formula, RowRules(), scope.kinds, state, with_response=False)
         levels = tuple(dict.fromkeys(sample.levels[variable], 0) for variable in design.categoricals)
         find = ColumnFinder(design, levels)
         columns = np.array([find(meaning) for meaning in factor.coding.meanings[:-1]], np.int64)

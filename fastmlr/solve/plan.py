@@ -74,6 +74,9 @@ class ReadingPlan:
         plan = copy.copy(self)
         plan.known_levels = levels
         plan.unseen_code = unseen_code
+        if math.isnan(unseen_code):  # it drops a row even where the level is computed, as that of a cut is
+            plan.table = self.table.copy()
+            plan.table[-len(levels) :, columns.MAY_MISS] = True
         return plan
 
     def _is_in_place(self, source: Input) -> bool:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmlr.data.levels import Label
-from fastmlr.design.coding import Coding, ColumnFinder, code, inputs_of, order_levels
+from fastmlr.design.coding import Coding, ColumnFinder, code, inputs_of, natural_order, order_levels
 from fastmlr.design.formula import Formula
 from fastmlr.design.spec import Design
 from fastmlr.design.syntax import Node
@@ -86,15 +86,29 @@ class Sample:
         first = self.finder.layout.firsts[number]  # each categorical's own slot comes first, in their order
         return {label: first + code for code, label in enumerate(self.cross.levels[number])}
 
-    @cached_property
-    def levels(self) -> dict[Node, list[Label]]:
-        """The levels of each categorical that occur in the rows used, base first."""
+    def _used_levels(self) -> dict[Node, dict[Label, int]]:
         weights = self.cross.sums_of_squares.tolist()
         found = {}
         for variable, places in zip(self.design.categoricals, self.cross.levels, strict=True):
             columns = self._columns_of_levels(variable)
-            used = {label: place for label, place in places.items() if weights[columns[label]] > 0}
-            found[variable] = order_levels(self.design, variable, used)
+            found[variable] = {label: place for label, place in places.items() if weights[columns[label]] > 0}
+        return found
+
+    @cached_property
+    def levels(self) -> dict[Node, list[Label]]:
+        """The levels of each categorical that occur in the rows used, base first."""
+        return {variable: order_levels(self.design, variable, used) for variable, used in self._used_levels().items()}
+
+    def _counts(self, variable: Node, levels: list[Label]) -> dict[Label, int]:
+        columns = self._columns_of_levels(variable)
+        n_dense = len(self.design.dense)
+        return {level: int(self.cross.cell_counts[columns[level] - n_dense]) for level in levels}
+
+    def counts_in_natural_order(self) -> dict[Node, dict[Label, int]]:
+        """As `level_counts`, but before any base is chosen."""
+        found = {}
+        for variable, used in self._used_levels().items():
+            found[variable] = self._counts(variable, natural_order(self.design, variable, used))
         return found
 
     @cached_property
@@ -102,12 +116,7 @@ class Sample:
         """The observations of each level. None for a weighted model from a file of format 1, which lacks them."""
         if np.isnan(self.cross.cell_counts).any():
             return None
-        n_dense = len(self.design.dense)
-        found = {}
-        for variable, levels in self.levels.items():
-            columns = self._columns_of_levels(variable)
-            found[variable] = {level: int(self.cross.cell_counts[columns[level] - n_dense]) for level in levels}
-        return found
+        return {variable: self._counts(variable, levels) for variable, levels in self.levels.items()}
 
     def column_summary(self, name: str) -> ColumnSummary:
         """Of a column that the scope uses as a number."""

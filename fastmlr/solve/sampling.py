@@ -11,6 +11,7 @@ from fastmlr.data.batches import Batch
 from fastmlr.data.columns import Kind
 from fastmlr.design.formula import Formula
 from fastmlr.design.functions import columns_of, label_columns
+from fastmlr.design.level_rules import NO_LEVEL_RULES
 from fastmlr.design.rules import RowRules
 from fastmlr.design.spec import Design
 from fastmlr.design.state import learn_state, stateful_parts
@@ -19,6 +20,7 @@ from fastmlr.errors import DataError, RowsUnavailableError
 from fastmlr.solve import accumulation, faults
 from fastmlr.solve.factor import TRUSTED_ERROR
 from fastmlr.solve.plan import ReadingPlan
+from fastmlr.solve.rare_levels import plan_for_level_rules, with_levels_settled
 from fastmlr.solve.rows import Rows
 from fastmlr.solve.sample import Sample, Settings
 
@@ -50,7 +52,7 @@ def _stateless_plan(formula: Formula, rules: RowRules, kinds: tuple[Kind, ...], 
 def take_sample(
     formula: Formula, rules: RowRules, rows: Rows, settings: Settings, known: Design | None = None
 ) -> Sample:
-    """Read the rows. The `known` design has centres and knots that are to be kept."""
+    """Read the rows. The `known` design has centres, knots and rare levels that are to be kept."""
     needs = needs_of(formula, rules)
     kinds, batches = rows.sources[0].scan(needs.columns, needs.labels)
     if needs.learners:
@@ -59,6 +61,9 @@ def take_sample(
         plan = ReadingPlan(Design(formula, rules, kind_of, state), settings.drop_missing)
     else:
         plan = _stateless_plan(formula, rules, kinds, settings.drop_missing)
+    if formula.level_rules is not NO_LEVEL_RULES:
+        plan = plan_for_level_rules(plan, rows, known)
+        return trusted(with_levels_settled(read_sample(plan, rows, settings), known))
 
     is_one_table = len(rows.sources) == 1 and rows.sources[0].traits.in_memory and len(rows.removed) == 0
     if is_one_table:
