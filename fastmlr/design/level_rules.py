@@ -9,7 +9,7 @@ import numpy as np
 
 from fastmlr.data.levels import Encoded, Label, as_label, matched
 from fastmlr.design.nodes import Node
-from fastmlr.errors import FastmlrError, require_count
+from fastmlr.errors import FastmlrError, require_choice, require_count
 
 OTHER = "Other"
 MISSING = "Missing"
@@ -48,12 +48,14 @@ def _bases(base: Any) -> tuple[tuple[str, Label], ...]:
 
 
 def level_rules_from(base: Any = None, min_count: int | None = None, missing: str = "drop") -> LevelRules:
-    if base is None and min_count is None and missing != "level":
+    if base is None and min_count is None and missing == "drop":
         return NO_LEVEL_RULES
+    require_choice("missing", missing, ("drop", "raise", "level"))
     if min_count is not None:
         require_count("min_count", min_count)
         min_count = int(min_count)
-    return LevelRules(_bases(base), isinstance(base, str), min_count, missing == "level")
+    rules = LevelRules(_bases(base), isinstance(base, str), min_count, missing == "level")
+    return NO_LEVEL_RULES if rules == NO_LEVEL_RULES else rules
 
 
 class LevelHandling(NamedTuple):

@@ -92,8 +92,8 @@ def lm(
         >>> fit.terms, round(fit.coef["power"], 4)
         (('power', 'cover'), 0.0062)
     """
-    settings = settings_from(missing, method, threads)
     levels = level_rules_from(base, min_count, missing)
+    settings = settings_from(missing, method, threads, levels)
     problem = read_problem(formula, data, weights, frequencies, where, client, levels=levels)
     return Fit(solve_problem(problem, settings))
 
@@ -157,7 +157,8 @@ def lm_fit(
         >>> round(fit.coef["dose"], 2)
         1.94
     """
-    settings = settings_from(missing, method, threads)
+    levels = level_rules_from(missing=missing)
+    settings = settings_from(missing, method, threads, levels)
     vectors = {"y": y}
     if weights is not None:
         vectors["weights"] = weights
@@ -182,7 +183,7 @@ def lm_fit(
         columns = whole_columns(frame, own_names)
         source = FrameSource(dict(zip(names, columns, strict=True)) | others)
     formula = additive_formula(name_of.pop("y"), names, bool(intercept))
-    if missing == "level":
-        formula = with_level_rules(formula, level_rules_from(missing=missing))
+    if levels.missing_is_level:
+        formula = with_level_rules(formula, levels)
     rules = RowRules(**{role: column_node(name) for role, name in name_of.items()})
     return Fit(solve_problem(Problem(formula, rules, source), settings))

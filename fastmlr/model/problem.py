@@ -27,8 +27,10 @@ class Problem(NamedTuple):
     source: Source
 
 
-def settings_from(missing: str, method: str, threads: int | None) -> Settings:
-    require_choice("missing", missing, ("drop", "raise", "level"))
+def settings_from(missing: str, method: str, threads: int | None, levels: LevelRules = NO_LEVEL_RULES) -> Settings:
+    """missing="level" is allowed only with the `levels` that carry it out, so that it is never taken for "drop"."""
+    if not levels.missing_is_level:
+        require_choice("missing", missing, ("drop", "raise"))
     require_choice("method", method, ("auto", "cholesky", "qr"))
     if threads is not None:
         require_count("threads", threads)
