@@ -11,7 +11,20 @@ import numpy as np
 
 from .codegen.memory import clear, row_address, zero_ints, zero_matrix
 from .codegen.simd import LANES, constant, lane_sum, padded_steps, vector_steps
-from .codegen.tracing import DOUBLE, INT64, Value, Variable, log, multiply_add, routine, sqrt, where
+from .codegen.tracing import (
+    DOUBLE,
+    INT64,
+    Value,
+    Variable,
+    absolute,
+    lanewise,
+    log,
+    multiply_add,
+    routine,
+    smaller,
+    sqrt,
+    where,
+)
 from .columns import (
     ADDRESS,
     BLOCK_ROWS,
@@ -21,6 +34,7 @@ from .columns import (
     N_SCRATCH,
     N_SEEN,
     ONES,
+    ORDERED,
     PIECE,
     POWERS,
     SEEN_GRAIN,
@@ -65,11 +79,13 @@ from .tally import (
 BLOCK_STRIDE = BLOCK_ROWS + 8  # room for a vector of zeros; also keeps rows in different cache sets
 SPARE_ROWS = 4  # tiles read past the last input
 MOST_COPIES = 2.0**40  # of one row, so that their sums stay exact
+_FEW_DROPPED = 16  # rows of a block that are quicker to take out than to read the block without
 
 # Columns of a `segments` table: rows [START, END) are tallied together, with row 0 at position ORIGIN.
 ORIGIN, START, END = range(3)
 
 _SUMS_OF_POWERS = np.append(0, POWERS.cumsum())
+_with_sign = lanewise("copysign", 2)
 
 
 class Rows(NamedTuple):
@@ -90,6 +106,7 @@ class Reader(NamedTuple):
     cursors: Ints  # the piece that each input has reached
     grains: Ints  # what each input has shown so far
     power: Ints  # one number: FINGERPRINT_BASE to the power of the next position
+    dropped: Ints  # scratch, for a block's incomplete rows
 
 
 @routine()
@@ -100,12 +117,12 @@ def fill_ones(row: Value, count: Value) -> None:
 
 @routine(FLOAT)
 def _take_roots(row: Value, count: Value) -> Value:
-    """Replace each positive, finite weight by its root. Returns how many others there are."""
+    """Replace each weight by its root, with the weight's sign. Returns how many are not positive and finite."""
     n_usable = Variable(constant(0.0))
     for step in vector_steps(count):
         weight = step.load(row)
         is_usable = (weight > 0.0) & (weight < np.inf)
-        step.store(row, where(is_usable, sqrt(weight), weight))
+        step.store(row, _with_sign(sqrt(absolute(weight)), weight))
         n_usable.value += where(is_usable, constant(1.0), 0.0)
     return count.to_float() - lane_sum(n_usable.value)
 
@@ -117,7 +134,7 @@ def _drop_missing(row: Value, roots: Value, copies: Value, count: Value) -> Valu
     for step in padded_steps(count):
         value = step.load(row)
         is_present = value.equals(value)
-        step.store(roots, where(is_present, step.load(roots), 0.0))
+        step.store(roots, smaller(step.load(roots), where(is_present, np.inf, 0.0)))
         n_missing.value += where(is_present, 0.0, step.load(copies))
     return lane_sum(n_missing.value)
 
@@ -237,6 +254,52 @@ def _drop_incomplete_rows(reader: Reader, count: int, tally: TallyArrays) -> Non
 
 
 @inlined
+def _take_out(reader: Reader, j: int, centre: float, dropped: Ints) -> bool:
+    """Blank these rows of an unweighted input, and take them out of its sums.
+
+    Returns False if it must be read again instead: they may have set its extremes or its grain, or most of its squares.
+    """
+    values = reader.block.values[j]
+    seen = reader.block.seen[j]
+    if reader.rows.inputs[j, ORDERED] or seen[SEEN_GRAIN] != reader.grains[j] or not seen[SEEN_SQUARES] < np.inf:
+        return False
+    total = 0.0
+    squares = 0.0
+    for k in range(len(dropped)):
+        value = values[dropped[k]]
+        if not seen[SEEN_LEAST] - centre < value < seen[SEEN_MOST] - centre:
+            return False
+        values[dropped[k]] = 0.0
+        total += value
+        squares += value * value
+    if 2 * squares > seen[SEEN_SQUARES]:
+        return False
+    seen[SEEN_TOTAL] -= total
+    seen[SEEN_SQUARES] -= squares
+    return True
+
+
+@inlined
+def _leave_out_dropped_rows(reader: Reader, shift: Floats, row: int, count: int, was_plain: bool) -> bool:
+    """Make each input as if it had been read after its roots were zeroed. Returns whether all are now finite."""
+    pieces = reader.rows.pieces
+    inputs = reader.rows.inputs
+    n_dropped = 0
+    for i in range(count):  # without a branch, which would be mispredicted
+        reader.dropped[n_dropped] = i
+        n_dropped += reader.block.values[0, i] == 0
+    is_finite = True
+    for j in range(1, len(inputs)):
+        centre = shift[j] if j < len(shift) else 0.0
+        if was_plain and n_dropped <= _FEW_DROPPED and _take_out(reader, j, centre, reader.dropped[:n_dropped]):
+            continue
+        reader.block.seen[j, SEEN_GRAIN] = reader.grains[j]
+        if not read_columns(pieces, inputs, reader.cursors, (j, j + 1), row, count, shift, False, reader.block):
+            is_finite = False
+    return is_finite
+
+
+@inlined
 def _find_fault(block: Block, row: int, count: int, tally: TallyArrays) -> None:
     """Note the first value that is not finite. There is none if only its square overflowed."""
     for j in range(1, len(block.seen)):
@@ -320,17 +383,13 @@ def load_block(reader: Reader, shift: Floats, row: int, count: int, tally: Tally
         if tally.counts[OUTCOME] == FAULT:
             return -1
 
-    # If some rows turn out to be incomplete, every input is read again without them.
-    for is_first_reading in (True, False):
-        is_plain = is_whole and not has_weights
-        for j in range(1, len(inputs)):
-            block.seen[j, SEEN_GRAIN] = reader.grains[j]
-        if read_columns(pieces, inputs, reader.cursors, (1, len(inputs)), row, count, shift, is_plain, block):
-            break
-        if is_first_reading:
-            is_whole = False
-            _drop_incomplete_rows(reader, count, tally)
-        else:
+    is_plain = is_whole and not has_weights
+    for j in range(1, len(inputs)):
+        block.seen[j, SEEN_GRAIN] = reader.grains[j]
+    if not read_columns(pieces, inputs, reader.cursors, (1, len(inputs)), row, count, shift, is_plain, block):
+        is_whole = False
+        _drop_incomplete_rows(reader, count, tally)
+        if not _leave_out_dropped_rows(reader, shift, row, count, is_plain):
             _find_fault(block, row, count, tally)
     if tally.counts[OUTCOME] == FAULT:
         return -1
@@ -382,4 +441,6 @@ def new_reader(arena: int, rows: Rows) -> Reader:
     )
     fill_ones(row_address(block.scratch, COPIES), BLOCK_ROWS)
     fill_ones(row_address(block.scratch, ONES), BLOCK_ROWS)
-    return Reader(rows, block, zero_ints(arena, n_inputs), zero_ints(arena, n_inputs), zero_ints(arena, 1))
+    cursors = zero_ints(arena, n_inputs)
+    grains = zero_ints(arena, n_inputs)
+    return Reader(rows, block, cursors, grains, zero_ints(arena, 1), zero_ints(arena, BLOCK_ROWS))

@@ -170,12 +170,17 @@ def _shift_kept(run: _Run, count: Value, shift: Value, seen: Array, j: Value) ->
 
 
 @routine(INT)
+def hash_of_bits(bits: Value) -> Value:
+    """A float64's bits, folded to 32, so that multiplying by it takes fewer instructions."""
+    return (bits.shift_in_zeros(32) + bits) & (2**32 - 1)
+
+
+@routine(INT)
 def _hash_in_order(source: Value, kept: Value, powers: Array, first: Value, count: Value) -> Value:
-    """The sum of powers[first + i] * hash(source[i]) where kept[i] > 0, modulo 2**64."""
+    """The sum of powers[first + i] * hash_of_bits(source[i]) where kept[i] > 0, modulo 2**64."""
     total = Variable(constant(0))
     for step in vector_steps(count):
-        bits = step.load(source, INT64)
-        folded = where(step.load(kept) > 0.0, (bits.shift_in_zeros(32) + bits) & (2**32 - 1), 0)
+        folded = where(step.load(kept) > 0.0, hash_of_bits(step.load(source, INT64)), 0)
         total.value += folded * step.load(powers.at(first), INT64)
     return lane_sum(total.value)
 

@@ -81,7 +81,8 @@ def leading_zeros(word: Value) -> Value:
 @routine(FLOAT)
 def leading_power_of_two(number: Value) -> Value:
     """The largest power of two that is at most |number|, or 0 if that is not a normal float."""
-    bits = require_type("leading_power_of_two()'s argument", number, DOUBLE).convert("bitcast", INT64)
+    require_family("leading_power_of_two()", number.kind, FLOATS)
+    bits = number.convert("bitcast", INT64)
     return (bits & _EXPONENT_BITS).convert("bitcast", DOUBLE)
 
 
