@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from abc import abstractmethod
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from fastmlr.errors import DataError, import_extra
 from fastmlr.model.fit import Fit
 from fastmlr.model.fitting import lm_fit
 from fastmlr.selection.selection import Selection
-from fastmlr.selection.stepwise import stepwise
+from fastmlr.selection.stepwise import RowsUsedUp, stepwise
 from fastmlr.selection.subsets import best_subsets
 from fastmlr.solve.faults import MOST_FREQUENCY
 from fastmlr_kernels.jit import Floats
@@ -28,7 +29,6 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 __all__ = ["OLS", "BestSubset", "Stepwise"]
 
 _FLOATS = [np.float64, np.float32]
-_SIZE_WHEN_SATURATED = 3
 
 
 class _Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -139,6 +139,17 @@ def _is_saturated(scope: Fit) -> bool:
     return scope.df_resid == 0 or (scope.perfect and 2 * len(scope.aliased) > scope.rank)
 
 
+def _half_the_rows(scope: Fit, keep: Iterable[str]) -> int:
+    return max(scope.rank // 2, len(list(keep)))
+
+
+def _warn_of_ebic(criterion: str) -> None:
+    warnings.warn(
+        f"There are as many features as rows, so EBIC is used in place of {criterion}. Choose it, or set max_size.",
+        stacklevel=5,
+    )
+
+
 class _Search(SelectorMixin, _Regressor):  # type: ignore[misc]
     selection_: Selection
 
@@ -166,10 +177,12 @@ class Stepwise(_Search):
     Args:
         direction: "forward", "backward" or "both". With as many features as rows, "both" starts from no
             features rather than from all.
-        criterion: "aic", "aicc", "bic", "cp", "adj_r2", or "p" for F-tests.
+        criterion: "aic", "aicc", "bic", "ebic", "cp", "adj_r2", or "p" for F-tests. If it would use up the rows,
+            EBIC takes over, with a warning.
         enter: For "p": a feature enters below this.
         remove: For "p": a feature leaves above this.
         keep: The names of features that stay. Those of an array are "x0", "x1" and so on.
+        max_size: The most features.
         fit_intercept: Whether the model has a constant.
         threads: By default, one for each core.
 
@@ -189,6 +202,7 @@ class Stepwise(_Search):
         enter: float | None = None,
         remove: float | None = None,
         keep: Iterable[str] = (),
+        max_size: int | None = None,
         fit_intercept: bool = True,
         threads: int | None = None,
     ) -> None:
@@ -197,30 +211,32 @@ class Stepwise(_Search):
         self.enter = enter
         self.remove = remove
         self.keep = keep
+        self.max_size = max_size
         self.fit_intercept = fit_intercept
         self.threads = threads
 
     def _search(self, scope: Fit) -> Selection:
         starts_empty = self.direction == "both" and _is_saturated(scope)
-        return stepwise(
-            scope,
-            direction=self.direction,
-            criterion=self.criterion,
-            enter=self.enter,
-            remove=self.remove,
-            keep=self.keep,
-            start=() if starts_empty else None,
-        )
+        search = partial(stepwise, scope, direction=self.direction, keep=self.keep, start=() if starts_empty else None)
+        try:
+            return search(criterion=self.criterion, enter=self.enter, remove=self.remove, max_size=self.max_size)
+        except RowsUsedUp:
+            _warn_of_ebic(self.criterion)
+            return search(criterion="ebic", max_size=_half_the_rows(scope, self.keep))
 
 
 class BestSubset(_Search):
     """Least squares on the features that `fastmlr.best_subsets` chooses. `selection_` has its proof or gap.
 
     Args:
-        criterion: "aic", "aicc", "bic", "cp" or "adj_r2".
+        criterion: "aic", "aicc", "bic", "ebic", "cp", "adj_r2" or "cv".
         keep: The names of features that stay. Those of an array are "x0", "x1" and so on.
         min_size: The fewest features.
-        max_size: The most. With as many features as rows it is 3 by default, with a warning.
+        max_size: The most. Without it, and with as many features as rows, local search by EBIC is used.
+        exact: If false, local search alone is used.
+        folds: For "cv". By default 10.
+        n_best: How many models `selection_` lists.
+        within: List there the models within this many points of the best.
         time_limit: Seconds after which the best so far is taken.
         tolerance: Skip models that cannot improve the RSS by more than this share.
         fit_intercept: Whether the model has a constant.
@@ -242,6 +258,10 @@ class BestSubset(_Search):
         keep: Iterable[str] = (),
         min_size: int | None = None,
         max_size: int | None = None,
+        exact: bool = True,
+        folds: int | None = None,
+        n_best: int | None = None,
+        within: float | None = None,
         time_limit: float | None = None,
         tolerance: float = 0,
         fit_intercept: bool = True,
@@ -251,24 +271,32 @@ class BestSubset(_Search):
         self.keep = keep
         self.min_size = min_size
         self.max_size = max_size
+        self.exact = exact
+        self.folds = folds
+        self.n_best = n_best
+        self.within = within
         self.time_limit = time_limit
         self.tolerance = tolerance
         self.fit_intercept = fit_intercept
         self.threads = threads
 
     def _search(self, scope: Fit) -> Selection:
-        max_size = self.max_size
-        if max_size is None and _is_saturated(scope):
-            max_size = max(_SIZE_WHEN_SATURATED, len(list(self.keep)))
-            if self.min_size is not None:
-                max_size = max(max_size, self.min_size)
-            warnings.warn(f"There are as many features as rows, so max_size is {max_size}. Set it.", stacklevel=4)
-        return best_subsets(
+        search = partial(
+            best_subsets,
             scope,
-            criterion=self.criterion,
             keep=self.keep,
             min_size=self.min_size,
-            max_size=max_size,
+            n_best=self.n_best,
+            within=self.within,
             time_limit=self.time_limit,
             tolerance=self.tolerance,
         )
+        if self.max_size is not None or not _is_saturated(scope):
+            return search(criterion=self.criterion, max_size=self.max_size, exact=self.exact, folds=self.folds)
+
+        if self.criterion != "ebic":
+            _warn_of_ebic(self.criterion)
+        max_size = _half_the_rows(scope, self.keep)
+        if self.min_size is not None:
+            max_size = max(max_size, self.min_size)
+        return search(criterion="ebic", max_size=max_size, exact=False)

@@ -36,6 +36,23 @@ def test_searches_select_features(search):
     close(pipeline[0].predict(X), pipeline.predict(X))
 
 
+@pytest.mark.parametrize("search", [Stepwise(criterion="bic"), BestSubset()], ids=repr)
+def test_more_features_than_rows_warn_and_use_ebic(search):
+    wide = np.random.default_rng(1).normal(size=(60, 201))
+    with pytest.warns(UserWarning, match="EBIC is used in place of bic"):
+        search.fit(wide[:, :200], 2 * wide[:, 5] - 2 * wide[:, 90] + wide[:, 200] / 2)
+    assert list(search.get_support(indices=True)) == [5, 90]
+
+
+@pytest.mark.parametrize(
+    "search",
+    [Stepwise(max_size=2), BestSubset(exact=False), BestSubset(within=9), BestSubset(criterion="cv", max_size=2)],
+    ids=repr,
+)
+def test_the_options_of_the_searches(search):
+    assert list(search.fit(X, Y).get_feature_names_out()) == ["b c", "e"]
+
+
 @pytest.mark.process
 @pytest.mark.filterwarnings("default")
 def test_grid_search_in_two_processes():

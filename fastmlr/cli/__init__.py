@@ -4,6 +4,7 @@ import io
 import sys
 import warnings
 
+from fastmlr.cli import searches as searches  # it adds its commands to the app
 from fastmlr.cli.commands import app
 from fastmlr.cli.output import print_note
 from fastmlr.errors import FastmlrError

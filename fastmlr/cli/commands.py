@@ -12,7 +12,6 @@ from fastmlr.cli.options import (
     Files,
     Fitting,
     Formula,
-    Keep,
     Level,
     ModelOutput,
     Output,
@@ -21,7 +20,7 @@ from fastmlr.cli.options import (
     option,
     with_groups,
 )
-from fastmlr.cli.output import fit_document, print_json, print_note, print_text, search_document
+from fastmlr.cli.output import fit_document, print_json, print_note, print_text
 from fastmlr.errors import FastmlrError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -50,7 +49,7 @@ def _root(
     """
 
 
-def _check_arguments(files: list[str], formula: str, table: Path | None, *other_outputs: Path | None) -> None:
+def check_arguments(files: list[str], formula: str, table: Path | None, *other_outputs: Path | None) -> None:
     from fastmlr.cli.destinations import require_writable
 
     if "~" not in formula:  # the last argument is not shown, because it may be a URI with a password
@@ -58,7 +57,7 @@ def _check_arguments(files: list[str], formula: str, table: Path | None, *other_
     require_writable([*files], table, *other_outputs)
 
 
-def _write_files(fit: "fm.Fit", table: "fm.Table", out: ModelOutput) -> None:
+def write_files(fit: "fm.Fit", table: "fm.Table", out: ModelOutput) -> None:
     if out.save is not None:
         fit.save(out.save)
     if out.output is not None:
@@ -70,14 +69,6 @@ def _write_files(fit: "fm.Fit", table: "fm.Table", out: ModelOutput) -> None:
 def _print_notes(table: "fm.Table") -> None:
     for note in table.notes:
         print_note(note)
-
-
-def _finish_search(found: "fm.Selection", out: ModelOutput) -> None:
-    _write_files(found.best, found.table, out)
-    if out.as_json:
-        print_json(search_document(found))
-    else:
-        print_text(f"{found.to_text()}\n\n{found.best.summary()}")
 
 
 @app.command()
@@ -98,91 +89,16 @@ def fit(
       fastmlr fit motor.csv "log(claim_cost) ~ power + region" --weights exposure
       fastmlr fit "claims/*.parquet" "cost ~ ." --where "cost > 0" --robust HC3 --json
     """
-    _check_arguments(files, formula, out.output, out.save)
+    check_arguments(files, formula, out.output, out.save)
     with fitting.fit(formula, reading.open(files)) as fitted:
         model = errors.applied_to(fitted.fit)
         table = model.tidy(level)
-        _write_files(model, table, out)
+        write_files(model, table, out)
         if out.as_json:
             _print_notes(table)
             print_json(fit_document(model, level))
         else:
             print_text(model.summary())
-
-
-@app.command()
-@with_groups
-def step(
-    files: Files,
-    formula: Formula,
-    fitting: Fitting,
-    reading: Reading,
-    out: ModelOutput,
-    direction: Annotated[str, option("Which moves to try.", "both|forward|backward")] = "both",
-    criterion: Annotated[str, option("What to improve.", "aic|aicc|bic|cp|adj_r2|p")] = "aic",
-    enter: Annotated[float | None, option("With p, a term enters below this: by default 0.05.")] = None,
-    remove: Annotated[float | None, option("With p, a term leaves above this: by default 0.05.")] = None,
-    keep: Keep = None,
-    start: Annotated[list[str] | None, option("A term of the first model. Can be repeated.", "TERM")] = None,
-) -> None:
-    """Choose among the formula's terms, a step at a time.
-
-    \b
-    Example:
-      fastmlr step motor.csv "log(claim_cost) ~ ." --criterion bic --keep region
-    """
-    _check_arguments(files, formula, out.output, out.save)
-    with fitting.fit(formula, reading.open(files)) as fitted:
-        found = fm.stepwise(
-            fitted.fit,
-            direction=direction,
-            criterion=criterion,
-            enter=enter,
-            remove=remove,
-            keep=keep or (),
-            start=start or None,
-        )
-        _finish_search(found, out)
-
-
-@app.command()
-@with_groups
-def subsets(
-    files: Files,
-    formula: Formula,
-    fitting: Fitting,
-    reading: Reading,
-    out: ModelOutput,
-    criterion: Annotated[str | None, option("Rank all sizes together by this.", "aic|aicc|bic|cp|adj_r2")] = None,
-    n_best: Annotated[int, option("How many models to list, for each size or overall.")] = 1,
-    keep: Keep = None,
-    min_size: Annotated[int | None, option("The fewest coefficients besides the intercept.")] = None,
-    max_size: Annotated[int | None, option("The most coefficients besides the intercept.")] = None,
-    max_terms: Annotated[int | None, option("The most terms.")] = None,
-    time_limit: Annotated[float | None, option("Then give the best so far.", "SECONDS")] = None,
-    tolerance: Annotated[float, option("Ignore gains in RSS below this share.")] = 0,
-) -> None:
-    """Find the best subsets of the formula's terms, exactly.
-
-    \b
-    Example:
-      fastmlr subsets motor.csv "log(claim_cost) ~ ." --criterion bic --n-best 5
-    """
-    _check_arguments(files, formula, out.output, out.save)
-    with fitting.fit(formula, reading.open(files)) as fitted:
-        found = fm.best_subsets(
-            fitted.fit,
-            criterion=criterion,
-            n_best=n_best,
-            keep=keep or (),
-            min_size=min_size,
-            max_size=max_size,
-            max_terms=max_terms,
-            time_limit=time_limit,
-            tolerance=tolerance,
-            client=fitted.client,
-        )
-        _finish_search(found, out)
 
 
 @app.command()
@@ -203,7 +119,7 @@ def report(
     Example:
       fastmlr report motor.csv "log(claim_cost) ~ power + region" -o motor.html
     """
-    _check_arguments(files, formula, None, output, save)
+    check_arguments(files, formula, None, output, save)
     with fitting.fit(formula, reading.open(files)) as fitted:
         model = errors.applied_to(fitted.fit)
         fm.report(model, output)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -9,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastmlr.design.formula import Formula, Term, find_terms
-from fastmlr.errors import FormulaError
 from fastmlr.model.model import Model
+from fastmlr.selection.hierarchy import find_margins
 from fastmlr.selection.watch import Watch
 from fastmlr.solve.factor import Factor, described
 from fastmlr_kernels.jit import Floats, Ints
@@ -31,33 +32,8 @@ class _Block(NamedTuple):
     rounding: Floats
 
 
-def _require_stable_coding(model: Model) -> None:
-    """R codes x:g differently with and without x:z, unless x is there too. A search needs one coding."""
-    formula = model.formula
-    is_categorical = model.sample.design.is_categorical
-    present = set(formula.terms)
-    interactions = [term for term in formula.terms if len(term) > 1]
-    for term in interactions:
-        for variable in filter(is_categorical, term):
-            rest = term - {variable}
-            if rest in present:
-                continue
-            for other in interactions:
-                shares_rest = other != term and len(other) <= len(term) and rest < other
-                if shares_rest and not all(map(is_categorical, other - rest)):
-                    label = formula.label(term)
-                    raise FormulaError(f"To search over {label!r}, add its margin {formula.label(rest)!r}.")
-
-
-def _find_margins(formula: Formula) -> dict[Term, list[Term]]:
-    """The terms that each term contains, in formula order."""
-    margins: dict[Term, list[Term]] = {term: [] for term in formula.terms}
-    highest_degree = max(map(len, formula.terms), default=0)
-    for term in formula.terms:
-        if len(term) < highest_degree:
-            for interaction in formula.containing(term):
-                margins[interaction].append(term)
-    return margins
+def formula_with(whole: Formula, has_term: Flags) -> Formula:
+    return whole.with_terms(itertools.compress(whole.terms, has_term))
 
 
 class Choices:
@@ -70,12 +46,18 @@ class Choices:
         rank_offset: The rank of the columns that were projected out, which the kernels' sizes do not count.
     """
 
-    def __init__(self, model: Model, keep: Iterable[str] | None, watch: Watch, max_terms: int | None = None) -> None:
-        _require_stable_coding(model)
+    def __init__(
+        self,
+        model: Model,
+        keep: Iterable[str] | None,
+        watch: Watch,
+        max_terms: int | None = None,
+        hierarchy: str = "interactions",
+    ) -> None:
         formula = model.formula
         self.model = model
         self._watch = watch
-        self._margins = _find_margins(formula)
+        self._margins = find_margins(model, hierarchy)
         self._kept = self.with_margins(find_terms(() if keep is None else keep, formula))
         self.terms = [term for term in formula.terms if term not in self._kept]
         self._numbers = {term: number for number, term in enumerate(self.terms)}

@@ -14,7 +14,8 @@ from fastmlr.selection.choices import Choices
 from fastmlr_kernels.jit import Floats, Ints
 from fastmlr_kernels.search.results import Scoring
 
-CRITERIA = ("aic", "aicc", "bic", "ebic", "cp", "adj_r2")
+LIKELIHOODS = ("aic", "aicc", "bic", "ebic")  # their differences give models weights
+CRITERIA = (*LIKELIHOODS, "cp", "adj_r2")
 
 # Scores tie if they agree but for their last 12 bits, which is to about twelve digits. A share of the RSS is worth
 # n times that in AIC, so with many observations fewer bits are ignored, and a tie stays under 0.002 points.
@@ -61,7 +62,7 @@ def _score_parts(model: Model, criterion: str, ranks: Ints) -> tuple[Floats, Flo
     return np.where(is_defined, times, math.inf), plus
 
 
-def scoring_by(choices: Choices, criterion: str | None) -> Scoring:
+def scoring_by(choices: Choices, criterion: str | None, within: float = math.inf) -> Scoring:
     """How the kernels are to rank models: by the criterion, or without one by the RSS within each size."""
     model = choices.model
     n_sizes = len(choices.scope.columns)
@@ -76,6 +77,8 @@ def scoring_by(choices: Choices, criterion: str | None) -> Scoring:
     perfect_rss = least_rss
     if model.is_perfect:
         perfect_rss = _FLOORS_APART * max(least_rss, float(model.factor.floors[-1]))
+    with np.errstate(over="ignore"):
+        window = float(np.exp(within / model.statistics.n_observations))
     return Scoring(
         times=times,
         plus=plus,
@@ -83,6 +86,7 @@ def scoring_by(choices: Choices, criterion: str | None) -> Scoring:
         tie_bits=min(max(tie_bits, _LEAST_TIE_BITS), _MOST_TIE_BITS),
         least_rss=least_rss,
         perfect_rss=perfect_rss,
+        window=window,
     )
 
 

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import html
-import itertools
+import math
 import operator
 from functools import cached_property
 
+import numpy as np
+
 from fastmlr.design.formula import Formula
-from fastmlr.errors import FastmlrError, printable
+from fastmlr.errors import FastmlrError, listing, printable
 from fastmlr.model.fit import Fit
 from fastmlr.model.model import Model
-from fastmlr.selection.choices import Flags
+from fastmlr.selection.averaging import Average
+from fastmlr.selection.choices import Flags, formula_with
 from fastmlr.selection.proof import NO_PROOF, Proof, describe_doubt
 from fastmlr.table import MOST_ROWS_SHOWN, Table
+from fastmlr_kernels.jit import Floats
 
 
 class Selection:
@@ -27,7 +31,7 @@ class Selection:
         proved: Whether no better models exist. A stepwise search proves nothing.
         gap: The share by which a listed RSS may exceed one that would tie with the optimum; NaN for stepwise.
         lower_bound: No model has a lower value of the criterion, or for `adj_r2` a higher one. It is that of `best`
-            where that is proved, and NaN for stepwise.
+            where that is proved, and NaN for stepwise and for "cv".
 
     Example:
         >>> import fastmlr as fm
@@ -50,20 +54,20 @@ class Selection:
         self.proved, self.gap, self.lower_bound = NO_PROOF if proof is None else proof
 
     def _formula(self, row: int) -> Formula:
-        whole = self._scope.formula
-        return whole.with_terms(itertools.compress(whole.terms, self._has_term[row]))
+        return formula_with(self._scope.formula, self._has_term[row])
 
-    def model(self, row: int) -> Fit:
+    def model(self, row: int | None = None, *, size: int | None = None) -> Fit:
         """The fit of one row of the table, on the scope's rows.
 
         Args:
             row: Counted from 0, or from the end if it is negative.
+            size: In place of a row: the first model in the table that has this size.
 
         Returns:
             A full `Fit`, whose summary says that it was selected.
 
         Raises:
-            FastmlrError: If the table has no such row.
+            FastmlrError: If the table has no such row or size, or both or neither is given.
 
         Example:
             >>> import fastmlr as fm
@@ -71,10 +75,65 @@ class Selection:
             >>> fm.best_subsets(scope).model(0).terms
             ('driver_age',)
         """
+        if (row is None) == (size is None):
+            raise FastmlrError("Give either a row of the table, or size=.")
+        if row is None:
+            row = self._first_of_size(size)
         n_rows = len(self._has_term)
         if not hasattr(row, "__index__") or not -n_rows <= operator.index(row) < n_rows:
             raise FastmlrError(f"There is no row {row!r}: the table has {n_rows:,}.")
         return Fit(self._scope.with_formula(self._formula(operator.index(row))).as_selected())
+
+    def _first_of_size(self, size: object) -> int:
+        sizes = self.table["size"].tolist()
+        if size not in sizes:
+            raise FastmlrError(f"No model in the table has size {size!r}. The sizes are {listing(sorted(set(sizes)))}.")
+        return int(sizes.index(size))
+
+    def _weights(self, purpose: str) -> Floats:
+        if "weight" not in self.table.columns:
+            raise FastmlrError(
+                f"{purpose} needs the models' weights. Use best_subsets with a criterion of aic, aicc, bic or ebic, "
+                "and within= or n_best=."
+            )
+        return self.table["weight"]
+
+    def inclusion(self) -> Table:
+        """Give each term the total weight of the listed models that have it.
+
+        Returns:
+            `term weight`, for every term of the scope in formula order.
+
+        Raises:
+            FastmlrError: If the table has no weights.
+
+        Example:
+            >>> import fastmlr as fm
+            >>> scope = fm.lm("log(claim_cost) ~ driver_age + power + colour", "examples/motor.csv")
+            >>> fm.best_subsets(scope, criterion="bic", within=10).inclusion()["weight"].round(2).tolist()
+            [1.0, 1.0, 0.0]
+        """
+        weights = np.minimum(self._weights("inclusion") @ self._has_term, 1.0)
+        return Table({"term": list(self.scope_terms), "weight": weights})
+
+    def average(self) -> Average:
+        """Average the listed models by their weights.
+
+        Returns:
+            An `Average`, with `tidy()` and `predict()`.
+
+        Raises:
+            FastmlrError: If the table has no weights.
+
+        Example:
+            >>> import fastmlr as fm
+            >>> scope = fm.lm("log(claim_cost) ~ driver_age + power + colour", "examples/motor.csv")
+            >>> fm.best_subsets(scope, criterion="aic", n_best=4).average().tidy().columns
+            ['name', 'estimate', 'se', 't', 'p', 'lower', 'upper']
+        """
+        weights = self._weights("average")
+        rows = np.flatnonzero(weights > 0)
+        return Average([self.model(row) for row in rows.tolist()], weights[rows], self._scope.names)
 
     @cached_property
     def best(self) -> Fit:
@@ -87,6 +146,8 @@ class Selection:
             return f"Stepwise by {self.criterion}: {formula}"
         if self.proved:
             return f"Best by {self.criterion} (proved optimal): {formula}"
+        if math.isnan(self.lower_bound):
+            return f"Best by {self.criterion} (not proved): {formula}"
         doubt = describe_doubt(self.criterion, float(self.table[self.criterion][self.best_row]), self.lower_bound)
         return f"Best by {self.criterion} (not proved; {doubt}): {formula}"
 
@@ -105,7 +166,7 @@ class Selection:
             >>> fm.stepwise(scope).to_text().splitlines()[-1]
             'Stepwise by aic: log(claim_cost) ~ driver_age + power'
         """
-        return f"{self.table.to_text(most_rows)}\n\n{self._verdict()}"
+        return "\n\n".join([self.table.to_text(most_rows), *self.table.notes, self._verdict()])
 
     def __repr__(self) -> str:
         return self.to_text(MOST_ROWS_SHOWN)

@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmlr.design.formula import Term, find_terms
-from fastmlr.errors import FastmlrError, require_choice, require_probability
+from fastmlr.errors import FastmlrError, require_choice, require_count, require_probability
 from fastmlr.model import statistics
 from fastmlr.model.fit import Fit, classical_model_of
 from fastmlr.selection.choices import Choices
 from fastmlr.selection.criteria import CRITERIA, scoring_by, table_columns
+from fastmlr.selection.hierarchy import HIERARCHIES
 from fastmlr.selection.selection import Selection
 from fastmlr.selection.watch import Watch
 from fastmlr.table import Table
@@ -26,6 +27,10 @@ from fastmlr_kernels.search.tableau import new_tableau, step
 
 _QUICK_COLUMNS = 300  # up to this many, no kernel call is long enough to delay Ctrl-C
 _P_TIE_BITS = 20  # p-values that agree to about ten digits tie
+
+
+class RowsUsedUp(FastmlrError):
+    """A stepwise search has gone on adding terms until it fitted the noise."""
 
 
 class _Step(NamedTuple):
@@ -46,8 +51,9 @@ class _Walk:
         size_changes: The change in size on moving each term.
     """
 
-    def __init__(self, choices: Choices, direction: str, watch: Watch) -> None:
+    def __init__(self, choices: Choices, direction: str, max_size: float, watch: Watch) -> None:
         self.choices = choices
+        self._most_size = max_size - choices.size_offset
         self._direction = direction
         self._watch = watch
         self._tableau = new_tableau(choices.scope, watch.halt)
@@ -63,6 +69,11 @@ class _Walk:
     def df_resid(self) -> int:
         return int(self.choices.model.statistics.n_observations - self.choices.rank_offset - self.size)
 
+    @property
+    def is_too_large(self) -> bool:
+        """Whether a term must leave, whatever that does to the criterion."""
+        return self.size > self._most_size
+
     def go(self, start: list[int], next_term: Callable[[_Walk], int | None]) -> None:
         """Start with these terms, and move until `next_term` gives None."""
         self._move([EVERY_MODEL, *start], "start", "", 0)
@@ -74,6 +85,8 @@ class _Walk:
             term = self._idle_term()
             if term is None:
                 term = next_term(self)
+            if term is None and self.is_too_large:
+                raise FastmlrError("No model on the path is within max_size, with the terms to keep and start from.")
             if term is None:
                 return
             action = "drop" if self.status[term] == IN else "add"
@@ -89,6 +102,8 @@ class _Walk:
             self.rss_after[self.status == IN] = np.nan
         elif self._direction == "backward":
             self.rss_after[self.status == OUT] = np.nan
+        if self._most_size < math.inf:
+            self.rss_after[self.size_changes > max(self._most_size - self.size, 0)] = np.nan
 
     def leads_back(self, term: int) -> bool:
         status = self.status.copy()
@@ -113,7 +128,8 @@ class _Walk:
 
 
 def _next_by_score(scoring: Scoring, walk: _Walk) -> int | None:
-    term = best_move(scoring, walk.status, walk.rss_after, walk.size_changes, walk.size, walk.rss)
+    rss = math.inf if walk.is_too_large else walk.rss
+    term = best_move(scoring, walk.status, walk.rss_after, walk.size_changes, walk.size, rss)
     if term == NONE or walk.leads_back(term):
         return None
     return term
@@ -122,6 +138,8 @@ def _next_by_score(scoring: Scoring, walk: _Walk) -> int | None:
 def _next_by_p(enter: float, remove: float, walk: _Walk) -> int | None:
     """The least significant term that should leave, or else the most significant that should enter."""
     p = walk.p_values()
+    if walk.is_too_large:
+        remove = -math.inf
     leaving = np.flatnonzero((walk.size_changes < 0) & (p > remove)).tolist()
     entering = np.flatnonzero((walk.size_changes > 0) & (p < enter)).tolist()
     leaving.sort(key=lambda term: (grade(p[term], _P_TIE_BITS), term), reverse=True)
@@ -131,6 +149,18 @@ def _next_by_p(enter: float, remove: float, walk: _Walk) -> int | None:
         if not walk.leads_back(term):
             return int(term)
     return None
+
+
+def _require_rows_left(walk: _Walk) -> None:
+    """With as many columns as rows, some term always seems to help. Near the end, rounding may call the fit perfect."""
+    whole = walk.choices.model.statistics
+    has_grown = walk.size > walk.steps[0].size
+    has_ended = walk.df_resid <= 1 or (walk.rss == 0 and 10 * walk.df_resid <= whole.n_observations)
+    if whole.df_resid == 0 and has_grown and has_ended:
+        raise RowsUsedUp(
+            f"The search used up the rows: it reached {walk.size + walk.choices.size_offset:,} coefficients for "
+            f"{whole.n_observations:,} of them. Use criterion='ebic', or set max_size."
+        )
 
 
 def _first_terms(choices: Choices, direction: str, start: Iterable[str] | None) -> list[int]:
@@ -186,6 +216,8 @@ def stepwise(
     remove: float | None = None,
     keep: Iterable[str] = (),
     start: Iterable[str] | None = None,
+    max_size: int | None = None,
+    hierarchy: str = "interactions",
 ) -> Selection:
     """Add or drop one of the fit's terms at a time, while that improves the model. No row is read.
 
@@ -197,13 +229,16 @@ def stepwise(
         remove: For "p": a term leaves above this. By default 0.05.
         keep: Terms that stay in every model, with their margins.
         start: The first model's terms. By default it has only `keep` going forward, and otherwise all.
+        max_size: The most estimable coefficients besides the intercept. A larger first model drops terms until it fits.
+        hierarchy: "interactions" need their margins. With "powers", I(x^2) needs x too; with "none", nothing does.
 
     Returns:
         A `Selection`, whose table has a row for each step, and whose `best` is the last model.
 
     Raises:
         FormulaError: If `keep` or `start` names a term that the fit lacks.
-        FastmlrError: If an option is not valid, the fit has robust errors, or the first model uses up the rows.
+        FastmlrError: If an option is not valid, the fit has robust errors, or the first model uses up the rows,
+            or without `max_size` the last.
 
     Example:
         >>> import fastmlr as fm
@@ -219,15 +254,20 @@ def stepwise(
     remove = 0.05 if remove is None else remove
     require_probability("enter", enter)
     require_probability("remove", remove)
+    require_choice("hierarchy", hierarchy, HIERARCHIES)
+    if max_size is not None:
+        require_count("max_size", max_size, least=0)
 
     watch = Watch()
-    choices = Choices(classical_model_of(fit, "A search"), keep, watch)
+    choices = Choices(classical_model_of(fit, "A search"), keep, watch, hierarchy=hierarchy)
     if criterion == "p":
         next_term = partial(_next_by_p, enter, remove)
     else:
         next_term = partial(_next_by_score, scoring_by(choices, criterion))
-    walk = _Walk(choices, direction, watch)
+    walk = _Walk(choices, direction, math.inf if max_size is None else max_size, watch)
     watch.is_quick = len(choices.scope.columns) <= _QUICK_COLUMNS
     watch.load(step, best_move)
     watch.run(partial(walk.go, _first_terms(choices, direction, start), next_term))
+    if max_size is None:
+        _require_rows_left(walk)
     return _selection(choices, walk.steps, criterion)

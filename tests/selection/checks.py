@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import fastmlr as fm
-from fastmlr.selection import subsets as subsets_module
+from fastmlr.selection import finding
 from fastmlr.selection.relaxing import relax_all
 from fastmlr.selection.strategy import Search
 from fastmlr_kernels.search.dropping.traversal import DroppingExplorer
@@ -38,7 +38,7 @@ def only_bound(name, has_start=False):
             return team
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(subsets_module, "Search", Forced)
+        patch.setattr(finding, "Search", Forced)
         yield
 
 

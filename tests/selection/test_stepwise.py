@@ -6,7 +6,8 @@ from scipy import stats
 
 import fastmlr as fm
 from tests.selection.brute_force import every_subset, score
-from tests.selection.scopes import formula_of, random_scope
+from tests.selection.checks import solved_scope
+from tests.selection.scopes import formula_of, noise, random_scope
 from tests.support import close, from_r, mixed_data
 
 R = from_r("selection")
@@ -72,10 +73,34 @@ def test_forward_with_more_columns_than_rows(criterion):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(30, 200))
     scope = fm.lm_fit(X, 3 * X[:, 150] + 2 * X[:, 199] + 0.1 * rng.normal(size=30))
-    found = fm.stepwise(scope, direction="forward", criterion=criterion)
-    assert list(found.table["term"][1:3]) == ["x150", "x199"] and found.best.df_resid > 0
+    found = fm.stepwise(scope, direction="forward", criterion=criterion, max_size=6)
+    assert list(found.table["term"][1:3]) == ["x150", "x199"]
+    assert found.table["size"].max() == 6
     with pytest.raises(fm.FastmlrError, match="forward"):
         fm.stepwise(scope)
+
+
+def test_using_up_the_rows_is_an_error():
+    with pytest.raises(fm.FastmlrError, match="'ebic', or set max_size"):
+        fm.stepwise(fm.lm_fit(*noise(200, n=40)), direction="forward", criterion="bic")
+
+
+@given(st.integers(0, 30), kinds, st.sampled_from(["aic", "p"]), st.sampled_from(["both", "backward"]))
+def test_a_first_model_above_max_size_drops_its_weakest_terms(seed, kind, criterion, direction):
+    fit, _, _ = solved_scope(seed, kind)
+    unlimited = fm.stepwise(fit, criterion=criterion, direction="backward").table
+    limited = fm.stepwise(fit, criterion=criterion, direction=direction, max_size=2).table
+    sizes = limited["size"]
+    n_too_large = (sizes > 2).sum()
+    assert (sizes[n_too_large:] <= 2).all()
+    assert n_too_large < len(sizes)
+    shared = min(n_too_large, len(unlimited))
+    assert list(limited["term"][:shared]) == list(unlimited["term"][:shared])
+
+
+def test_max_size_below_what_is_kept():
+    with pytest.raises(fm.FastmlrError, match="max_size"):
+        fm.stepwise(fm.lm_fit(*noise(4)), keep=["x0", "x1"], max_size=1)
 
 
 def test_thresholds_belong_to_p():

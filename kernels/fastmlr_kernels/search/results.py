@@ -53,6 +53,7 @@ class Scoring(NamedTuple):
     tie_bits: Int  # the bits of a score that its grade ignores
     least_rss: Float  # every perfect fit counts as this
     perfect_rss: Float  # a fit below this may turn out perfect
+    window: Float  # a model whose score is over this many times the best is not wanted
 
 
 class Results(NamedTuple):
@@ -72,6 +73,7 @@ class Results(NamedTuple):
     tie_bits: Int
     least_rss: Float
     perfect_rss: Float
+    window: Float
     shrink: Float  # 1 / (1 + tolerance); 0 skips every model, which leaves their bounds in `least_cut`
 
 
@@ -107,6 +109,7 @@ def new_results(scoring: Scoring, n_terms: int, n_best: int, tolerance: float) -
         tie_bits=scoring.tie_bits,
         least_rss=scoring.least_rss,
         perfect_rss=scoring.perfect_rss,
+        window=scoring.window,
         shrink=1 / (1 + tolerance),
     )
 
@@ -181,7 +184,7 @@ def _order(a: Ints, b: Ints, first: int) -> int:
 
 @helper
 def _set_limits(results: Results, size: int, last_grade: int) -> None:
-    """Set `tie`, `beat` and `cut`, for a size whose list is full and ends with a model of this grade."""
+    """Set `tie`, `beat` and `cut`, for a size whose list takes no model past this grade."""
     times = results.times[size]
     plus = results.plus[size]
     tie = (_lowest_score(last_grade + 1, results.tie_bits) * (1 + ORDER_MARGIN) - plus) / times
@@ -236,10 +239,15 @@ def _merge_list(results: Results, number: int, others: Ints, others_rss: Floats)
         for k in range(len(row)):
             models[place, k] = row[k]
 
-    if models[-1, GRADE] != VACANT:
+    last_grade = models[-1, GRADE]
+    best_size = models[0, SIZE]
+    edge = (rss[0] * results.times[best_size] + results.plus[best_size]) * results.window
+    if edge < math.inf:  # the grade after the edge's is all outside, so ties there do not matter
+        last_grade = min(last_grade, grade_of(edge, results.tie_bits) + 1)
+    if last_grade != VACANT:
         for size in range(len(results.list_of)):
             if results.list_of[size] == number:
-                _set_limits(results, size, models[-1, GRADE])
+                _set_limits(results, size, last_grade)
 
 
 @kernel(record(Results), ints(3), floats(2))
