@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fastmlr.data.columns import READ_IN_PLACE, STORAGE_OF_TYPE, Column, Kind, kind_of, numbers
 from fastmlr.errors import DataError
 from fastmlr_kernels.chunks import list_pieces
-from fastmlr_kernels.columns import PIECE_FIELDS, STORAGE_TYPES
+from fastmlr_kernels.columns import ADDRESS, PIECE_FIELDS, STORAGE_TYPES
 from fastmlr_kernels.jit import Ints
 
 _STORAGE_OF_DTYPE = {dtype: code for code, dtype in enumerate(STORAGE_TYPES)}
@@ -115,12 +115,14 @@ class MatrixBatch(Batch):
         for column in self._columns.values():
             if not isinstance(column, np.ndarray) or len(column) != self.n_rows:
                 return super().pieces(names)
-        stop, address, *rest = _array_piece(self._matrix, 0)
-        column_gap = self._matrix.strides[1]
-        fields: list[int] = []
-        for name in names:
-            if name in self._places:
-                fields += (stop, address + column_gap * self._places[name], *rest)
-            else:
-                fields += _array_piece(self._columns[name], 0)
-        return np.array(fields, np.int64).reshape(-1, len(PIECE_FIELDS)), list(range(len(names)))
+        first_column = _array_piece(self._matrix, 0)
+        address = first_column[ADDRESS]
+        gap = self._matrix.strides[1]
+        places = self._places
+        pieces = np.empty((len(names), len(PIECE_FIELDS)), np.int64)
+        pieces[:] = first_column
+        pieces[:, ADDRESS] = [address + gap * places.get(name, 0) for name in names]
+        for name, column in self._columns.items():
+            if name in names and name not in places:
+                pieces[names.index(name)] = _array_piece(column, 0)
+        return pieces, list(range(len(names)))

@@ -110,6 +110,9 @@ def _as_arrow(values: Any, library: str) -> pa.Array | pa.ChunkedArray:
     if library == "pandas":
         if str(getattr(values, "dtype", "")).startswith(("category", "period", "interval")):
             values = getattr(values, "array", values).astype("category").as_ordered()
+        array = getattr(values, "array", values)
+        if hasattr(array, "__arrow_array__"):  # given the Series, pyarrow takes 15 times as long to find this out
+            return pa.array(array)
         return pa.array(values, from_pandas=True)
     if library == "polars" and str(values.dtype) in ("Int128", "UInt128"):  # Arrow has no such type
         return _from_objects(values.to_list())

@@ -71,7 +71,9 @@ class PandasSource(Source):
 
     def __init__(self, frame: Any) -> None:
         self._frame = frame
-        own = tuple(map(str, frame.columns.tolist()))
+        self._columns = frame.columns
+        self._keys = frame.columns.tolist()
+        own = tuple(map(str, self._keys))
         self.index = tuple(self._index_levels(own))
         self.names = own + self.index
 
@@ -84,7 +86,9 @@ class PandasSource(Source):
 
     def scan(self, names: tuple[str, ...], labels: frozenset[str] = NO_LABELS, threads: int | None = None) -> Scan:
         frame = self._frame
-        keys = frame.columns.tolist()
+        keys = self._keys
+        if frame.columns is not self._columns:  # listing them again would take a twentieth of a small prediction
+            keys = frame.columns.tolist()
         own = tuple(map(str, keys))
         levels = self._index_levels(own)
         columns = {}

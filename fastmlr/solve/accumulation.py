@@ -6,33 +6,40 @@ import functools
 from collections.abc import Iterable, Iterator
 
 from fastmlr.data.batches import Batch
+from fastmlr.design.spec import Levels
 from fastmlr.solve import faults
-from fastmlr.solve.cross_product import CrossProduct
+from fastmlr.solve.cross_product import CrossProduct, zero_products
 from fastmlr.solve.plan import ReadingPlan
 from fastmlr.solve.reading import BatchReader
 from fastmlr.solve.rows import CountedBatches, Rows
 from fastmlr.solve.running_total import in_levels_of, merged, plus
-from fastmlr.solve.slices import Slice, cut
-from fastmlr.solve.tally import Tally
+from fastmlr.solve.slices import Slice, cut, only_slice
+from fastmlr.solve.tally import zero_tallies
 from fastmlr.threads import ordered_map
 from fastmlr_kernels import gram
 from fastmlr_kernels.blocks import END, START
 from fastmlr_kernels.jit import Ints
+from fastmlr_kernels.tally import Products
+
+
+def _products(reader: BatchReader, segments: Ints, doubled: bool) -> tuple[Products, Levels]:
+    design = reader.plan.design
+    given = reader.kernel_input(segments.item(0, START), segments.item(-1, END))
+    tallies = zero_tallies(len(segments), len(design.inputs))
+    products = zero_products(tallies, len(design.dense), given.width, given.levels)
+    gram.accumulate(given.rows, segments, doubled, products)
+    return products, given.levels
 
 
 def of_segments(reader: BatchReader, segments: Ints, doubled: bool) -> CrossProduct:
     """A stack, with a set for each of some consecutive segments of a batch. Its tally tells of any faults."""
-    design = reader.plan.design
-    given = reader.kernel_input(segments.item(0, START), segments.item(-1, END))
-    tally = Tally.zeros(len(segments), len(design.inputs))
-    n_rows = segments[:, END] - segments[:, START]
-    stack = CrossProduct.zeros(tally, len(design.dense), given.width, given.levels, n_rows, doubled)
-    gram.accumulate(given.rows, segments, doubled, stack.for_kernels())
-    return stack
+    products, levels = _products(reader, segments, doubled)
+    return CrossProduct.of_stack(products, levels, segments[:, END] - segments[:, START], doubled)
 
 
 def of_slice(rows: Slice, doubled: bool) -> CrossProduct:
-    cross = of_segments(rows.reader, rows.as_segments(), doubled).of_set(0)
+    products, levels = _products(rows.reader, rows.as_segments(), doubled)
+    cross = CrossProduct.of_only_set(products, levels, rows.n_rows, doubled)
     fault = cross.tally.fault
     if fault is not None:
         raise faults.explain(rows.reader, fault, rows.reader.origin + fault.row)
@@ -43,6 +50,9 @@ def of_batches(
     plan: ReadingPlan, removed: Ints, doubled: bool, batches: Iterable[Batch], threads: int | None, origin: int = 0
 ) -> CrossProduct | None:
     """None if there are no rows to read. Its `n_rows` leaves out any that the source passed over."""
+    only = only_slice(plan, batches, removed, origin)
+    if only is not None:
+        return of_slice(only, doubled)
     slices = cut(plan, batches, removed, origin=origin)
     return merged(ordered_map(lambda rows: of_slice(rows, doubled), slices, threads), plan.design)
 

@@ -38,6 +38,20 @@ def _sparse_zeros(shape: tuple[int, ...]) -> Floats:
     return np.ndarray(shape, np.float64, pages)
 
 
+def zero_products(tallies: Tallies, n_dense: int, width: int, levels: Levels) -> Products:
+    """For a kernel to fill, with a set for each of the tallies."""
+    n_sets = len(tallies.counts)
+    require_room(n_sets, width)
+    if levels and n_sets and max(map(len, levels)) >= _MANY_LEVELS:
+        gram = _sparse_zeros((n_sets, 2, width, width))
+    else:
+        gram = np.zeros((n_sets, 2, width, width))
+    shift = np.zeros((n_sets, n_dense))
+    noise = np.zeros((n_sets, width))
+    cell_counts = np.zeros((n_sets, width - n_dense))
+    return Products(gram, shift, noise, cell_counts, tallies)
+
+
 class CrossProduct(NamedTuple):
     """Z'Z, for Z = sqrt(w) [1, dense - shift, indicators] as a Design lays them out. It is never modified.
 
@@ -57,16 +71,20 @@ class CrossProduct(NamedTuple):
     @classmethod
     def zeros(cls, tally: Tally, n_dense: int, width: int, levels: Levels, n_rows: Any, doubled: bool) -> CrossProduct:
         """A stack with a set for each of the tally's."""
-        n_sets = len(tally.counts)
-        require_room(n_sets, width)
-        if levels and n_sets and max(map(len, levels)) >= _MANY_LEVELS:
-            gram = _sparse_zeros((n_sets, 2, width, width))
-        else:
-            gram = np.zeros((n_sets, 2, width, width))
-        shift = np.zeros((n_sets, n_dense))
-        noise = np.zeros((n_sets, width))
-        cell_counts = np.zeros((n_sets, width - n_dense))
-        return cls(gram, shift, noise, cell_counts, tally, levels, n_rows, doubled)
+        return cls.of_stack(zero_products(Tallies(*tally), n_dense, width, levels), levels, n_rows, doubled)
+
+    @classmethod
+    def of_stack(cls, products: Products, levels: Levels, n_rows: Ints, doubled: bool) -> CrossProduct:
+        """From a kernel's arrays."""
+        gram, shift, noise, cell_counts, tallies = products
+        return cls(gram, shift, noise, cell_counts, Tally(*tallies), levels, n_rows, doubled)
+
+    @classmethod
+    def of_only_set(cls, products: Products, levels: Levels, n_rows: int, doubled: bool) -> CrossProduct:
+        """From a kernel's arrays, without the stack that a small fit would feel."""
+        gram, shift, noise, cell_counts, (counts, sums, peaks) = products
+        tally = Tally(counts[0], sums[0], peaks[0])
+        return cls(gram[0], shift[0], noise[0], cell_counts[0], tally, levels, n_rows, doubled)
 
     def of_set(self, which: Any) -> CrossProduct:
         """Indexed on the first axis, without a copy: one set of a stack, some of them, or with None a stack of one."""
@@ -85,6 +103,12 @@ class CrossProduct(NamedTuple):
     def for_kernels(self) -> Products:
         """The arrays of a stack."""
         return Products(self.gram, self.shift, self.noise, self.cell_counts, Tallies(*self.tally))
+
+    def copy(self) -> CrossProduct:
+        """One with arrays of its own."""
+        gram, shift, noise, cell_counts, (counts, sums, peaks), levels, n_rows, doubled = self
+        tally = Tally(counts.copy(), sums.copy(), peaks.copy())
+        return CrossProduct(gram.copy(), shift.copy(), noise.copy(), cell_counts.copy(), tally, levels, n_rows, doubled)
 
     def with_columns_subtracted(self, pairs: Ints) -> CrossProduct:
         """The cross-product after Z[:, a] -= Z[:, b], for each pair (a, b) in turn."""

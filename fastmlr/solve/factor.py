@@ -33,6 +33,14 @@ def described(cross: CrossProduct, coding: Coding) -> Floats:
     return facts
 
 
+def _unit_lower_triangle(square: Floats) -> Floats:
+    """np.tril(square, -1) + np.eye(p), in a third of the time where p is small."""
+    places = np.arange(len(square))
+    triangle = np.where(places < places[:, None], square, 0.0)
+    triangle[places, places] = 1.0
+    return triangle
+
+
 class Factor:
     """[X y]'[X y] = U'DU with inv(U), in the layout of fastmlr_kernels.cholesky. It is never modified.
 
@@ -139,23 +147,30 @@ class Factor:
         weights[-1] = 1.0
         return weights
 
+    @cached_property
+    def _w(self) -> Floats:
+        return _unit_lower_triangle(self._square[0])
+
     def _rows_of_w(self, rows: Ints) -> Floats:
-        weights = self._square[0, rows]
-        weights[np.arange(len(self.pivots)) > rows[:, None]] = 0.0
-        weights[np.arange(len(rows)), rows] = 1.0
-        return weights
+        return self._w.take(rows, axis=0)
 
     def _rows_of_u(self, rows: Ints) -> Floats:
-        weights = self._square[0, rows]
-        weights[np.arange(len(self.pivots)) < rows[:, None]] = 0.0
-        weights[np.arange(len(rows)), rows] = 1.0
-        return weights
+        return _unit_lower_triangle(self._square[0].T).T.take(rows, axis=0)
+
+    @cached_property
+    def _kept(self) -> Ints:
+        return self.estimable.nonzero()[0]
+
+    @cached_property
+    def _kept_roots(self) -> Floats:
+        """Of their pivots, as a column."""
+        return np.sqrt(self.pivots[self._kept])[:, None]
 
     def _residualisers(self, rows: Ints, shifted: bool) -> Floats:
         """Rows of W. Row j combines the columns of [X y] into column j's residual on the earlier ones."""
         weights = self._rows_of_w(rows)
         if not shifted:
-            weights[:, 0] = self._facts[cholesky.INTERCEPT_WEIGHT, rows]
+            weights[:, 0] = self._facts[cholesky.INTERCEPT_WEIGHT].take(rows)
         return weights
 
     def residualisers(self, shifted: bool = True) -> Floats:  # SHIM
@@ -163,15 +178,13 @@ class Factor:
 
     def root(self) -> Floats:
         """R (rank, p + 1): the estimable rows of the triangle in QR = the shifted [X y]."""
-        (kept,) = self.estimable.nonzero()
-        root = self._rows_of_u(kept)
-        root *= np.sqrt(self.pivots[kept, None])
+        root = self._rows_of_u(self._kept)
+        root *= self._kept_roots
         return root
 
     def inverse_root(self, shifted: bool = True) -> Floats:
         """A (rank, p), with A'A = inv(X'X) on the estimable columns."""
-        (kept,) = self.estimable.nonzero()
-        return self._residualisers(kept, shifted)[:, :-1] / np.sqrt(self.pivots[kept, None])
+        return self._residualisers(self._kept, shifted)[:, :-1] / self._kept_roots
 
     def dependencies(self, shifted: bool = True) -> Floats:
         """For each aliased column, the combination of X's columns that is zero."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -159,6 +159,39 @@ def in_frame_of(frame: CrossProduct, parts: Iterable[CrossProduct], design: Desi
     for part in parts:
         total.add(part)
     return total.frozen()
+
+
+def stack_in_frame_of(frame: CrossProduct, stack: CrossProduct, targets: Ints, design: Design) -> CrossProduct:
+    """As `in_frame_of` for each set of a stack, which moves to the place that `targets` gives it."""
+    total = RunningTotal(design, frame.shift, frame.levels)
+    total.add_stack(stack, targets)
+    return total.frozen_stack()
+
+
+def all_but_each(stack: CrossProduct, design: Design) -> Iterator[CrossProduct]:
+    """For each set of a stack with one shift, the sum of the others. Nothing is subtracted, so nothing cancels."""
+    places = np.arange(stack.width)
+    slot_starts = np.array(design.layout(stack.levels).firsts, np.int64)
+    targets = np.zeros(len(stack.gram), np.int64)
+    n_rows = stack.n_rows.tolist()
+    n_all = sum(n_rows)
+
+    def with_sets(total: CrossProduct, start: int, stop: int) -> CrossProduct:
+        parts = stack.of_set(slice(start, stop))
+        add_sets(total.for_kernels(), parts.for_kernels(), targets[start:stop], places, slot_starts, 1, False)
+        return total
+
+    def leaving_out(start: int, stop: int, outside: CrossProduct) -> Iterator[CrossProduct]:
+        """Each of the sets [start, stop) in turn. `outside` is the sum of the rest, and is used up."""
+        if stop - start == 1:
+            yield CrossProduct.of_only_set(outside.for_kernels(), stack.levels, n_all - n_rows[start], stack.doubled)
+            return
+        middle = (start + stop) // 2
+        yield from leaving_out(start, middle, with_sets(outside.copy(), middle, stop))
+        yield from leaving_out(middle, stop, with_sets(outside, start, middle))
+
+    nothing = RunningTotal.like(stack.of_set(0), design).frozen_stack()
+    return leaving_out(0, len(n_rows), nothing)
 
 
 def unshifted(cross: CrossProduct, design: Design) -> CrossProduct:

@@ -80,6 +80,16 @@ def cut(
             yield Slice(reader, start, min(start + step, batch.n_rows))
 
 
+def only_slice(plan: ReadingPlan, batches: Iterable[Batch], removed: Ints, origin: int) -> Slice | None:
+    """What `cut` gives, if that is known to be one slice. A small fit would feel the generators that map and merge."""
+    if not isinstance(batches, tuple) or len(batches) != 1:
+        return None
+    (batch,) = batches
+    if batch.n_rows == 0 or count_slices(plan, batch.n_rows) > 1:
+        return None
+    return Slice(BatchReader(plan, batch, origin + batch.n_skipped, removed), 0, batch.n_rows)
+
+
 def pick(plan: ReadingPlan, batches: Iterable[Batch], positions: Ints) -> list[Slice]:
     """A slice for each of the sorted positions that the batches hold."""
     slices = []

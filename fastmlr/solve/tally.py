@@ -19,6 +19,15 @@ class Fault(NamedTuple):
     row: int
 
 
+def zero_tallies(n_sets: int, n_inputs: int) -> kernel.Tallies:
+    """In the form that a kernel takes."""
+    return kernel.Tallies(
+        np.zeros((n_sets, kernel.FINGERPRINT + n_inputs), np.int64),
+        np.zeros((n_sets, kernel.N_SUMS, n_inputs)),
+        np.zeros((n_sets, kernel.N_PEAKS, n_inputs)),
+    )
+
+
 class Tally(NamedTuple):
     """The kernels' tally of some rows. With a first axis for several sets of rows, each result has that axis too."""
 
@@ -29,11 +38,7 @@ class Tally(NamedTuple):
     @classmethod
     def zeros(cls, n_sets: int, n_inputs: int) -> Tally:
         """For a kernel to fill."""
-        return cls(
-            np.zeros((n_sets, kernel.FINGERPRINT + n_inputs), np.int64),
-            np.zeros((n_sets, kernel.N_SUMS, n_inputs)),
-            np.zeros((n_sets, kernel.N_PEAKS, n_inputs)),
-        )
+        return cls(*zero_tallies(n_sets, n_inputs))
 
     @classmethod
     def of_no_rows(cls, n_sets: int, n_inputs: int) -> Tally:
@@ -123,7 +128,7 @@ class Tally(NamedTuple):
 
     @property
     def fault(self) -> Fault | None:
-        if self.outcome != kernel.FAULT:
+        if self.counts.item(kernel.OUTCOME) != kernel.FAULT:
             return None
         which = self.counts.item(kernel.FAULT_INPUT)
         return Fault(None if which == kernel.BAD_COPIES else which, self.counts.item(kernel.FAULT_ROW))
