@@ -10,9 +10,9 @@ if TYPE_CHECKING:
     from fastmlr.data.opening import read
     from fastmlr.diagnostics.assumptions import check
     from fastmlr.diagnostics.collinearity import marginal, vif
-    from fastmlr.diagnostics.cross_validation import cross_validate
+    from fastmlr.diagnostics.cross_validation import CrossValidation, cross_validate
     from fastmlr.diagnostics.influence import influence
-    from fastmlr.diagnostics.press import press
+    from fastmlr.diagnostics.press import Press, press
     from fastmlr.diagnostics.robust import robust
     from fastmlr.many.fits import Fits
     from fastmlr.many.fitting import lm_many
@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from fastmlr.model.comparison import compare
     from fastmlr.model.fit import Fit, load
     from fastmlr.model.fitting import lm, lm_fit
+    from fastmlr.model.summary import Summary
     from fastmlr.reporting.page import report
+    from fastmlr.selection.averaging import Average
     from fastmlr.selection.selection import Selection
     from fastmlr.selection.stepwise import stepwise
     from fastmlr.selection.subsets import best_subsets
@@ -28,13 +30,17 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Average",
+    "CrossValidation",
     "DataError",
     "FastmlrError",
     "Fit",
     "Fits",
     "FormulaError",
+    "Press",
     "RowsUnavailableError",
     "Selection",
+    "Summary",
     "Table",
     "best_subsets",
     "check",
@@ -57,27 +63,31 @@ __all__ = [
 
 # Imported on first use, so that `fastmlr --help` does not wait for Numba.
 _HOMES = {
-    "report": "reporting.page",
-    "cross_validate": "diagnostics.cross_validation",
-    "robust": "diagnostics.robust",
-    "marginal": "diagnostics.collinearity",
-    "vif": "diagnostics.collinearity",
-    "check": "diagnostics.assumptions",
-    "press": "diagnostics.press",
-    "influence": "diagnostics.influence",
-    "load": "model.fit",
-    "rolling": "many.rolling",
-    "Fits": "many.fits",
-    "lm_many": "many.fitting",
-    "read": "data.opening",
-    "best_subsets": "selection.subsets",
-    "stepwise": "selection.stepwise",
-    "Selection": "selection.selection",
+    "Average": "selection.averaging",
+    "CrossValidation": "diagnostics.cross_validation",
     "Fit": "model.fit",
+    "Fits": "many.fits",
+    "Press": "diagnostics.press",
+    "Selection": "selection.selection",
+    "Summary": "model.summary",
     "Table": "table",
+    "best_subsets": "selection.subsets",
+    "check": "diagnostics.assumptions",
     "compare": "model.comparison",
+    "cross_validate": "diagnostics.cross_validation",
+    "influence": "diagnostics.influence",
     "lm": "model.fitting",
     "lm_fit": "model.fitting",
+    "lm_many": "many.fitting",
+    "load": "model.fit",
+    "marginal": "diagnostics.collinearity",
+    "press": "diagnostics.press",
+    "read": "data.opening",
+    "report": "reporting.page",
+    "robust": "diagnostics.robust",
+    "rolling": "many.rolling",
+    "stepwise": "selection.stepwise",
+    "vif": "diagnostics.collinearity",
 }
 
 

@@ -23,7 +23,7 @@ v = np.array([5.0, 3, 8, 1, 9, 2, 2, 7])
 @functools.cache
 def from_r(name):
     """The output of oracles/<name>.R."""
-    return json.loads((Path(__file__).parent / "oracles" / f"{name}.json").read_text())
+    return json.loads((Path(__file__).parent / "oracles" / f"{name}.json").read_text(encoding="utf-8"))
 
 
 def close(actual, expected, rtol=1e-9, atol=0.0):

@@ -88,6 +88,7 @@ def test_processes_that_compile_at_once(tmp_path):
 
 
 @pytest.mark.process
+@pytest.mark.skipif(sys.platform == "win32", reason="no variable moves the user's cache folder there")
 def test_an_install_with_nowhere_to_write(tmp_path):
     """A file in each folder's place stops even the superuser."""
     kernels = tmp_path / "fastmlr_kernels"
@@ -95,4 +96,6 @@ def test_an_install_with_nowhere_to_write(tmp_path):
     (blocked := kernels / "__pycache__").touch()
     variables = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
     out, err = start("print(slope())", tmp_path, **variables).communicate(timeout=200)
-    assert out == "3.0\n" and "compiling" in err and not list(tmp_path.rglob("*.nbi"))
+    assert out == "3.0\n"
+    assert "compiling" in err
+    assert not list(tmp_path.rglob("*.nbc"))

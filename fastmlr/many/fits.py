@@ -38,7 +38,7 @@ class Fits(Mapping[Any, Fit]):
         >>> import fastmlr as fm
         >>> fits = fm.lm_many("log(claim_cost) ~ power", "examples/motor.csv", by="cover")
         >>> list(fits), fits["Third party"].terms
-        (['Comprehensive', 'Third party'], ('power',))
+        (['Comprehensive', 'Fire and theft', 'Third party'], ('power',))
     """
 
     def __init__(self, keys: Keys, models: Models, has_several_responses: bool, threads: int | None) -> None:
@@ -116,7 +116,7 @@ class Fits(Mapping[Any, Fit]):
             >>> import fastmlr as fm
             >>> fits = fm.lm_many("log(claim_cost) ~ power", "examples/motor.csv", by="cover")
             >>> fits.tidy()["name"].tolist()
-            ['Intercept', 'power', 'Intercept', 'power']
+            ['Intercept', 'power', 'Intercept', 'power', 'Intercept', 'power']
         """
         require_probability("level", level)
         counts = np.zeros(len(self._keys), np.int64)
@@ -158,7 +158,7 @@ class Fits(Mapping[Any, Fit]):
             >>> import fastmlr as fm
             >>> fits = fm.lm_many("log(claim_cost) ~ power", "examples/motor.csv", by="cover")
             >>> fits.glance()["status"].tolist()
-            ['ok', 'ok']
+            ['ok', 'ok', 'ok']
         """
         each = self._statistics()
         overall = each.overall_test

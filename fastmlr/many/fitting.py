@@ -72,7 +72,7 @@ def lm_many(
         >>> import fastmlr as fm
         >>> fits = fm.lm_many("log(claim_cost) ~ power", "examples/motor.csv", by="cover")
         >>> {cover: round(fit.coef["power"], 4) for cover, fit in fits.items()}
-        {'Comprehensive': 0.0064, 'Third party': 0.0061}
+        {'Comprehensive': 0.0067, 'Fire and theft': 0.0069, 'Third party': 0.0057}
     """
     by_names = _names_in(by)
     settings = settings_from(missing, method, threads)

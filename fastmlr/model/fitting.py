@@ -90,7 +90,7 @@ def lm(
         >>> import fastmlr as fm
         >>> fit = fm.lm("log(claim_cost) ~ power + cover", "examples/motor.csv", where="driver_age >= 25")
         >>> fit.terms, round(fit.coef["power"], 4)
-        (('power', 'cover'), 0.0062)
+        (('power', 'cover'), 0.0067)
     """
     levels = level_rules_from(base, min_count, missing)
     settings = settings_from(missing, method, threads, levels)

@@ -22,7 +22,7 @@ def correct_digits(values, certified):
 
 @pytest.mark.parametrize("name", NIST)
 def test_nist(name):
-    certified = json.loads((REFERENCE / "nist" / "certified.json").read_text())[name]
+    certified = json.loads((REFERENCE / "nist" / "certified.json").read_text(encoding="utf-8"))[name]
     powers = [f"I(x^{k})" for k in range(2, (certified.get("degree") or 1) + 1)]
     fit = fm.lm(" + ".join([f"y ~ {int(certified['intercept'])}", ".", *powers]), REFERENCE / "nist" / f"{name}.csv")
     assert not fit.aliased

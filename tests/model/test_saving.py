@@ -85,7 +85,7 @@ def test_format_1_still_opens():
     same_fit(fit.add(*extra), fm.lm(f"y ~ poly(a, 3) + g + {' + '.join(extra)}", r["datasets"]["gaps"], weights="w"))
 
 
-ANSWERS = json.loads((RELEASED / "format_1_answers.json").read_text())
+ANSWERS = json.loads((RELEASED / "format_1_answers.json").read_text(encoding="utf-8"))
 
 
 @pytest.mark.parametrize("name", ANSWERS)
@@ -160,7 +160,7 @@ def test_levels_keep_their_types(tmp_path):
 )
 def test_a_bad_field_is_named(field, value, message, tmp_path):
     fm.robust(fm.lm("y ~ a + g + poly(b, 2)", DATA)).save(path := tmp_path / "model.json")
-    document = json.loads(path.read_text())["model"]
+    document = json.loads(path.read_text(encoding="utf-8"))["model"]
     *parents, last = field
     functools.reduce(operator.getitem, parents, document)[last] = value
     saving.write(document, path)
@@ -179,7 +179,7 @@ def test_a_bad_field_is_named(field, value, message, tmp_path):
     ],
 )
 def test_damaged_and_newer_files(change, message, tmp_path):
-    (tmp_path / "model.json").write_text(change(FORMAT_1.read_text()))
+    (tmp_path / "model.json").write_text(change(FORMAT_1.read_text(encoding="utf-8")), encoding="utf-8")
     with pytest.raises(fm.FastmlrError, match=message):
         fm.load(tmp_path / "model.json")
 
@@ -199,7 +199,7 @@ def test_any_saved_model_works_or_is_refused(tmp_path_factory, version, data, va
     path = tmp_path_factory.getbasetemp() / f"format {version}.json"
     if not path.exists() and version == 2:
         fm.robust(fm.lm("y ~ poly(a, 3) + g", from_r("fits")["datasets"]["gaps"], weights="w")).save(path)
-    document = json.loads((FORMAT_1 if version == 1 else path).read_text())["model"]
+    document = json.loads((FORMAT_1 if version == 1 else path).read_text(encoding="utf-8"))["model"]
     parent = document
     while True:
         key = data.draw(st.sampled_from(list(parent) if isinstance(parent, dict) else range(len(parent))))
@@ -224,4 +224,4 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     monkeypatch.setattr("os.fsync", full_disk)
     with pytest.raises(fm.FastmlrError, match="No space"):
         fm.lm("y ~ a", DATA).save(path)
-    assert list(tmp_path.iterdir()) == [path] and path.read_text() == "old"
+    assert list(tmp_path.iterdir()) == [path] and path.read_text(encoding="utf-8") == "old"

@@ -147,7 +147,7 @@ def test_absent_rows_leave_no_trace(tmp_path):
     data["g"][10:40] = ["u", "v"] * 15
     fit = fm.lm("y ~ log(x) + g", data, where="x > 0 & x <= 30", missing="raise")
     fit.save(tmp_path / "model.json")
-    assert fit.nobs == 30 and "secret" not in (tmp_path / "model.json").read_text()
+    assert fit.nobs == 30 and "secret" not in (tmp_path / "model.json").read_text(encoding="utf-8")
 
 
 def test_a_missing_amount_drops_its_row():
