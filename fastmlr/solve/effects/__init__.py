@@ -1,0 +1,1 @@
+"""Absorbed effects: from each level's sums to the cross-product within the levels, and back to each row."""

@@ -1,0 +1,295 @@
+"""The equations S a = r for the other factors' effects, once the main factor is eliminated, and two ways to solve them.
+
+An error d in the effects adds d'Sd to the RSS of a column. That is its *energy*.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from fastmlr.errors import DataError
+from fastmlr.solve.effects.links import EACH_ONE, Numbering, components
+from fastmlr.threads import ordered_map
+from fastmlr_kernels.effects import elimination
+from fastmlr_kernels.effects.links import Links
+from fastmlr_kernels.jit import Floats, Ints
+
+Result = TypeVar("Result")
+
+TEN_DIGITS = 1e-20  # as a share of a column's sum of squares
+MOST_DIRECT_LEVELS = 3000
+MOST_ITERATIONS = 10_000
+_WORK_A_CHUNK = 1 << 22  # links or levels, times columns
+_ATTAINABLE = 1e-22  # of the energy that a solve starts with: rounding hides the rest
+_QUICK_RATE = 0.25  # of the energy left by each iteration, above which a factorisation is worth trying
+_TRIAL_ITERATIONS = 4
+_RIDGE = 1e-8
+_DEPENDENT_PIVOT = 1e-10  # as a share of a level's links
+
+
+class Complement:
+    """S, as the links give it.
+
+    Attributes:
+        shares: 1 / the weight of each main level.
+        weights: The weight of each other level.
+    """
+
+    def __init__(self, links: Links, numbering: Numbering, shares: Floats, weights: Floats, threads: int | None):
+        self.links = links
+        self.numbering = numbering
+        self.shares = shares
+        self.weights = weights
+        self.threads = threads
+
+    def map_chunks(self, task: Callable[[int, int], Result], n_columns: int) -> Iterator[Result]:
+        """task(first, stop) for runs of main levels. Each makes a table of the other levels, so must be worth that."""
+        n_levels = len(self.shares)
+        n_links = len(self.links.others)
+        wanted = (n_links + n_levels * n_columns // 2) * n_columns // _WORK_A_CHUNK
+        count = max(min(wanted, n_links // (4 * len(self.weights)) if n_links else n_levels), 1)
+        if n_links:
+            cuts = self.links.starts.searchsorted(np.linspace(0, n_links, count + 1))
+        else:
+            cuts = np.linspace(0, n_levels, count + 1).astype(int)
+        return ordered_map(lambda run: task(*run), itertools.pairwise(cuts.tolist()), self.threads)
+
+    def times(self, vectors: Floats, means: Floats | None = None) -> Floats:
+        """S @ vectors. `means` is filled with each main level's mean of the vectors' sum over the factors."""
+
+        def of_chunk(first: int, stop: int) -> Floats:
+            out = np.zeros_like(vectors)
+            kept = np.empty((1, vectors.shape[1])) if means is None else means
+            elimination.multiply_by_complement(self.links, self.shares, first, stop, vectors, out, kept)
+            return out
+
+        return _total(self.map_chunks(of_chunk, vectors.shape[1]))
+
+    def _formed(self, n_rows: int) -> Floats:
+        def of_chunk(first: int, stop: int) -> Floats:
+            out = np.zeros((n_rows, len(self.weights)))
+            elimination.form_complement(self.links, self.shares, first, stop, out)
+            return out
+
+        if n_rows * len(self.weights) > len(self.links.others):
+            return of_chunk(0, len(self.shares))
+        return _total(self.map_chunks(of_chunk, 8))
+
+    def diagonal(self) -> Floats:
+        return self._formed(1)[0]
+
+    def matrix(self) -> Floats:
+        half = self._formed(len(self.weights))
+        whole = half + half.T
+        np.fill_diagonal(whole, half.diagonal())
+        return whole
+
+    def unweighted(self) -> Complement:
+        """With the same null space."""
+        if not len(self.links.weights):
+            return self
+        counts = np.bincount(self.links.others.ravel()).astype(float)
+        shares = 1 / np.diff(self.links.starts)
+        return Complement(self.links._replace(weights=EACH_ONE), self.numbering, shares, counts, self.threads)
+
+    def is_cheap_to_form(self, n_factors: int, most_levels: int) -> bool:
+        """Whether the products of the levels that each main level meets take no longer than some iterations."""
+        n_met = np.minimum(np.diff(self.links.starts) * n_factors, most_levels).astype(float)
+        return bool(n_met @ n_met < max(2e8, 200 * len(self.links.others)))
+
+
+def _total(parts: Iterator[Floats]) -> Floats:
+    total = next(parts)
+    for part in parts:
+        total += part
+    return total
+
+
+def _products(first: Floats, second: Floats) -> Floats:
+    return np.einsum("ij,ij->j", first, second)
+
+
+class Step(NamedTuple):
+    change: Floats  # to the effects
+    energy: Floats  # that it takes out of each column
+
+
+class DirectSolver:
+    """By a Cholesky factorisation of S, less the levels that depend on the rest.
+
+    Attributes:
+        rank: That of S.
+    """
+
+    def __init__(self, complement: Complement) -> None:
+        from scipy.linalg import lapack
+
+        matrix = complement.matrix()
+        self._size = len(matrix)
+        self._kept = _independent_levels(complement, matrix)
+        self.rank = len(self._kept)
+        self._triangle, has_failed = lapack.dpotrf(matrix[np.ix_(self._kept, self._kept)], overwrite_a=True)
+        if has_failed:
+            raise not_converged()
+
+    def solve(self, residuals: Floats, allowed: Callable[[Floats], Floats]) -> Step:
+        from scipy.linalg import lapack
+
+        change = np.zeros_like(residuals)
+        if self.rank:
+            change[self._kept] = lapack.dpotrs(self._triangle, residuals[self._kept])[0]
+        return Step(change, _products(change, residuals))
+
+    def inverse(self) -> Floats:
+        """A generalised inverse of S."""
+        from scipy.linalg import lapack
+
+        inverse = np.zeros((self._size, self._size))
+        if self.rank:
+            upper = np.triu(lapack.dpotri(self._triangle)[0])
+            inverse[np.ix_(self._kept, self._kept)] = upper + np.triu(upper, 1).T
+        return inverse
+
+
+def _independent_levels(complement: Complement, matrix: Floats) -> Ints:
+    """Each factor loses a level in each of its components with the main one. With more factors, more may go."""
+    from scipy.linalg import lapack
+
+    numbering = complement.numbering
+    is_kept = np.empty(len(matrix), bool)
+    for factor in numbering.others:
+        roots = components(complement.links, numbering, numbering.main, factor).roots
+        span = numbering.span(factor)
+        is_kept[span] = (roots != np.arange(len(roots)))[span]
+    kept = np.flatnonzero(is_kept)
+    if len(numbering.others) == 1 or not len(kept):
+        return kept
+
+    plain = complement.unweighted()  # so that a tiny weight is not taken for rounding
+    if plain is not complement:
+        matrix = plain.matrix()
+    scale = 1 / np.sqrt(plain.weights[kept])
+    scaled = matrix[np.ix_(kept, kept)] * scale * scale[:, None]
+    if not scaled.diagonal().max() > _DEPENDENT_PIVOT:
+        return kept[:0]
+    _, pivots, rank, _ = lapack.dpstrf(scaled, tol=_DEPENDENT_PIVOT, overwrite_a=True)
+    return np.sort(kept[pivots[:rank] - 1])
+
+
+class _Band(NamedTuple):
+    """The Cholesky factor of one factor's block of S, with its levels in an order that makes the block a band."""
+
+    levels: Ints
+    triangle: Floats
+
+
+def _band_of(complement: Complement, factor: int, diagonal: Floats) -> _Band | None:
+    """None if the band is too wide to pay. Chains and rings of levels, which iteration finds hardest, are narrow."""
+    from scipy import linalg, sparse
+    from scipy.sparse import csgraph
+
+    links = complement.links
+    numbering = complement.numbering
+    size = numbering.sizes[factor]
+    span = numbering.span(factor)
+    if not complement.is_cheap_to_form(1, size):
+        return None
+    values = np.repeat(np.sqrt(complement.shares), np.diff(links.starts))
+    if len(links.weights):
+        values *= links.weights[:, 0]
+    columns = links.others[:, numbering.others.index(factor)] - np.int32(span.start)
+    meetings = sparse.csr_array((values, columns, links.starts), shape=(len(complement.shares), size))
+    shared = (meetings.T.tocsr() @ meetings).tocsr()
+
+    order = csgraph.reverse_cuthill_mckee(shared, symmetric_mode=True)
+    place_of = np.argsort(order)
+    entries = shared.tocoo()
+    gaps = place_of[entries.row] - place_of[entries.col]
+    n_bands = int(gaps.max()) + 1
+    if size * n_bands > max(1 << 22, 4 * len(links.others)) or size * n_bands**2 > 1e10:
+        return None
+    bands = np.zeros((n_bands, size))
+    is_below = gaps > 0
+    bands[gaps[is_below], place_of[entries.col[is_below]]] = -entries.data[is_below]
+    levels = span.start + order
+    bands[0] = diagonal[levels] + _RIDGE * complement.weights[levels]
+    return _Band(levels, linalg.cholesky_banded(bands, overwrite_ab=True, lower=True, check_finite=False))
+
+
+class IterativeSolver:
+    """By conjugate gradients, for all the columns at once. S's diagonal preconditions them, or else its bands."""
+
+    def __init__(self, complement: Complement) -> None:
+        self._complement = complement
+        self._diagonal = np.maximum(complement.diagonal(), 0.0)
+        self._bands: list[_Band] | None = None
+
+    def _preconditioned(self, residuals: Floats) -> Floats:
+        result = residuals / (self._diagonal + _RIDGE * self._complement.weights)[:, None]
+        for levels, triangle in self._bands or ():
+            from scipy import linalg
+
+            result[levels] = linalg.cho_solve_banded((triangle, True), residuals[levels], check_finite=False)
+        return result
+
+    def _has_found_bands(self) -> bool:
+        """Look for them, once."""
+        if self._bands is not None:
+            return False
+        found = (_band_of(self._complement, factor, self._diagonal) for factor in self._complement.numbering.others)
+        self._bands = [band for band in found if band is not None]
+        return bool(self._bands)
+
+    def solve(self, residuals: Floats, allowed: Callable[[Floats], Floats]) -> Step:
+        """`allowed` gives the energy that may be left in each column, from that taken out so far."""
+        residuals = residuals.copy()
+        change = np.zeros_like(residuals)
+        direction = np.zeros_like(residuals)
+        last_size = np.full(residuals.shape[1], np.inf)
+        is_open = np.ones(residuals.shape[1], bool)
+        energy = np.zeros(residuals.shape[1])
+        gains: list[Floats] = []
+        while len(gains) < MOST_ITERATIONS:
+            preconditioned = self._preconditioned(residuals)
+            size = _products(residuals, preconditioned)
+            is_open &= size > 0
+            direction *= np.divide(size, last_size, out=np.zeros_like(size), where=is_open)
+            direction += preconditioned
+            last_size = size
+
+            pushed = self._complement.times(direction)
+            curvature = _products(direction, pushed)
+            is_open &= curvature > 0
+            length = np.divide(size, curvature, out=np.zeros_like(size), where=is_open)
+            change += length * direction
+            residuals -= length * pushed
+            gains.append(length * size)
+            energy += gains[-1]
+
+            # What is left is about what the last iterations gained. The slower they are, the more must be counted.
+            recent = np.sum(gains[-1 - len(gains) // 5 :], axis=0)
+            is_open &= recent > np.maximum(allowed(energy), _ATTAINABLE * energy)
+            if not is_open.any():
+                return Step(change, energy)
+            is_slow = len(gains) >= _TRIAL_ITERATIONS and (gains[-1] > _QUICK_RATE**2 * gains[-3])[is_open].any()
+            if is_slow and self._has_found_bands():
+                last_size = np.full_like(size, np.inf)  # which starts the directions afresh
+        raise not_converged()
+
+
+def not_converged() -> DataError:
+    return DataError(
+        "The absorbed effects cannot be found to ten digits: their levels are too weakly connected, or their weights "
+        "too unequal. Absorb fewer factors, or leave out the rows that barely connect them."
+    )
+
+
+def solver_for(complement: Complement) -> DirectSolver | IterativeSolver:
+    n_levels = len(complement.weights)
+    if n_levels <= MOST_DIRECT_LEVELS and complement.is_cheap_to_form(len(complement.numbering.others), n_levels):
+        return DirectSolver(complement)
+    return IterativeSolver(complement)

@@ -1,0 +1,216 @@
+"""The pass of a fit with absorbed effects: the cross-product, each level's sums, and the combinations of levels."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmlr.data.batches import Batch
+from fastmlr.data.identifiers import EVERY_ROW
+from fastmlr.design.spec import Design, Levels
+from fastmlr.errors import DataError
+from fastmlr.solve import accumulation, faults
+from fastmlr.solve.cross_product import MAX_BYTES, CrossProduct
+from fastmlr.solve.effects.grouping import Grouping, keys_in
+from fastmlr.solve.effects.links import EACH_ONE, Combinations, LinkList
+from fastmlr.solve.forms import ROOT_WEIGHTS, Forms, evaluate
+from fastmlr.solve.plan import ReadingPlan
+from fastmlr.solve.rows import CountedBatches, Rows
+from fastmlr.solve.running_total import RunningTotal, in_levels_of, joined_levels, places_among
+from fastmlr.solve.slices import Slice, cut
+from fastmlr.solve.tally import Tally
+from fastmlr.threads import ordered_map
+from fastmlr_kernels.codegen.simd import LANES
+from fastmlr_kernels.effects.sums import WEIGHT, LevelsOfRows, add_levels, sum_by_level
+from fastmlr_kernels.identifiers import Flags
+from fastmlr_kernels.jit import Floats, Ints
+from fastmlr_kernels.tally import TallyArrays
+
+MOST_LEVELS = 20_000_000  # of one factor
+_SLICE_BYTES = 1 << 27  # that a slice's sums could take if each row were a level
+
+
+class LevelSums(NamedTuple):
+    """All that absorbed effects need of some rows.
+
+    Attributes:
+        cross: Their cross-product, in doubled precision. The sums have the columns of its layout.
+        groupings: The levels of each absorbed factor.
+        sums: For each factor, the kernels' doubled table of its levels' observations and unshifted sums.
+        combinations: Those of the factors' levels, in parts. There are none for a single factor.
+    """
+
+    cross: CrossProduct
+    groupings: list[Grouping]
+    sums: list[Floats]
+    combinations: list[Combinations]
+
+    def moved(self, origin: int) -> LevelSums:
+        return self._replace(cross=self.cross._replace(tally=self.cross.tally.moved(origin)))
+
+
+def padded_width(layout_width: int) -> int:
+    return LANES * math.ceil((WEIGHT + layout_width) / LANES)
+
+
+def _require_room(design: Design, groupings: list[Grouping], layout_width: int) -> None:
+    sizes = list(map(len, groupings))
+    largest = design.formula.absorbed_labels[int(np.argmax(sizes))]
+    if max(sizes) > MOST_LEVELS:
+        raise DataError(f"The absorbed factor {largest!r} has over {MOST_LEVELS:,} levels, which is the limit.")
+    if 16 * sum(sizes) * layout_width > MAX_BYTES:
+        raise DataError(
+            f"{sum(sizes):,} absorbed levels or more, most of them of {largest!r}, with {layout_width:,} columns would "
+            f"take over {MAX_BYTES >> 30} GB, which is the limit. Absorb the model's other factors too."
+        )
+
+
+def _used_rows(rows: Slice, cross: CrossProduct) -> Flags:
+    if cross.n_used == rows.n_rows:
+        return EVERY_ROW
+    forms = Forms(cross.shift, {"nothing": np.zeros(cross.width)}, {})
+    return evaluate(rows, forms).values[forms.places[ROOT_WEIGHTS]] > 0
+
+
+def of_slice(rows: Slice) -> LevelSums:
+    design = rows.reader.plan.design
+    cross = accumulation.of_slice(rows, doubled=True)
+    is_used = _used_rows(rows, cross)
+    groupings = []
+    codes = np.empty((len(design.formula.absorbed), rows.n_rows), np.int32)
+    for variables, out in zip(design.formula.absorbed, codes, strict=True):
+        groupings.append(Grouping(len(variables)))
+        out[:] = groupings[-1].add([keys_in(rows, each, design.kinds, is_used) for each in variables], is_used)
+
+    sizes = np.array(list(map(len, groupings)))
+    ends = sizes.cumsum()
+    sums = np.zeros((ends[-1], 2, padded_width(cross.width)))
+    has_links = len(groupings) > 1
+    weights = np.empty((rows.n_rows, 2)) if has_links and design.rules.amounts else EACH_ONE
+    given = rows.reader.kernel_input(rows.start, rows.stop)
+    unused_tally = TallyArrays(*Tally.zeros(1, len(design.inputs)).of_set(0))
+    sum_by_level(given.rows, cross.shift, unused_tally, LevelsOfRows(codes, ends - sizes, sums, weights))
+
+    links = LinkList()
+    if has_links:
+        if len(is_used):
+            codes = codes.compress(is_used, axis=1)
+            weights = weights[is_used] if len(weights) else weights
+        links.add(Combinations(codes, weights), sizes.tolist())
+    return LevelSums(cross, groupings, np.split(sums, ends[:-1]), links.parts)
+
+
+def _in_layout(sums: Floats, places: Ints, width: int) -> Floats:
+    """A table with its columns of the layout at these places of another."""
+    if sums.shape[2] == padded_width(width) and (places == np.arange(len(places))).all():
+        return sums
+    wider = np.zeros((len(sums), 2, padded_width(width)))
+    wider[:, :, :WEIGHT] = sums[:, :, :WEIGHT]
+    wider[:, :, WEIGHT + places] = sums[:, :, WEIGHT : WEIGHT + len(places)]
+    return wider
+
+
+class _RunningSums:
+    """LevelSums that grow. `frozen` ends it."""
+
+    def __init__(self, design: Design) -> None:
+        self._design = design
+        self._cross = RunningTotal(design)
+        self._levels: Levels = tuple({} for _ in design.categoricals)
+        self._groupings = [Grouping(len(variables)) for variables in design.formula.absorbed]
+        self._sums = [np.zeros((0, 2, padded_width(design.layout(self._levels).width))) for _ in self._groupings]
+        self._links = LinkList()
+
+    def add(self, part: LevelSums, is_foreign: bool = False) -> None:
+        """A foreign part is of another source, which may give a level another type. The part is left as it was."""
+        design = self._design
+        cross = in_levels_of(self._levels, part.cross) if is_foreign else part.cross
+        self._cross.add(cross)
+        levels = joined_levels(self._levels, cross.levels)
+        width = design.layout(levels).width
+        codes = []
+        for known, own in zip(self._groupings, part.groupings, strict=True):
+            codes.append(known.add(own.keys(), is_foreign=is_foreign))
+        _require_room(design, self._groupings, width)
+
+        old_places = places_among(design, self._levels, levels)
+        own_places = places_among(design, cross.levels, levels)
+        self._levels = levels
+        for factor, grouping in enumerate(self._groupings):
+            sums = _in_layout(self._sums[factor], old_places, width)
+            sums.resize((len(grouping), *sums.shape[1:]), refcheck=False)  # in place, where the system can
+            add_levels(sums, codes[factor], _in_layout(part.sums[factor], own_places, width))
+            self._sums[factor] = sums
+        for own_levels, weights in part.combinations:
+            renumbered = np.empty_like(own_levels)
+            for factor, new_codes in enumerate(codes):
+                new_codes.take(own_levels[factor], out=renumbered[factor], mode="clip")  # "raise" would copy
+            self._links.add(Combinations(renumbered, weights), list(map(len, self._groupings)))
+
+    def frozen(self) -> LevelSums:
+        return LevelSums(self._cross.frozen(), self._groupings, self._sums, self._links.parts)
+
+
+def merged(parts: Iterable[LevelSums], design: Design, are_foreign: bool = False) -> LevelSums | None:
+    """Their sum, taken in order."""
+    parts = iter(parts)
+    first = next(parts, None)
+    second = next(parts, None)
+    if first is None or second is None:
+        return first
+    total = _RunningSums(design)
+    total.add(first)
+    total.add(second, are_foreign)
+    del first, second
+    for part in parts:
+        total.add(part, are_foreign)
+    return total.frozen()
+
+
+def _short_enough(slices: Iterable[Slice]) -> Iterator[Slice]:
+    for rows in slices:
+        design = rows.reader.plan.design
+        n_columns = len(design.dense) + 16 * len(design.slots)  # a guess, since the levels are not yet known
+        step = max(_SLICE_BYTES // (16 * n_columns), 1)
+        n_parts = math.ceil(rows.n_rows / step)
+        cuts = np.linspace(rows.start, rows.stop, n_parts + 1).astype(int).tolist()
+        for start, stop in zip(cuts[:-1], cuts[1:], strict=True):
+            yield Slice(rows.reader, start, stop)
+
+
+def of_batches(
+    plan: ReadingPlan, removed: Ints, batches: Iterable[Batch], threads: int | None, origin: int = 0
+) -> LevelSums | None:
+    """None if there are no rows to read."""
+    slices = _short_enough(cut(plan, batches, removed, origin=origin))
+    return merged(ordered_map(of_slice, slices, threads), plan.design)
+
+
+def of_rows(plan: ReadingPlan, rows: Rows, threads: int | None) -> LevelSums:
+    """Each part of the rows is read where it lies."""
+    n_rows = 0
+
+    def parts_of_one_source() -> Iterator[LevelSums | None]:
+        nonlocal n_rows
+        for part in rows.map_parts(plan.design, functools.partial(of_batches, plan, rows.removed), threads):
+            n_rows += part.n_rows
+            yield None if part.result is None else part.result.moved(part.origin)
+
+    def each_source() -> Iterator[LevelSums | None]:
+        nonlocal n_rows
+        for batches in map(CountedBatches, rows.batches_by_source(plan.design, threads)):
+            yield of_batches(plan, rows.removed, batches, threads, n_rows)
+            n_rows += batches.n_rows
+
+    are_foreign = len(rows.sources) > 1
+    parts = each_source() if are_foreign else parts_of_one_source()
+    total = merged(filter(None, parts), plan.design, are_foreign)
+    if total is None:
+        raise faults.no_rows(plan.design.rules, n_rows)
+    _require_room(plan.design, total.groupings, total.cross.width)
+    cross = total.cross._replace(n_rows=n_rows, tally=total.cross.tally.with_removed(len(rows.removed)))
+    return total._replace(cross=cross)
