@@ -6,162 +6,103 @@ score is u times its weighted residual. The *meat* is the covariance of the scor
 
 from __future__ import annotations
 
-import bisect
 import itertools
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
-from fastmlr.data.columns import Kind
-from fastmlr.data.levels import Encoded, Label, encode, matched
-from fastmlr.data.sources import Source
-from fastmlr.errors import DataError
 from fastmlr.model.isolated import NEARLY_FULL_LEVERAGE, full_leverage
 from fastmlr.solve.factor import Factor
 from fastmlr.solve.forms import Wanted
 from fastmlr.solve.own_rows import OwnRows, UsedRows
 from fastmlr.solve.sample import Sample
 from fastmlr_kernels.jit import Floats, Ints
-from fastmlr_kernels.products import products, sum_by_code
+from fastmlr_kernels.products import products
 
 _COPIES_AT_ONCE = 1 << 16
 
 
 class Scores:
-    """One pass over a model's scores. A row of leverage 1 has none, and is remembered instead.
+    """A model's scores. A row of leverage 1 has none. It holds no rows, so that it can be sent to a worker."""
 
-    Attributes:
-        isolated: The whitened rows of leverage 1 that the pass has met, by position.
-    """
-
-    def __init__(self, sample: Sample, factor: Factor) -> None:
-        self._sample = sample
+    def __init__(self, factor: Factor) -> None:
         self._factor = factor
-        self.isolated: dict[int, Floats] = {}
 
     @cached_property
     def _full_leverage(self) -> float:
         return full_leverage(self._factor)
 
-    def _rows(self, *, ordered: bool, also: tuple[str, ...] = ()) -> OwnRows:
+    def rows(self, sample: Sample, *, ordered: bool, also: tuple[str, ...] = ()) -> OwnRows:
         wanted = Wanted(linear={"whitened": self._factor.inverse_root()})
-        return OwnRows(self._sample, self._sample.design.formula, self._factor, wanted, also=also, ordered=ordered)
+        return OwnRows(sample, sample.design.formula, self._factor, wanted, also=also, ordered=ordered)
 
-    def _of(self, used: UsedRows, times: Floats | None = None, leverage_power: float = 0) -> Floats:
-        """(rank, rows): u e / (1 - leverage) ** leverage_power, multiplied by `times`."""
+    def _with_effects(self, used: UsedRows, own: Floats, is_needed_everywhere: bool) -> Floats:
+        """The leverage, where it is needed or could be 1, which leaves next to no residual. It is slow to find."""
+        if is_needed_everywhere:
+            return own + used.effect_leverage()
+        factor = self._factor
+        largest = math.sqrt((1 - self._full_leverage) * factor.rss) + math.sqrt(factor.floors[-1])
+        places = np.flatnonzero(np.abs(used.weighted_residuals) <= largest)
+        leverage = own.copy()
+        leverage[places] += used.effect_leverage(places)
+        return leverage
+
+    def of(
+        self, used: UsedRows, times: Floats | None = None, leverage_power: float = 0
+    ) -> tuple[Floats, dict[int, Floats]]:
+        """(rank, rows): u e / (1 - leverage) ** leverage_power, multiplied by `times`.
+
+        Also, by position, the direction of each row of leverage 1 that bears on the coefficients.
+        """
         whitened = used["whitened"]
-        leverage = np.einsum("ji,ji->i", whitened, whitened)
+        leverage = own = np.einsum("ji,ji->i", whitened, whitened)
+        if used.absorbed_levels:
+            leverage = self._with_effects(used, own, leverage_power > 0)
         errors = used.weighted_residuals.copy()
         if leverage_power:
             errors /= (1 - leverage) ** leverage_power
         if times is not None:
             errors *= times
-        if (leverage > NEARLY_FULL_LEVERAGE).any():
-            isolated = np.flatnonzero(leverage > self._full_leverage)
-            errors[isolated] = 0
-            self.isolated.update(zip(used.positions[isolated].tolist(), whitened.T[isolated], strict=True))
+        isolated = {}
+        if leverage.max(initial=0.0) > NEARLY_FULL_LEVERAGE:
+            is_isolated = leverage > self._full_leverage
+            errors[is_isolated] = 0
+            places = np.flatnonzero(is_isolated & (own > 1 - NEARLY_FULL_LEVERAGE))  # a singleton's is its effect's
+            directions = whitened.T[places] / np.sqrt(own[places, None])
+            isolated = dict(zip(used.positions[places].tolist(), directions, strict=True))
         whitened *= errors  # in place: it is the largest array of the pass
-        return whitened
+        return whitened, isolated
 
-    def independent_meat(self, leverage_power: float) -> Floats:
-        """The sum of s s' over the observations."""
+    def independent_meat(self, sample: Sample, leverage_power: float) -> tuple[Floats, dict[int, Floats]]:
+        """The sum of s s' over the observations, and the isolated rows."""
 
-        def of_slice(used: UsedRows) -> Floats:
+        def of_slice(used: UsedRows) -> tuple[Floats, dict[int, Floats]]:
             root_copies = None if used.copies is None else np.sqrt(used.copies)
-            return products(self._of(used, root_copies, leverage_power))
+            scores, isolated = self.of(used, root_copies, leverage_power)
+            return products(scores), isolated
 
         meat = np.zeros((self._factor.rank, self._factor.rank))
-        for part in self._rows(ordered=False).map(of_slice):
+        all_isolated: dict[int, Floats] = {}
+        for part, isolated in self.rows(sample, ordered=False).map(of_slice):
             meat += part
-        return meat
+            all_isolated |= isolated
+        return meat, all_isolated
 
-    def autocorrelated_meat(self, lags: int) -> Floats:
+    def autocorrelated_meat(self, sample: Sample, lags: int) -> tuple[Floats, dict[int, Floats]]:
         """With Bartlett's weights, which give the cross-product of moving sums of lags + 1 scores, over lags + 1."""
         window = lags + 1
         moving = _MovingSums(self._factor.rank, window)
-        for scores, copies in self._rows(ordered=True).map(lambda used: (self._of(used), used.copies)):
+        all_isolated: dict[int, Floats] = {}
+        for (scores, isolated), copies in self.rows(sample, ordered=True).map(lambda used: (self.of(used), used.copies)):
+            all_isolated |= isolated
             if copies is None:
                 moving.add(scores)
             else:
                 moving.add_copies(scores, copies)
         moving.add(np.zeros((self._factor.rank, lags)))  # the windows that run off the end
-        return moving.cross_product / window
-
-    def cluster_totals(self, name: str) -> Floats:
-        """(clusters, rank): the sum of the scores of the rows that share each value of a column."""
-        sources = self._sample.rows.sources
-        kinds = [source.scan((name,), frozenset([name]))[0][0] for source in sources]
-        source_ends = list(itertools.accumulate(_length(source, name) for source in sources[:-1]))
-        by_source = [_Totals(self._factor.rank) for _ in sources]
-        for part in self._rows(ordered=False, also=(name,)).map(lambda used: self._by_cluster(used, name)):
-            if part.gap is not None:
-                raise DataError(
-                    f"The cluster {name!r} is missing in row {part.gap} (counting from 0), which the fit uses."
-                )
-            by_source[bisect.bisect_right(source_ends, part.first_position)].add(part.labels, part.totals)
-        if len(sources) == 1:
-            return by_source[0].values()
-        return _across_sources(by_source, kinds, self._factor.rank)
-
-    def _by_cluster(self, used: UsedRows, name: str) -> _SliceTotals:
-        encoded = encode(used.column(name))
-        codes = encoded.whole_codes(-1)[used.kept]
-        gaps = np.flatnonzero(codes < 0)
-        if len(gaps):
-            return _SliceTotals(used.first_position, [], np.empty(0), int(used.positions[gaps[0]]))
-        totals = np.zeros((len(encoded.levels), self._factor.rank))
-        sum_by_code(self._of(used, used.copies), codes, totals)
-        labels = list(encoded.levels)
-        present = np.flatnonzero(np.bincount(codes))
-        if len(present) < len(labels):
-            labels = [labels[code] for code in present]
-        return _SliceTotals(used.first_position, labels, totals[present], None)
-
-
-class _SliceTotals(NamedTuple):
-    first_position: int
-    labels: list[Label]
-    totals: Floats
-    gap: int | None  # the position of a row that has no cluster
-
-
-class _Totals:
-    """Running totals of scores, by label."""
-
-    def __init__(self, rank: int) -> None:
-        self.places: dict[Label, int] = {}
-        self._totals = np.zeros((0, rank))
-
-    def add(self, labels: Sequence[Label], totals: Floats) -> None:
-        """The labels are distinct."""
-        places = [self.places.setdefault(label, len(self.places)) for label in labels]
-        if len(self.places) > len(self._totals):
-            room = np.zeros((len(self.places), self._totals.shape[1]))
-            self._totals = np.concatenate([self._totals, room])
-        self._totals[places] += totals
-
-    def values(self) -> Floats:
-        return self._totals[: len(self.places)]
-
-
-def _length(source: Source, name: str) -> int:
-    if source.traits.n_rows is not None:
-        return source.traits.n_rows
-    _, batches = source.scan((name,), frozenset([name]))
-    return sum(batch.n_rows for batch in batches)
-
-
-def _across_sources(by_source: list[_Totals], kinds: list[Kind], rank: int) -> Floats:
-    """After `add_rows`, one cluster may be 2 in a frame and "2" in a file."""
-    whole = _Totals(rank)
-    for own, kind in zip(by_source, kinds, strict=True):
-        encoded = Encoded(np.arange(float(len(own.places))), own.places)
-        if kind == "codes":
-            encoded = encoded.as_codes()
-        whole.add(matched(encoded.levels, whole.places), own.values())
-    return whole.values()
+        return moving.cross_product / window, all_isolated
 
 
 class _MovingSums:

@@ -1,0 +1,225 @@
+"""Totals of scores by cluster: for each way of clustering, and for each intersection of those ways."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmlr.data.columns import Kind
+from fastmlr.data.identifiers import EVERY_ROW, Keys, keys_of, missing_rows
+from fastmlr.design.expansion import TermParser
+from fastmlr.design.formula import require_columns
+from fastmlr.errors import DataError, FormulaError
+from fastmlr.model.scores import Scores
+from fastmlr.solve.effects.grouping import Grouping
+from fastmlr.solve.own_rows import UsedRows
+from fastmlr.solve.sample import Sample
+from fastmlr_kernels.identifiers import Flags
+from fastmlr_kernels.jit import Floats
+from fastmlr_kernels.products import sum_by_code
+
+MOST_WAYS = 6
+
+Way = tuple[str, ...]  # the columns whose combinations are the clusters
+
+
+def ways_of(text: str, names: tuple[str, ...]) -> list[Way]:
+    """Read "firm + year" or "state:year". A text that is exactly a column's name is that column."""
+    if text in names:
+        return [(text,)]
+    try:
+        parser = TermParser(text, names)
+        terms = parser.sum()
+        parser.expect_end()
+        require_columns(list(parser.order), names)
+    except FormulaError as error:
+        raise DataError(f"In cluster={text!r}: {error}") from None
+    if not terms or parser.intercept is not None or any(variable.op != "column" for variable in parser.order):
+        raise DataError(f"cluster must name columns, as in 'firm', ['firm', 'year'] or 'state:year', not {text!r}.")
+    if len(terms) > MOST_WAYS:
+        raise DataError(f"Errors can be clustered in at most {MOST_WAYS} ways, not {len(terms)}.")
+    return [tuple(variable.value for variable in parser.order if variable in term) for term in terms]
+
+
+class Intersection(NamedTuple):
+    """Rows that share a cluster in each of some ways."""
+
+    columns: Way
+    n_ways: int
+
+    @property
+    def sign(self) -> int:
+        """Its part in counting each pair of related rows once."""
+        return 1 if self.n_ways % 2 else -1
+
+
+def intersections(ways: list[Way]) -> list[Intersection]:
+    """The ways themselves come first."""
+    found = []
+    for n_ways in range(1, len(ways) + 1):
+        for chosen in itertools.combinations(ways, n_ways):
+            found.append(Intersection(tuple(dict.fromkeys(itertools.chain(*chosen))), n_ways))
+    return found
+
+
+class _Nesting(NamedTuple):
+    """A question: does each level of this absorbed factor lie within one cluster of this way?"""
+
+    factor: int
+    way: Way
+
+
+class _Scored(NamedTuple):
+    """The scores of one slice."""
+
+    scores: Floats  # (rank, rows used)
+    is_used: Flags
+    keys: dict[str, Keys]  # by column
+    levels: list[Keys]  # of each absorbed factor
+
+
+class _Question(NamedTuple):
+    """What the pass is to find. It has no rows, so that it can be sent to a worker."""
+
+    scores: Scores
+    kinds: Mapping[str, Kind]
+    absorbed_as: Mapping[str, int]  # the columns that are themselves absorbed factors, whose levels are numbered
+    intersections: list[Intersection]
+    nestings: list[_Nesting]
+    has_several_sources: bool
+
+    def of_slice(self, used: UsedRows) -> ClusterTotals:
+        levels = [Keys(codes.astype(np.int64)) for codes in used.absorbed_levels]
+        keys = {}
+        gaps = []
+        for name, kind in self.kinds.items():
+            if name in self.absorbed_as:
+                keys[name] = levels[self.absorbed_as[name]]
+                continue
+            column = used.column(name)
+            keys[name] = keys_of(column, kind)
+            is_missing = missing_rows(column)
+            if is_missing is not None and is_missing[used.kept].any():
+                gaps.append((int(used.positions[is_missing[used.kept].argmax()]), name))
+        scores, isolated = self.scores.of(used, used.copies)
+        return ClusterTotals(self, _Scored(scores, used.is_used, keys, levels), isolated, min(gaps, default=None))
+
+
+class ClusterTotals:
+    """Running totals. A slice's own wait, unnumbered, until they are added to others or asked for.
+
+    Attributes:
+        isolated: The whitened rows of leverage 1, by position.
+        gap: The position of the first row that has no cluster, and the column that is missing there.
+    """
+
+    def __init__(
+        self, question: _Question, waiting: _Scored, isolated: dict[int, Floats], gap: tuple[int, str] | None
+    ) -> None:
+        self._waiting: _Scored | None = waiting
+        self._intersections = question.intersections
+        self._is_foreign = question.has_several_sources
+        self._groupings = [Grouping(len(each.columns)) for each in question.intersections]
+        self._totals = [np.zeros((0, len(waiting.scores))) for _ in question.intersections]
+        # The pairs of a level and a cluster, for as long as the factor may be nested.
+        self._pairs = {nesting: Grouping(1 + len(nesting.way)) for nesting in question.nestings}
+        self.isolated = isolated
+        self.gap = gap
+
+    def _settle(self) -> None:
+        if self._waiting is not None:
+            self._add_slice(self._waiting)
+            self._waiting = None
+
+    def _add_totals(self, k: int, keys: list[Keys], is_used: Flags, scores: Floats) -> None:
+        codes = self._groupings[k].add(keys, is_used, is_foreign=self._is_foreign)
+        if len(is_used):
+            codes = codes[is_used]
+        n_held, rank = self._totals[k].shape
+        if len(self._groupings[k]) > n_held:
+            longer = np.zeros((4 * len(self._groupings[k]), rank))  # the system lends no memory until it is written
+            longer[:n_held] = self._totals[k]
+            self._totals[k] = longer
+        sum_by_code(scores, codes.astype(np.int64), self._totals[k])
+
+    def _add_pairs(self, nesting: _Nesting, keys: list[Keys], is_used: Flags) -> None:
+        pairs = self._pairs[nesting]
+        pairs.add(keys, is_used, is_foreign=self._is_foreign)
+        if len(pairs) > len(pairs.variables[0]):
+            del self._pairs[nesting]
+
+    def _add_slice(self, part: _Scored) -> None:
+        for k, intersection in enumerate(self._intersections):
+            self._add_totals(k, [part.keys[name] for name in intersection.columns], part.is_used, part.scores)
+        for nesting in list(self._pairs):
+            keys = [part.levels[nesting.factor], *(part.keys[name] for name in nesting.way)]
+            self._add_pairs(nesting, keys, part.is_used)
+
+    def plus(self, other: ClusterTotals) -> ClusterTotals:
+        """These totals, with those of later rows added in place."""
+        self._settle()
+        self.isolated |= other.isolated
+        if self.gap is None:
+            self.gap = other.gap
+        if other._waiting is not None:
+            self._add_slice(other._waiting)
+            return self
+        for k, totals in enumerate(other.totals()):
+            self._add_totals(k, other._groupings[k].keys(), EVERY_ROW, np.ascontiguousarray(totals.T))
+        self._pairs = {nesting: pairs for nesting, pairs in self._pairs.items() if nesting in other._pairs}
+        for nesting in list(self._pairs):
+            self._add_pairs(nesting, other._pairs[nesting].keys(), EVERY_ROW)
+        return self
+
+    def totals(self) -> list[Floats]:
+        """For each intersection, (clusters, rank)."""
+        self._settle()
+        return [totals[: len(grouping)] for totals, grouping in zip(self._totals, self._groupings, strict=True)]
+
+    def nested_factors(self) -> set[int]:
+        self._settle()
+        return {nesting.factor for nesting in self._pairs}
+
+
+class Clustered(NamedTuple):
+    intersections: list[Intersection]
+    totals: list[Floats]
+    nested_factors: set[int]  # the absorbed ones whose levels each lie within a cluster of some one way
+    isolated: dict[int, Floats]
+
+
+def by_cluster(sample: Sample, scores: Scores, text: str) -> Clustered:
+    """One pass over the rows, wherever they are."""
+    source = sample.rows.sources[0]
+    ways = ways_of(text, source.names)
+    names = tuple(dict.fromkeys(itertools.chain(*ways)))
+    kinds = dict(zip(names, source.scan(names, frozenset(names))[0], strict=True))
+
+    absorbed_as = {}
+    nested = set()
+    nestings = []
+    for factor, variables in enumerate(sample.design.formula.absorbed):
+        columns = [variable.value for variable in variables if variable.op == "column"]
+        if len(variables) == len(columns) == 1:
+            absorbed_as[columns[0]] = factor
+        if any(set(way) <= set(columns) for way in ways):
+            nested.add(factor)
+        else:
+            nestings += [_Nesting(factor, way) for way in ways]
+
+    question = _Question(scores, kinds, absorbed_as, intersections(ways), nestings, len(sample.rows.sources) > 1)
+    parts = scores.rows(sample, ordered=False, also=names).reduce(question.of_slice, ClusterTotals.plus)
+    isolated = {}
+    for origin, part in parts:
+        if part.gap is not None:
+            position, name = part.gap
+            raise DataError(
+                f"The cluster {name!r} is missing in row {origin + position} (counting from 0), which the fit uses."
+            )
+        isolated |= {origin + position: row for position, row in part.isolated.items()}
+    total = functools.reduce(ClusterTotals.plus, (part.result for part in parts))
+    return Clustered(question.intersections, total.totals(), nested | total.nested_factors(), isolated)
