@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fastmlr.data.buffers import from_numpy, from_texts, stored_values, validity, whole
+from fastmlr.data.buffers import from_texts, stored_values, validity, whole
 from fastmlr.data.columns import STORAGE_OF_TYPE, Column, Kind
 from fastmlr.data.labels import Label, label_text, spelled_value
 from fastmlr.data.levels import Encoded, encode
@@ -67,6 +67,9 @@ class Keys(NamedTuple):
         if self.origin == "text":
             return list(map(str, self.names(places)))
         return [spelled_value(name) if isinstance(name, str) else name for name in self.names(places)]
+
+    def label_of_row(self, row: int) -> Label:
+        return self.labels([row if self.entries is None else self.entries[row]])[0]
 
 
 def text_keys(array: pa.Array, origin: Origin) -> Keys:
@@ -179,13 +182,6 @@ class Identifiers:
         table = self._table
         size = len(self)
         return Keys(table.numbers[:size], table.is_text[:size], table.offsets[: size + 1], table.text, self.origin)
-
-    def column(self) -> pa.Array:
-        """The levels, in the order of their codes, as values of one type."""
-        keys = self.keys()
-        if not keys.is_text.any() and self.origin != "text":
-            return from_numpy(keys.numbers)
-        return from_texts(list(map(str, keys.names(slice(None)))))
 
     def find(self, keys: Keys, is_wanted: Flags = EVERY_ROW) -> Codes:
         """Each row's code; ABSENT where it is not wanted, or its level is not known in any spelling."""

@@ -139,7 +139,7 @@ def require_known_bases(design: Design) -> None:
 def _contrasted(formula: Formula, design: Design) -> frozenset[tuple[Term, Node]]:
     """R's rule: a categorical loses its base level where an earlier term holds the rest of its term."""
     found = set()
-    has_constant = formula.intercept
+    has_constant = formula.has_constant
     for place, term in enumerate(formula.terms):
         for variable in filter(design.is_categorical, formula.variables(term)):
             rest = term - {variable}

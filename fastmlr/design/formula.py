@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -30,6 +31,22 @@ class Formula:
     intercept: bool = True
     dotted: frozenset[Node] = frozenset()  # the variables that only `.` names
     level_rules: LevelRules = NO_LEVEL_RULES
+    absorbed: tuple[tuple[Node, ...], ...] = ()  # the variables of each factor after the |, which leaves no intercept
+
+    @property
+    def has_constant(self) -> bool:
+        """Whether the constant is fitted before any term is."""
+        return self.intercept or bool(self.absorbed)
+
+    @cached_property
+    def absorbed_labels(self) -> tuple[str, ...]:
+        return tuple(":".join(variable.label for variable in variables) for variables in self.absorbed)
+
+    @cached_property
+    def absorbed_as_factors(self) -> tuple[Node, ...]:
+        """The absorbed variables, as the categoricals that they are read as."""
+        variables = dict.fromkeys(variable for variables in self.absorbed for variable in variables)
+        return tuple(as_factor(each) if each.op == "column" else each for each in variables)
 
     @cached_property
     def _places(self) -> dict[Node, int]:
@@ -55,7 +72,7 @@ class Formula:
     @cached_property
     def text(self) -> str:
         parts = []
-        if not self.intercept:
+        if not self.has_constant:
             parts.append("0")
         for term in self.terms:
             parts.append(":".join(variable.text for variable in self.variables(term)))
@@ -63,7 +80,10 @@ class Formula:
             parts.append(offset.text)
         if not parts:
             parts.append("1")
-        return f"{self.response.text} ~ {' + '.join(parts)}"
+        text = f"{self.response.text} ~ {' + '.join(parts)}"
+        if self.absorbed:
+            text += " | " + " + ".join(":".join(each.text for each in variables) for variables in self.absorbed)
+        return text
 
     def with_terms(self, terms: Iterable[Term], order: Iterable[Node] = ()) -> Formula:
         """The formula with other terms. `order` lists any variables that are new."""
@@ -118,7 +138,7 @@ def _is_compared(name: str, variables: list[Node]) -> bool:
     return False
 
 
-def _require_columns(variables: list[Node], names: tuple[str, ...]) -> None:
+def require_columns(variables: list[Node], names: tuple[str, ...]) -> None:
     known = set(names)
     for name in columns_of(*variables):
         if name not in known:
@@ -141,6 +161,37 @@ def _read_left_side(parser: Parser, many: bool) -> Node:
         validate(response, is_response=True)
     parser.expect("~")
     return left_side
+
+
+def as_factor(variable: Node) -> Node:
+    return Parser(f"factor({variable.text})", columns_of(variable)).expression()
+
+
+def _read_absorbed(right_side: Parser, names: tuple[str, ...]) -> tuple[tuple[Node, ...], ...]:
+    """The factors after a |. They are read ahead of the terms, because `.` leaves them out."""
+    parser = TermParser(right_side.text, names)
+    parser.expression(tighter_than=OR)
+    if not parser.skip_past("|"):
+        return ()
+    terms = parser.sum()
+    if parser.sees("|", "~"):
+        raise FormulaError("A formula has at most one |, before the absorbed factors. Instruments are not supported.")
+    parser.expect_end()
+    variables = {each: _without_factor(each) for each in parser.order}
+    for variable in variables.values():
+        if any(part.calls(*LEARNING, "offset") for part in walk(variable)):
+            raise FormulaError(f"{variable.text} cannot be absorbed. After the | come only factors, such as firm.")
+    if not terms or parser.intercept is not None:
+        raise FormulaError("After the | come the factors to absorb, as in 'y ~ x | firm + year'.")
+    factors = [tuple(dict.fromkeys(variables[each] for each in parser.order if each in term)) for term in terms]
+    return tuple(dict.fromkeys(factors))
+
+
+def _without_factor(variable: Node) -> Node:
+    """Whatever is absorbed is a factor already."""
+    if variable.calls("factor") and variable.args[0].op == "column":
+        return variable.args[0]
+    return variable
 
 
 def _terms_and_offsets(found: Terms) -> tuple[list[Term], list[Node]]:
@@ -166,19 +217,23 @@ def parse_formula(
         parser = TermParser(text, names)
         left_side = _read_left_side(parser, many)
         responses = _responses(left_side)
-        left_out = {*columns_of(*responses), *reserved}
+        absorbed = _read_absorbed(parser, names)
+        absorbed_variables = list(itertools.chain(*absorbed))
+        left_out = {*columns_of(*responses, *absorbed_variables), *reserved}
         parser.dot_columns = tuple(name for name in names if name not in left_out)
         found = parser.sum()
-        parser.expect_end()
-        _require_columns([*responses, *parser.order], names)
+        if not parser.sees("|"):
+            parser.expect_end()
+        require_columns([*responses, *parser.order, *absorbed_variables], names)
     terms, offsets = _terms_and_offsets(found)
     formula = Formula(
         response=left_side,
         terms=(),
         order=tuple(parser.order),
         offsets=tuple(offsets),
-        intercept=parser.intercept is not False,
+        intercept=parser.intercept is not False and not absorbed,
         dotted=frozenset(parser.order) - parser.named,
+        absorbed=absorbed,
     )
     return require_response_apart(formula.with_terms(terms))
 
@@ -193,6 +248,8 @@ def require_response_apart(formula: Formula) -> Formula:
     for response in _responses(formula.response):
         if frozenset([response]) in formula.terms:
             raise FormulaError(f"The response {response.label!r} is also a term.")
+        if (response,) in formula.absorbed:
+            raise FormulaError(f"The response {response.label!r} is also an absorbed factor.")
     return formula
 
 
@@ -229,7 +286,7 @@ def _row_expression(text: str, names: tuple[str, ...]) -> Node:
         if part.calls(*WHOLE_TERMS):
             raise FormulaError(f"{part.text} can only be a term of the formula.")
     validate(node)
-    _require_columns([node], names)
+    require_columns([node], names)
     return node
 
 

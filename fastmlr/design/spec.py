@@ -176,7 +176,7 @@ class Design:
         self.dense = {product: place for place, product in enumerate(dense)}
         self.slots = tuple(slots)
 
-        expressions = (*formula.predictors, *self.responses, *rules.expressions)
+        expressions = (*formula.predictors, *formula.absorbed_as_factors, *self.responses, *rules.expressions)
         self.columns = columns_of(*expressions)
         self.labels = label_columns(expressions)
         # In other data, a column that was text here is text even if it has only numbers.
@@ -224,6 +224,10 @@ class Design:
             if name in as_numbers or (name in as_codes and name in self.labels_elsewhere):
                 continue
             checks.append(Input(node if self.is_categorical(node) else alone(node), name))
+        absorbed = [name for node in self.formula.absorbed_as_factors for name in _required_columns(node)]
+        for name in dict.fromkeys(absorbed):
+            if name not in as_numbers:
+                checks.append(Input(column_node(name), name))
         for amount in self.rules.amounts:
             if amount.op != "column":
                 checks.append(_numeric_input(alone(amount)))
@@ -291,5 +295,6 @@ class Design:
         raise DataError(
             f"The model has over {MAX_WIDTH:,} columns, which is the limit, because of {names}: {widest.label!r} has "
             f"{sizes[widest]:,} levels or more. If it only names the rows, leave it out, as in "
-            f"{self.formula.response.text} ~ . - {widest.text}."
+            f"{self.formula.response.text} ~ . - {widest.text}. To give each level an effect of its own without "
+            f"a coefficient, absorb it, as in {self.formula.response.text} ~ x | {_own_column(widest) or widest.text}"
         )

@@ -52,7 +52,7 @@ _AS_IN_R = {"%": "%%", "//": "%/%"}  # Python's spellings, which keep Python's b
 
 # What to say on meeting something from another language, by its spelling in lower case.
 _HINTS = {
-    "|": "Random effects and multi-part formulas are not supported.",
+    "|": "Random effects are not supported. To absorb fixed effects, write 'y ~ x | firm + year'.",
     "&&": "For 'and', write &.",
     "and": "For 'and', write &.",
     "||": "For 'or', write |.",
@@ -137,6 +137,16 @@ class Parser:
     def expect(self, symbol: str) -> None:
         if not self.accept(symbol):
             self.fail(repr(symbol))
+
+    def skip_past(self, symbol: str) -> bool:
+        """Move past the next such symbol that is outside any brackets, if there is one."""
+        depth = 0
+        while self.peek().kind != "end":
+            depth += self.sees("(", "[") - self.sees(")", "]")
+            if depth == 0 and self.accept(symbol):
+                return True
+            self.take()
+        return False
 
     def expect_end(self) -> None:
         if self.peek().kind != "end":

@@ -36,7 +36,7 @@ class _Measures:
     def __init__(self, model: Model, dfbetas: bool) -> None:
         factor = model.factor
         self._rss = factor.rss
-        self._rank = factor.rank
+        self._rank = model.rank
         self._df = model.df_resid
         self._sigma = math.nan if model.is_perfect else model.sigma
         self._unit_variances = factor.variances
@@ -74,7 +74,7 @@ class _Measures:
 
     def in_closed_form(self, used: UsedRows) -> _SliceMeasures:
         errors = used.weighted_residuals
-        leverage = used["leverage"]
+        leverage = used.leverage
         rest = 1 - leverage
         rss_without = self._rss - errors**2 / rest
 
@@ -198,7 +198,8 @@ def influence(fit: Fit, *, top: int | None = None, by: str = "cooks_d", dfbetas:
         >>> worst["row"].tolist(), worst["cooks_d"].round(3).tolist()
         ([694, 510], [0.03, 0.018])
     """
-    model = model_of(fit, "influence")
+    model = model_of(fit, "influence", takes_effects=True)
+    model.sample.require_leverage("influence")
     if top is not None:
         require_count("top", top)
     if dfbetas:

@@ -35,7 +35,10 @@ class LeftOut(NamedTuple):
 
 def is_alone_in_a_cell(used: UsedRows) -> NDArray[np.bool_]:
     """Such a row has leverage 1, which a refit would only confirm. The pass must have asked for cell shares."""
-    return np.asarray((used.cell_shares > 1 - 1e-14).any(axis=0))
+    is_alone = np.asarray((used.cell_shares > 1 - 1e-14).any(axis=0))
+    if used.absorbed_levels:
+        is_alone |= used.effect_leverage() > 1 - 1e-11
+    return is_alone
 
 
 class Refit(NamedTuple):
@@ -46,11 +49,11 @@ class Refit(NamedTuple):
 def refit_without(model: Model, position: int) -> Refit | None:
     """Fit again without one row. None if the others do not determine its mean, so that its leverage is 1."""
     without = model.classical(changes.drop_rows(model.sample, [position]), model.formula)
-    if without.factor.rank < model.factor.rank:
+    if without.rank < model.rank:
         return None
-    wanted = Wanted(quadratic={"odds": without.factor.inverse_root()})
+    wanted = Wanted(quadratic={"leverage": without.factor.inverse_root()})
     row = without.own_rows(wanted, ordered=True).at(position)
-    odds = row["odds"]  # leverage / (1 - leverage)
+    odds = row.leverage  # as a new row, which is leverage / (1 - leverage) as an old one
     rest = 1 / (1 + odds)
     left_out = LeftOut(
         root_weights=row.root_weights,

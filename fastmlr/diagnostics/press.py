@@ -60,7 +60,7 @@ class _Part(NamedTuple):
 
 
 def _of_slice(used: UsedRows) -> _Part:
-    leverage = used["leverage"]
+    leverage = used.leverage
     weighted_loo = used.weighted_residuals / (1 - leverage)
     places = np.flatnonzero(leverage > 1 - CANCELS)
     extreme = {
@@ -112,11 +112,13 @@ def _settled(model: Model, extreme: Columns) -> Floats:
 
 
 def _total_without(model: Model, unscored: Columns) -> float:
-    """The total sum of squares of the other rows, about their own mean if the model has an intercept."""
+    """The total sum of squares of the other rows, about their own mean if the model has a constant."""
     deviations = unscored["weighted_deviation"]
     root_weights = unscored["root_weight"]
-    total = model.statistics.total - deviations @ deviations
-    if model.formula.intercept:
+    if model.formula.absorbed:  # there was no intercept to take the mean out with
+        deviations = deviations - root_weights * model.sample.cross.means()[model.factor.coding.columns[-1]]
+    total = model.statistics.grand_total - deviations @ deviations
+    if model.formula.has_constant:
         weight_left = model.sample.cross.total_weight - root_weights @ root_weights
         total -= (root_weights @ deviations) ** 2 / weight_left
     return float(total)
@@ -151,8 +153,14 @@ def press(fit: Fit) -> Press:
         >>> round(found.predicted_r2, 3), found.n_unscored
         (0.22, 0)
     """
-    model = model_of(fit, "press")
-    wanted = Wanted({"deviation": _deviation_form(model)}, {"leverage": model.factor.inverse_root()}, cell_shares=True)
+    model = model_of(fit, "press", takes_effects=True)
+    model.sample.require_leverage("press")
+    wanted = Wanted(
+        linear={"deviation": _deviation_form(model)},
+        quadratic={"leverage": model.factor.inverse_root()},
+        cell_shares=True,
+        with_effects=("deviation",),
+    )
     parts = model.own_rows(wanted, ordered=False).reduce(_of_slice, _added)
     extreme = leaving_out.joined_parts(PartResult(origin, part.extreme) for origin, part in parts)
     weighted_loo = _settled(model, extreme)

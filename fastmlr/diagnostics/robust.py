@@ -2,35 +2,56 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
+from fastmlr.design.nodes import quoted
 from fastmlr.errors import FastmlrError, require_choice, require_count
 from fastmlr.model.fit import Fit, model_of
 from fastmlr.model.sandwich import KINDS, Choice
 
 
-def _choice(kind: str | None, cluster: str | None, lags: int | None) -> Choice:
+def _cluster_text(cluster: Any, names: tuple[str, ...]) -> str:
+    """Several ways of clustering, as in a formula. `names` are the data's columns."""
+    ways = list(cluster) if isinstance(cluster, list | tuple) else [cluster]
+    if not ways or not all(isinstance(way, str) for way in ways):
+        raise FastmlrError(
+            f"cluster must be the name of a column of the data, or a list of them, not a {type(cluster).__name__}."
+        )
+    if len(ways) == 1:
+        return ways[0]
+    return " + ".join(quoted(way) if way in names else way for way in ways)
+
+
+def choice_of(kind: str | None, cluster: Any, lags: Any, names: tuple[str, ...] = ()) -> Choice:
     if sum(option is not None for option in (kind, cluster, lags)) > 1:
         raise FastmlrError("Give at most one of kind, cluster and lags.")
+    if isinstance(lags, str):
+        require_choice("lags, if not a number,", lags, ("auto",))
+        return Choice(kind=None, cluster=None, lags="auto")
     if lags is not None:
         require_count("lags", lags, least=0)
         return Choice(kind=None, cluster=None, lags=int(lags))
     if cluster is not None:
-        if not isinstance(cluster, str):
-            raise FastmlrError(f"cluster must be the name of a column of the data, not a {type(cluster).__name__}.")
-        return Choice(kind=None, cluster=cluster, lags=None)
+        return Choice(kind=None, cluster=_cluster_text(cluster, names), lags=None)
     if kind is None:
         kind = "HC3"
     require_choice("kind", kind, KINDS)
     return Choice(kind=kind, cluster=None, lags=None)
 
 
-def robust(fit: Fit, *, kind: str | None = None, cluster: str | None = None, lags: int | None = None) -> Fit:
+def robust(
+    fit: Fit, *, kind: str | None = None, cluster: str | Sequence[str] | None = None, lags: int | str | None = None
+) -> Fit:
     """Give a model robust standard errors, which its tests and intervals then use. Pass at most one option.
 
     Args:
         fit: The model, whose rows are read again. Only `lags` needs them in their order.
         kind: "HC0" to "HC3", for unequal variances. The default is "HC3".
-        cluster: A column whose groups of rows may have correlated errors.
-        lags: For Newey-West errors, the number of rows over which they may be correlated.
+        cluster: A column whose groups of rows may have correlated errors; "a:b" for the combinations of two; or a
+            list of those, for multi-way clusters. Tests have one degree of freedom fewer than the fewest clusters.
+        lags: For Newey-West errors, the number of rows over which they may be correlated. "auto" is
+            floor(4 (n / 100)^(2/9)).
 
     Returns:
         The same model. An error is NaN where a row of leverage 1 decides the estimate, or its robust variance is
@@ -40,7 +61,8 @@ def robust(fit: Fit, *, kind: str | None = None, cluster: str | None = None, lag
         DataError: If a row that the fit uses has no cluster, or there is only one cluster, or `lags` is not
             fewer than the rows.
         RowsUnavailableError: If the rows are gone or have changed.
-        FastmlrError: If there are so many lags that they would take over 4 GB.
+        FastmlrError: If there are so many lags that they would take over 4 GB; or for HC2 and HC3, if the
+            absorbed effects put leverages out of reach.
 
     Example:
         >>> import fastmlr as fm
@@ -48,5 +70,7 @@ def robust(fit: Fit, *, kind: str | None = None, cluster: str | None = None, lag
         >>> round(fit.se["power"], 2), round(fm.robust(fit).se["power"], 2)
         (0.23, 0.37)
     """
-    model = model_of(fit, "robust")
-    return Fit(model.with_robust_errors(_choice(kind, cluster, lags)))
+    model = model_of(fit, "robust", takes_effects=True)
+    sources = model.sample.rows.sources
+    names = sources[0].names if sources and cluster is not None else ()
+    return Fit(model.with_robust_errors(choice_of(kind, cluster, lags, names)))

@@ -150,7 +150,7 @@ def own_directions(model: Model, term: Term) -> Floats:
     factor = model.factor
     coding = factor.coding
     own = [j for j in coding.spans[term] if factor.estimable[j]]
-    is_coded_alike = model.formula.intercept and len(term) == 1
+    is_coded_alike = model.formula.has_constant and len(term) == 1
     if is_coded_alike and factor.rank == len(model.names):
         return np.linalg.qr(factor.inverse_root()[:, own]).Q
 

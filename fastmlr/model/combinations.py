@@ -80,13 +80,20 @@ def tidy_columns(model: Model, level: float = 0.95) -> dict[str, Any]:
 
 def covariance(model: Model) -> Floats:
     """Of the coefficients; NaN in the row and column of each that has no standard error."""
-    root = covariance_root(model, shifted=False)
+    directions = model.factor.inverse_root(shifted=False)
+    if model.robust is None:
+        found = model.sigma**2 * (directions.T @ directions)
+    else:
+        found = model.robust.covariance(directions)
     has_error = ~np.isnan(coefficients(model).se)
-    return np.where(np.outer(has_error, has_error), root.T @ root, np.nan)
+    return np.where(np.outer(has_error, has_error), found, np.nan)
 
 
 def covariance_root(model: Model, shifted: bool) -> Floats:
-    """C, where C'C is the covariance of the coefficients of the shifted columns, or of the user's."""
+    """C, where C'C is the covariance of the coefficients of the shifted columns, or of the user's.
+
+    It leaves out any negative part that multi-way clusters have.
+    """
     inverse_root = model.factor.inverse_root(shifted)
     if model.robust is None:
         return model.sigma * inverse_root
@@ -114,14 +121,14 @@ class Blindness(NamedTuple):
     """For each of some directions, the reasons for which robust errors cannot measure it."""
 
     isolated: NDArray[np.bool_]  # a row of leverage 1 decides it
-    zero: NDArray[np.bool_]  # otherwise, its robust variance is 0
+    zero: NDArray[np.bool_]  # otherwise, its robust variance is 0, or with multi-way clusters below 0
 
 
 def blindness(model: Model, directions: Floats) -> Blindness:
     assert model.robust is not None
     unit_variance = _squared_lengths(directions)
     unseen_variance = _squared_lengths(model.robust.unseen_directions() @ directions)
-    robust_variance = _squared_lengths(model.robust.root @ directions)
+    robust_variance = model.robust.variances(directions)
     isolated = is_partly_unseen(unseen_variance, unit_variance)
     zero = is_zero(robust_variance, model.sigma**2 * unit_variance)
     return Blindness(isolated, zero & ~isolated)
@@ -134,7 +141,7 @@ def _squared_lengths(directions: Floats) -> Floats:
 def _standard_errors(model: Model, directions: Floats) -> Floats:
     if model.robust is None:
         return model.sigma * np.sqrt(_squared_lengths(directions))
-    se = np.sqrt(_squared_lengths(model.robust.root @ directions))
+    se = np.sqrt(np.maximum(model.robust.variances(directions), 0.0))
     if model.robust.may_be_blind(model.sigma):
         blind = blindness(model, directions)
         se[blind.isolated | blind.zero] = np.nan
@@ -171,7 +178,7 @@ def _wald_test_of_effects(model: Model, basis: Floats, effects: Floats) -> FTest
     if model.robust is None:
         standardized = effects / model.sigma
     else:
-        _, sizes, axes = np.linalg.svd(model.robust.root @ basis, full_matrices=False)
+        _, sizes, axes = np.linalg.svd(model.robust.root_along(basis), full_matrices=False)
         blind = blindness(model, basis @ axes.T)
         is_singular = not sizes[-1] > _SINGULAR * sizes[0]  # too few clusters, say, for so many equations
         if is_singular or blind.isolated.any() or blind.zero.any():

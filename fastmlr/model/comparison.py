@@ -84,6 +84,8 @@ def _is_nested(smaller: Model, larger: Model) -> bool:
     """Whether the larger model's columns span the smaller's, as x is within poly(x, 2)."""
     inner = smaller.formula
     outer = larger.formula
+    if not set(map(frozenset, inner.absorbed)) <= set(map(frozenset, outer.absorbed)):
+        return False
     terms = inner.terms
     order = inner.order
     if inner.offsets != outer.offsets:
@@ -98,7 +100,7 @@ def _is_nested(smaller: Model, larger: Model) -> bool:
         return False
     if joint.factor.rank != larger.factor.rank:
         return False
-    if inner.intercept != outer.intercept or inner.offsets != outer.offsets:
+    if (inner.intercept, inner.offsets, inner.absorbed) != (outer.intercept, outer.offsets, outer.absorbed):
         return True
     # The same names may hold other numbers in the other fit's data.
     again = joint.with_formula(outer.with_terms(terms, order))
@@ -106,7 +108,7 @@ def _is_nested(smaller: Model, larger: Model) -> bool:
 
 
 def _rank(model: Model) -> int:
-    return model.factor.rank
+    return model.rank
 
 
 def _tests(models: Sequence[Model]) -> dict[str, np.ndarray]:
@@ -159,7 +161,7 @@ def compare(*fits: Fit) -> Table:
     """
     if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits):
         raise FastmlrError("compare takes two or more fits, as in compare(smaller, larger).")
-    models = [classical_model_of(fit, "compare") for fit in fits]
+    models = [classical_model_of(fit, "compare", takes_effects=True) for fit in fits]
     for number, model in enumerate(models[1:], start=2):
         _require_comparable(models[0], model, number)
     tests = _tests(models)

@@ -18,6 +18,7 @@ from fastmlr.design.rules import RowRules
 from fastmlr.design.spec import Design, Levels
 from fastmlr.design.state import stateful_parts
 from fastmlr.design.syntax import Node, Parser
+from fastmlr.model import effects
 from fastmlr.model.fields import Fields
 from fastmlr.model.migrations import VERSION, Document, migrated
 from fastmlr.model.model import Model
@@ -64,6 +65,9 @@ def _robust(robust: Sandwich | None) -> dict[str, Any] | None:
     return robust.choice._asdict() | {
         "df": robust.df,
         "root": robust.root,
+        "negative_root": robust.negative_root,
+        "repaired": robust.was_repaired,
+        "lags_chosen": robust.n_lags,
         "isolated": robust.n_isolated,
         "isolated_directions": robust.isolated_directions,
         "isolated_rows": list(robust.isolated_rows),
@@ -85,6 +89,8 @@ def to_document(model: Model) -> Document:
         "scope": _terms(scope),
         "variables": [node.text for node in dict.fromkeys((*scope.order, *model.formula.order))],
         "offsets": [node.text for node in scope.offsets],
+        "absorbed": [[node.text for node in variables] for variables in scope.absorbed],
+        "level_sums": effects.to_document(sample.absorbed),
         **{role: None if node is None else node.text for role, node in design.rules._asdict().items()},
         "kinds": {name: design.kinds[name] for name in design.columns},
         "state": {call.text: [list(part) for part in parts] for call, parts in learnt.items()},
@@ -126,8 +132,10 @@ def _read_formulas(saved: Fields, names: tuple[str, ...]) -> tuple[Formula, Form
     empty = Formula(
         _node(saved.text("response"), names), (), tuple(variables.values()), offsets, saved.flag("intercept")
     )
-
-    empty = replace(empty, level_rules=read_level_rules(saved.fields("level_rules")))
+    absorbed = tuple(tuple(_node(text, names) for text in texts) for texts in saved.items("absorbed"))
+    if absorbed and (empty.intercept or not all(absorbed)):
+        raise ValueError("its absorbed factors do not suit its formula")
+    empty = replace(empty, level_rules=read_level_rules(saved.fields("level_rules")), absorbed=absorbed)
 
     def with_terms(field: str) -> Formula:
         terms = saved.items(field)
@@ -231,18 +239,32 @@ def _read_cross_product(saved: Fields, design: Design) -> CrossProduct:
     )
 
 
+def _read_lags(saved: Fields) -> Any:
+    return saved.whole("lags") if saved.is_null("lags_chosen") else saved.choice("lags", ("auto",))
+
+
 def _read_robust(saved: Fields, rank: int) -> Sandwich:
     choice = Choice(
         kind=None if saved.is_null("kind") else saved.choice("kind", KINDS),
         cluster=None if saved.is_null("cluster") else saved.text("cluster"),
-        lags=None if saved.is_null("lags") else saved.whole("lags"),
+        lags=None if saved.is_null("lags") else _read_lags(saved),
     )
     if choice.count(None) != len(choice) - 1:
         raise ValueError("its robust errors must be of one kind")
     directions = None if saved.is_null("isolated_directions") else saved.numbers("isolated_directions", None, rank)
     rows = tuple(int(row) for row in saved.numbers("isolated_rows", None, least=0))
     root = saved.numbers("root", rank, rank)
-    return Sandwich(choice, root, saved.whole("df", 1), saved.whole("isolated"), directions, rows)
+    return Sandwich(
+        choice,
+        root,
+        df=saved.whole("df", 1),
+        n_isolated=saved.whole("isolated"),
+        isolated_directions=directions,
+        isolated_rows=rows,
+        negative_root=None if saved.is_null("negative_root") else saved.numbers("negative_root", None, rank),
+        was_repaired=saved.flag("repaired"),
+        n_lags=None if saved.is_null("lags_chosen") else saved.whole("lags_chosen"),
+    )
 
 
 def from_document(document: Document) -> Model:
@@ -255,11 +277,17 @@ def from_document(document: Document) -> Model:
     design = Design(scope, rules, kinds, _read_state(saved.fields("state"), names, scope))
     design = Design(scope, rules, kinds, {**design.state, **read_handlings(saved, design)})
     settings = Settings(saved.choice("method", ("auto", "cholesky", "qr")), saved.flag("drop_missing"))
-    sample = Sample(ReadingPlan(design, settings.drop_missing), _read_cross_product(saved, design), NO_ROWS, settings)
+    plan = ReadingPlan(design, settings.drop_missing)
+    cross = _read_cross_product(saved, design)
+    if scope.absorbed:
+        sums = effects.from_document(saved.fields("level_sums"), design, cross)
+        sample = Sample.absorbing(plan, sums, NO_ROWS, settings)
+    else:
+        sample = Sample(plan, cross, NO_ROWS, settings)
     if not all(sample.levels.values()):
         raise ValueError("a variable has no level with any rows")
     factor = Model.of(sample, formula).factor
-    if factor.rank > sample.cross.n_used:
+    if factor.rank + sample.absorbed_rank > sample.cross.n_used:
         raise ValueError("it has fewer rows than independent columns")
     robust = None if saved.is_null("robust") else _read_robust(saved.fields("robust"), factor.rank)
     smearing = None if saved.is_null("smearing") else float(saved.numbers("smearing", least=0))

@@ -148,9 +148,13 @@ def robust_error_notes(model: Model) -> list[str]:
     if blind.zero.any():
         if robust.choice.cluster is None:
             reason = "The robust variance is zero, because the rows that decide it have no residuals."
+        elif robust.negative_root is not None:
+            reason = "The variance is not positive, as can happen with clusters in several ways, when one has few."
         else:
             reason = "The clustered variance is zero, because the model forces the residuals to cancel in each cluster."
         notes.append(f"No robust error for {names_where(model, blind.zero)}. {reason}")
+    if robust.was_repaired:
+        notes.append("These clusters gave some combinations a negative variance, which has been set to 0.")
     return notes + understated_error_notes(model)
 
 

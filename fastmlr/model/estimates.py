@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fastmlr.model import combinations, doubts, hypothesis
+from fastmlr.model import combinations, doubts, effects, hypothesis
 from fastmlr.model.model import Model
 from fastmlr.model.summary import Summary, summarise
 from fastmlr.table import Table
@@ -69,8 +69,8 @@ class Estimates:
 
     @property
     def rank(self) -> int:
-        """The number of coefficients that are not aliased."""
-        return self._model.factor.rank
+        """The number of coefficients that are not aliased, with any absorbed effects that are free."""
+        return self._model.rank
 
     @property
     def df_resid(self) -> int:
@@ -98,13 +98,18 @@ class Estimates:
         return float(self._model.statistics.r2)
 
     @property
+    def within_r2(self) -> float:
+        """The share that the terms explain of what the absorbed effects leave. Without any, it is `r2`."""
+        return float(self._model.statistics.within_r2)
+
+    @property
     def adj_r2(self) -> float:
         """R², adjusted for the degrees of freedom."""
         return float(self._model.statistics.adj_r2)
 
     @property
     def f_statistic(self) -> float:
-        """F for all the terms together."""
+        """F for all the terms together, beside any absorbed effects."""
         return float(combinations.overall_test(self._model).f)
 
     @property
@@ -188,6 +193,29 @@ class Estimates:
         tidy = combinations.tidy_columns(self._model, level)
         columns = {name: tidy[name] for name in ("name", "lower", "upper", "estimable")}
         return Table(columns, doubts.coefficient_notes(self._model))
+
+    def absorbed(self, name: str | None = None) -> Table:
+        """Give the effect of each level of an absorbed factor.
+
+        The first factor's effects include the constant. Each later factor has 0 for its first level, and for the first
+        of each set of its levels that the first factor does not connect to the rest.
+
+        Args:
+            name: The factor, as it stands after the | of the formula. If there is only one, it need not be named.
+
+        Returns:
+            `level estimate nobs`, in the order of the levels.
+
+        Raises:
+            FormulaError: If the model has no such absorbed factor.
+
+        Example:
+            >>> import fastmlr as fm
+            >>> fit = fm.lm("y ~ x | g", {"y": [1, 3, 6, 8], "x": [0, 1, 0, 1], "g": ["a", "a", "b", "b"]})
+            >>> fit.absorbed("g")["estimate"].round(6).tolist()
+            [1.0, 6.0]
+        """
+        return effects.effects_table(self._model, name)
 
     def vcov(self) -> Floats:
         """Give the covariance matrix of the coefficients.

@@ -55,7 +55,7 @@ class Fit(RowValues):
             >>> table["term"].tolist(), table["df"].tolist()
             (['power', 'region', 'Residuals'], [1, 4, 1986])
         """
-        return anova.anova(classical_model_of(self, "anova"), type)
+        return anova.anova(classical_model_of(self, "anova", takes_effects=True), type)
 
     def _parsed_terms(self, texts: Iterable[str]) -> Formula:
         sample = self._model.sample
@@ -132,7 +132,7 @@ class Fit(RowValues):
             >>> fit.add1(["cover", "colour"])["p"].round(2).tolist()
             [0.0, 0.18]
         """
-        model = classical_model_of(self, "add1")
+        model = classical_model_of(self, "add1", takes_effects=True)
         new = self._parsed_terms(terms)
         present = [new.label(term) for term in new.terms if term in model.formula.terms]
         if present:
@@ -283,16 +283,22 @@ def load(path: str | os.PathLike[str]) -> Fit:
         return _restore(document)
 
 
-def model_of(fit: object, purpose: str) -> Model:
-    """The model behind a fit. `purpose` names the caller, for the message if it is not one."""
+def model_of(fit: object, purpose: str, *, takes_effects: bool = False) -> Model:
+    """The model behind a fit. `purpose` names the caller, which must say if it can take absorbed effects."""
     if not isinstance(fit, Fit):
         raise FastmlrError(f"{purpose} takes a Fit, as from lm or a search's .best, not a {type(fit).__name__}.")
-    return fit._model  # noqa: SLF001, RUF100  # the one way behind the public face
+    model = fit._model  # noqa: SLF001, RUF100  # the one way behind the public face
+    if model.formula.absorbed and not takes_effects:
+        raise FastmlrError(
+            f"{purpose} is not available with absorbed effects. If the factors have few levels, "
+            "write them as terms, with factor(), in place of the |."
+        )
+    return model
 
 
-def classical_model_of(fit: object, purpose: str) -> Model:
+def classical_model_of(fit: object, purpose: str, *, takes_effects: bool = False) -> Model:
     """As `model_of`, for what compares sums of squares."""
-    model = model_of(fit, purpose)
+    model = model_of(fit, purpose, takes_effects=takes_effects)
     if model.robust is not None:
         raise FastmlrError(
             f"{purpose} compares sums of squares, which ignore this fit's robust errors. Use the fit from before "

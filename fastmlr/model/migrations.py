@@ -26,12 +26,15 @@ def _from_1(old: Document) -> Document:
     robust = old["robust"]
     if robust:
         robust = robust | {"isolated_directions": None, "isolated_rows": []}
+        robust |= {"negative_root": None, "repaired": False, "lags_chosen": None}
     unknown = {"mean": None, "least": None, "most": None}
     return old | {
         "version": 2,
         "weights": None if old["weights"] is None else quoted(old["weights"]),
         "frequencies": None,
         "where": None,
+        "absorbed": [],
+        "level_sums": None,
         "level_rules": {"bases": [], "base_is_largest": False, "min_count": None, "missing_is_level": False},
         "handlings": [{"rare": [], "common": [], "largest": None} for _ in old["levels"]],
         "robust": robust,

@@ -47,7 +47,7 @@ class Model:
     def statistics(self) -> Statistics:
         factor = self.factor
         cross = self.sample.cross
-        return Statistics.of_sums(
+        statistics = Statistics.of_sums(
             rss=factor.rss,
             explained=factor.sequential_squares[self.formula.intercept :].sum(),
             response_floor=factor.response_floor,
@@ -56,6 +56,18 @@ class Model:
             intercept=self.formula.intercept,
             log_weights=cross.log_weights,
         )
+        absorbed = self.sample.absorbed
+        if absorbed is None:
+            return statistics
+        response = factor.coding.columns[-1]
+        between = absorbed.variation(response) - absorbed.within.sums_of_squares[response]
+        is_rounding = between <= factor.response_floor
+        return statistics._replace(absorbed_rank=absorbed.rank, absorbed_squares=0.0 if is_rounding else between)
+
+    @property
+    def rank(self) -> int:
+        """That of the coefficients and any absorbed effects together."""
+        return self.factor.rank + self.sample.absorbed_rank
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -68,7 +80,7 @@ class Model:
 
     @property
     def df_resid(self) -> int:
-        return self.sample.cross.n_observations - self.factor.rank
+        return self.sample.cross.n_observations - self.rank
 
     @property
     def sigma(self) -> float:
@@ -85,7 +97,7 @@ class Model:
     @property
     def spans_a_constant(self) -> bool:
         """Whether it has an intercept, or columns that add up to one, as a factor's do in `0 + g`."""
-        if self.formula.intercept:
+        if self.formula.has_constant:
             return True
         return self.with_intercept().factor.rank == self.factor.rank
 

@@ -53,7 +53,7 @@ def _of_records(rows: Any) -> Source:
 
 def _of_series(model: Model, series: Any) -> Source:
     """A row, if its index names a column of the model; or else the model's one column."""
-    needed = columns_of(*model.formula.predictors)
+    needed = columns_of(*model.formula.predictors, *model.formula.absorbed_as_factors)
     scope = model.sample.design.columns
     is_named_as_needed = needed == (str(series.name),)
     if hasattr(series, "iloc") and not is_named_as_needed and not set(needed).isdisjoint(map(str, series.index)):
@@ -69,8 +69,9 @@ def _of_matrix(model: Model, new: Any) -> Source:
         matrix = np.asanyarray(new)
     except ValueError:
         raise DataError("The new rows differ in length.") from None
-    scope_columns = columns_of(*model.sample.design.formula.predictors)
-    own_columns = columns_of(*model.formula.predictors)
+    absorbed = model.formula.absorbed_as_factors
+    scope_columns = columns_of(*model.sample.design.formula.predictors, *absorbed)
+    own_columns = columns_of(*model.formula.predictors, *absorbed)
     if matrix.ndim == 1:
         matrix = matrix[:, None] if len(scope_columns) == 1 else matrix[None, :]
     for names in scope_columns, own_columns:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmlr.errors import require_choice
+from fastmlr.errors import FastmlrError, require_choice
 from fastmlr.model import combinations, doubts, statistics
 from fastmlr.model.model import Model
 from fastmlr.model.new_data import NewWeights, new_source
@@ -41,7 +41,14 @@ def _error_forms(model: Model) -> dict[str, Floats]:
     forms = {"variance": combinations.covariance_root(model, shifted=True)}
     robust = model.robust
     if robust is None:
+        model.sample.require_leverage("An interval", "predict() gives the means.")
         return forms
+    if model.formula.absorbed:
+        raise FastmlrError(
+            "Absorbed effects have no robust errors, so nor has a prediction. Use the fit from before robust()."
+        )
+    if robust.negative_root is not None:
+        forms["negative variance"] = robust.negative_root @ model.factor.inverse_root()
     if robust.may_be_blind(model.sigma):
         forms["unit variance"] = model.factor.inverse_root()
     if robust.n_isolated:
@@ -54,6 +61,7 @@ class _Predictor:
 
     def __init__(self, model: Model, with_errors: bool, unseen: str) -> None:
         self._sigma = model.sigma
+        self._absorbed = model.sample.absorbed
         self._forms: dict[str, Floats] = {}
         if model.factor.rank < len(model.names):
             self._forms |= _estimability_forms(model)
@@ -74,6 +82,8 @@ class _Predictor:
         is_known = values.is_complete
         if "breach" in self._forms:
             is_known &= values["breach"] <= np.maximum(values["leverage"], 1.0)
+        if self._absorbed is not None:
+            is_known &= self._absorbed.is_estimable(values.absorbed_levels)
         means = values.fitted
         if not is_known.all():
             means[~is_known] = np.nan
@@ -83,6 +93,11 @@ class _Predictor:
         """Of the means. NaN also where robust errors cannot measure it."""
         variances = values["variance"]
         is_unknown = np.isnan(means)
+        if self._absorbed is not None:
+            levels = [codes[~is_unknown] for codes in values.absorbed_levels]
+            variances[~is_unknown] += self._sigma**2 * self._absorbed.unit_variances(levels)
+        if "negative variance" in self._forms:
+            variances -= values["negative variance"]
         if "unit variance" in self._forms:
             is_unknown |= is_zero(variances, self._sigma**2 * values["unit variance"])
         if "unseen variance" in self._forms:

@@ -66,7 +66,7 @@ def overview(model: Model) -> Overview:
     factor = model.factor
     cross = model.sample.cross
     has_copies = cross.n_observations > cross.n_used
-    finds_leverage = 0 < cross.n_used * factor.rank**2 <= _CHEAP_LEVERAGES
+    finds_leverage = 0 < cross.n_used * factor.rank**2 <= _CHEAP_LEVERAGES and not model.formula.absorbed
     wanted = Wanted(quadratic={"leverage": factor.inverse_root()}) if finds_leverage else Wanted()
     full = full_leverage(factor)
     isolated: list[int] = []

@@ -101,6 +101,8 @@ class Statistics(NamedTuple):
         intercept: Whether there is one.
         least_rss: What a likelihood takes as the RSS of a perfect fit, so that it is finite and such fits tie.
         log_weights: The sum of the logarithms of the observations' weights.
+        absorbed_rank: That of any absorbed effects, which `rank` and `explained` leave out.
+        absorbed_squares: What they explain, beyond the mean.
     """
 
     rss: Any
@@ -110,6 +112,8 @@ class Statistics(NamedTuple):
     intercept: bool
     least_rss: Any
     log_weights: Any
+    absorbed_rank: int = 0
+    absorbed_squares: float = 0.0
 
     @classmethod
     def of_sums(
@@ -135,7 +139,7 @@ class Statistics(NamedTuple):
 
     @property
     def df_resid(self) -> Any:
-        return self.n_observations - self.rank
+        return self.n_observations - self.rank - self.absorbed_rank
 
     @property
     def df_model(self) -> Any:
@@ -143,7 +147,7 @@ class Statistics(NamedTuple):
 
     @property
     def total(self) -> Any:
-        """The sum of squares about the mean, or without an intercept about 0."""
+        """The sum of squares about the mean or the absorbed effects, or with neither about 0."""
         return self.explained + self.rss
 
     @property
@@ -155,13 +159,27 @@ class Statistics(NamedTuple):
         return np.sqrt(self.variance)
 
     @property
-    def r2(self) -> Any:
+    def within_r2(self) -> Any:
+        """The share that the terms explain of what any absorbed effects leave."""
         return self.explained / self.total
 
     @property
+    def grand_total(self) -> Any:
+        """With the absorbed effects' part. They may leave nothing to explain."""
+        if self.absorbed_squares > 0:
+            return np.nan_to_num(self.total) + self.absorbed_squares
+        return self.total
+
+    @property
+    def r2(self) -> Any:
+        if self.absorbed_squares > 0:
+            return (np.nan_to_num(self.explained) + self.absorbed_squares) / self.grand_total
+        return self.within_r2
+
+    @property
     def adj_r2(self) -> Any:
-        df_total = self.n_observations - self.intercept
-        return 1 - self.variance / mean_square(self.total, df_total)
+        df_total = self.n_observations - (self.intercept or self.absorbed_rank > 0)
+        return 1 - self.variance / mean_square(self.grand_total, df_total)
 
     @property
     def overall_test(self) -> FTest:
@@ -176,7 +194,7 @@ class Statistics(NamedTuple):
 
     def criterion(self, name: str) -> Any:
         """AIC, AICc or BIC, by its name in lower case."""
-        return -2 * self.loglik + penalty(name, self.rank, self.n_observations)
+        return -2 * self.loglik + penalty(name, self.rank + self.absorbed_rank, self.n_observations)
 
     @property
     def aic(self) -> Any:
@@ -192,4 +210,4 @@ class Statistics(NamedTuple):
 
     def cp(self, scope_variance: Any) -> Any:
         """Mallows' Cp, given the residual variance of the model with every term."""
-        return np.maximum(self.rss, self.least_rss) / scope_variance + 2 * self.rank - self.n_observations
+        return np.maximum(self.rss, self.least_rss) / scope_variance + self.n_observations - 2 * self.df_resid

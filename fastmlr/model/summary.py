@@ -85,6 +85,19 @@ def rows_used(model: Model) -> Iterator[str]:
         yield f"  {cross.n_removed:,} removed by drop_rows"
 
 
+def absorbed_effects(model: Model) -> Iterator[str]:
+    absorbed = model.sample.absorbed
+    if absorbed is None:
+        return
+    factors = zip(model.formula.absorbed_labels, absorbed.groupings, strict=True)
+    yield "Absorbed: " + ", ".join(f"{label} ({counted(len(levels), 'level')})" for label, levels in factors)
+    degrees = counted(absorbed.rank, "degree")
+    if absorbed.is_rank_exact:
+        yield f"  they use exactly {degrees} of freedom"
+    else:
+        yield f"  they use at most {degrees} of freedom, and are counted as that many"
+
+
 def _quick_overview(model: Model) -> residuals.Overview | None:
     if model.is_perfect or not model.sample.rows.is_quick_to_read:
         return None
@@ -134,7 +147,9 @@ def overall(model: Model) -> Iterator[str]:
     stats = model.statistics
     yield f"Residual standard error: {format_number(stats.sigma, 5)} on {counted(stats.df_resid, 'degree')} of freedom"
     line = f"R-squared: {format_number(stats.r2)}, adjusted: {format_number(stats.adj_r2)}"
-    if not model.formula.intercept:
+    if model.formula.absorbed:
+        line += f", within: {format_number(stats.within_r2)}"
+    elif not model.formula.intercept:
         line += " (uncentred: there is no intercept)"
     yield line
     if stats.df_model:
@@ -160,7 +175,10 @@ def _base_levels(model: Model) -> Iterator[str]:
 def _aliasing(model: Model) -> Iterator[str]:
     for j, partners in model.factor.partners().items():
         if partners:
-            yield f"Aliased: {model.names[j]} depends on {first_few([model.names[k] for k in partners])}."
+            beside = ", beside the absorbed effects" if model.formula.absorbed else ""
+            yield f"Aliased: {model.names[j]} depends on {first_few([model.names[k] for k in partners])}{beside}."
+        elif model.formula.absorbed:
+            yield f"Aliased: {model.names[j]} is spanned by the absorbed effects."
         else:
             yield f"Aliased: {model.names[j]} is zero in every row."
 
@@ -173,7 +191,7 @@ def _units(model: Model) -> Iterator[str]:
         if design.kinds[name] in TIME_UNITS:
             yield f"{name} counts in {TIME_UNITS[design.kinds[name]]}."
     for variable in numeric:
-        differs_from_r = formula.containing(frozenset([variable])) or not formula.intercept
+        differs_from_r = formula.containing(frozenset([variable])) or not formula.has_constant
         if design.is_true_or_false(variable) and differs_from_r:
             yield f"{variable.label} counts as 0 or 1. For two categories, as in R, write factor({variable.text})."
 
@@ -197,6 +215,8 @@ def notes(model: Model, isolated: IsolatedRows | None) -> Iterator[str]:
     if isolated is not None and model.robust is None:
         yield from doubts.isolated_row_notes(isolated)
     yield from _units(model)
+    if model.formula.absorbed and model.statistics.df_model:
+        yield "F and the within R-squared measure the gain over the absorbed effects."
     if model.formula.offsets:
         yield "R-squared and F measure the gain over the offset."
     if model.robust is not None:
@@ -212,7 +232,7 @@ def notes(model: Model, isolated: IsolatedRows | None) -> Iterator[str]:
 
 def summarise(model: Model) -> Summary:
     overview = _quick_overview(model)
-    lines = [f"Formula: {model.formula.text}", *row_rules(model), *rows_used(model), ""]
+    lines = [f"Formula: {model.formula.text}", *row_rules(model), *rows_used(model), *absorbed_effects(model), ""]
     if overview is not None:
         lines += [*_residual_quartiles(model, overview.quartiles), ""]
     lines += [*_coefficients(model), ""]

@@ -43,7 +43,7 @@ def coefficients(fit: Fit, *, level: float = 0.95, scaled: bool = False) -> Pict
         >>> [label.get_text() for label in figure.axes[0].get_yticklabels()]
         ['power', 'cover[Fire and theft]', 'cover[Third party]']
     """
-    model = model_of(fit, "A plot")
+    model = model_of(fit, "A plot", takes_effects=True)
     table = combinations.tidy_columns(model, level)
     first = 1 if model.formula.intercept and model.formula.terms else 0
     shown = slice(first, first + MOST_LINES)

@@ -12,6 +12,7 @@ from fastmlr.design.functions import columns_of
 from fastmlr.errors import DataError, FastmlrError, RowsUnavailableError
 from fastmlr.solve import accumulation
 from fastmlr.solve.cross_product import CrossProduct
+from fastmlr.solve.effects import level_sums
 from fastmlr.solve.factor import TRUSTED_ERROR
 from fastmlr.solve.own_rows import require_unchanged
 from fastmlr.solve.rare_levels import levels_by_column, with_new_levels_settled
@@ -43,6 +44,9 @@ def add_rows(sample: Sample, source: Source) -> Sample:
     if source.traits.in_memory:
         scanned = tuple(scanned)
     batches = CountedBatches(scanned)
+    if sample.absorbed is not None:
+        sums = level_sums.with_more(sample.absorbed.level_sums(), sample.plan, batches, sample.settings.threads)
+        return with_new_levels_settled(Sample.absorbing(sample.plan, sums, rows, sample.settings), sample)
     more = accumulation.of_batches(sample.plan, rows.removed, True, batches, sample.settings.threads, before.n_rows)
     parts = [] if more is None else [in_levels_of(before.levels, more)]
     cross = plus(before, parts, design)._replace(n_rows=before.n_rows + batches.n_rows)
@@ -75,7 +79,7 @@ def drop_rows(sample: Sample, given: Any) -> Sample:
     sample.rows.require_readable()
     positions = np.setdiff1d(_positions(given, sample.cross.n_rows), sample.rows.removed)
     rows = sample.rows._replace(removed=np.union1d(sample.rows.removed, positions))
-    if len(positions) <= FEW_ROWS:
+    if len(positions) <= FEW_ROWS and sample.absorbed is None:
         downdated = _downdated(sample, rows, positions)
         if downdated is not None:
             return downdated
@@ -118,7 +122,7 @@ def refit(sample: Sample, formula: Formula) -> Sample:
 def n_more_complete(sample: Sample, formula: Formula) -> int | None:
     """How many more observations `refit` would use. None if that cannot be found quickly."""
     design = sample.design
-    needed = columns_of(formula.response, *formula.predictors, *design.rules.amounts)
+    needed = columns_of(formula.response, *formula.predictors, *formula.absorbed_as_factors, *design.rules.amounts)
     missing = sample.cross.missing_by_column(design)
     if missing.keys() <= set(needed):
         return 0

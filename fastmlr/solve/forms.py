@@ -33,12 +33,14 @@ class Wanted(NamedTuple):
         quadratic: By name, a matrix A for `sum((A @ z) ** 2)`.
         fitted: Whether the fitted mean is wanted.
         cell_shares: Whether the row's share of each of its cells' weight is wanted.
+        with_effects: The names of the forms that any absorbed effects are to be left in.
     """
 
     linear: Mapping[str, Floats] = {}
     quadratic: Mapping[str, Floats] = {}
     fitted: bool = False
     cell_shares: bool = False
+    with_effects: tuple[str, ...] = ()
 
 
 class Forms:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from fastmlr.design.evaluate import Evaluator
 from fastmlr.design.formula import Formula
 from fastmlr.design.rules import RowRules
 from fastmlr.design.spec import Design
+from fastmlr.solve.effects.within_rows import WithinForms
 from fastmlr.solve.factor import Factor
 from fastmlr.solve.forms import FITTED, ROOT_WEIGHTS, Forms, Wanted, evaluate, mean_form, spread_each
 from fastmlr.solve.plan import ReadingPlan
@@ -22,6 +23,7 @@ from fastmlr.solve.rare_levels import state_with_unseen_as_other
 from fastmlr.solve.sample import Sample
 from fastmlr.solve.slices import Slice, cut
 from fastmlr.threads import ordered_map
+from fastmlr_kernels.identifiers import Codes
 from fastmlr_kernels.jit import Floats
 
 
@@ -29,11 +31,17 @@ class NewValues:
     """The results for one slice of new rows, which may be overwritten. They mean nothing in an incomplete row.
 
     `values[name]` is a result that was asked for by that name, with a last axis for the rows.
+
+    Attributes:
+        absorbed_levels: For each absorbed factor, each row's level.
     """
 
-    __slots__ = ("_forms", "_kinds", "_rows", "_values")
+    __slots__ = ("_forms", "_kinds", "_rows", "_values", "absorbed_levels")
 
-    def __init__(self, values: Floats, forms: Forms, rows: Slice, kinds: Mapping[str, Kind]) -> None:
+    def __init__(
+        self, values: Floats, forms: Forms, rows: Slice, kinds: Mapping[str, Kind], absorbed_levels: Sequence[Codes]
+    ) -> None:
+        self.absorbed_levels = absorbed_levels
         self._values = values
         self._forms = forms
         self._rows = rows
@@ -85,6 +93,10 @@ class NewRows:
         linear[FITTED] = mean_form(formula, factor, design, columns, shift, find.width)
         quadratic = spread_each(wanted.quadratic, columns, find.width)
         self._forms = Forms(shift, linear, quadratic)
+        self._within = None
+        if sample.absorbed is not None:
+            on_model = {**wanted.linear, **wanted.quadratic}
+            self._within = WithinForms(sample.absorbed, design, factor, linear, quadratic, on_model, refuse_unseen)
         self._plan = ReadingPlan(design, drop_missing=True).knowing(levels, math.inf if refuse_unseen else math.nan)
         self._threads = sample.settings.threads
 
@@ -99,15 +111,16 @@ class NewRows:
         outputs: list[Floats] = []
 
         def tasks() -> Iterator[tuple[Slice, Floats]]:
-            for rows in cut(self._plan, batches, n_outputs=self._forms.n_results):
+            for rows in cut(self._plan, batches, n_outputs=(self._within or self._forms).n_results):
                 if rows.start == 0:
                     outputs.append(np.empty((count, rows.reader.batch.n_rows)))
                 yield rows, outputs[-1][:, rows.start : rows.stop]
 
         def run(task: tuple[Slice, Floats]) -> None:
             rows, out = task
-            values = evaluate(rows, self._forms).values
-            fill(NewValues(values, self._forms, rows, kinds), out)
+            within = self._within
+            evaluated, levels = (evaluate(rows, self._forms), ()) if within is None else within.evaluate(rows)
+            fill(NewValues(evaluated.values, self._forms, rows, kinds, levels), out)
 
         list(ordered_map(run, tasks(), self._threads))
         if len(outputs) == 1:

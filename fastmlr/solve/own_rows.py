@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from fastmlr.data.batches import Batch
 from fastmlr.data.columns import Column
+from fastmlr.data.identifiers import EVERY_ROW
 from fastmlr.design.evaluate import Evaluator
 from fastmlr.design.formula import Formula
 from fastmlr.design.spec import ONE
 from fastmlr.errors import RowsUnavailableError
+from fastmlr.solve.effects.within_rows import WithinForms
 from fastmlr.solve.factor import Factor
 from fastmlr.solve.forms import (
     CELL_SHARES,
@@ -33,6 +35,7 @@ from fastmlr.solve.slices import Slice, cut, pick
 from fastmlr.solve.tally import Tally
 from fastmlr.solve.verification import DATA_CHANGED, Seen, as_changed_data, require_same_rows
 from fastmlr.threads import ordered_map
+from fastmlr_kernels.identifiers import Codes, Flags
 from fastmlr_kernels.jit import Floats, Ints
 
 Result = TypeVar("Result")
@@ -47,11 +50,23 @@ class UsedRows:
     Attributes:
         kept: Where these rows are in the slice.
         copies: Each row's frequency, or None if every row counts once.
+        absorbed_levels: For each absorbed factor, the level of each row of the whole slice.
     """
 
-    __slots__ = ("_forms", "_rows", "_values", "copies", "kept")
+    __slots__ = ("_forms", "_rows", "_values", "_within", "absorbed_levels", "copies", "kept")
 
-    def __init__(self, values: Floats, forms: Forms, rows: Slice, kept: Ints | slice, copies: Floats | None) -> None:
+    def __init__(
+        self,
+        values: Floats,
+        forms: Forms,
+        rows: Slice,
+        kept: Ints | slice,
+        copies: Floats | None,
+        within: WithinForms | None,
+        absorbed_levels: Sequence[Codes],
+    ) -> None:
+        self._within = within
+        self.absorbed_levels = absorbed_levels
         self._values = values
         self._forms = forms
         self._rows = rows
@@ -84,6 +99,28 @@ class UsedRows:
     def cell_shares(self) -> Floats:
         """For each categorical term, each row's share of its cell's weight."""
         return self[CELL_SHARES] * self.root_weights
+
+    def effect_leverage(self, places: Ints | slice = slice(None)) -> Floats:
+        """The absorbed effects' part of the leverage of these rows. The model must have some."""
+        assert self._within is not None
+        levels = [codes[self.kept][places] for codes in self.absorbed_levels]
+        return self._within.absorbed.unit_variances(levels) * self.root_weights[places] ** 2
+
+    @property
+    def leverage(self) -> Floats:
+        """The result of that name, which is the coefficients' part, with that of any absorbed effects."""
+        if self._within is None:
+            return self["leverage"]
+        return self["leverage"] + self.effect_leverage()
+
+    @property
+    def is_used(self) -> Flags:
+        """For each row of the whole slice; or empty if all are."""
+        if isinstance(self.kept, slice):
+            return EVERY_ROW
+        is_used = np.zeros(self._rows.n_rows, bool)
+        is_used[self.kept] = True
+        return is_used
 
     @property
     def first_position(self) -> int:
@@ -127,8 +164,8 @@ class _Visited(NamedTuple, Generic[Result]):
     result: Result
 
 
-def _used_rows(rows: Slice, forms: Forms) -> tuple[UsedRows, Seen]:
-    values, copies, tally = evaluate(rows, forms)
+def _used_rows(rows: Slice, forms: Forms, within: WithinForms | None) -> tuple[UsedRows, Seen]:
+    (values, copies, tally), levels = (evaluate(rows, forms), ()) if within is None else within.evaluate(rows)
     kept: Ints | slice = slice(None)
     if tally.n_used < rows.n_rows:
         kept = np.flatnonzero(values[forms.places[ROOT_WEIGHTS]])
@@ -136,9 +173,9 @@ def _used_rows(rows: Slice, forms: Forms) -> tuple[UsedRows, Seen]:
     residuals = values[forms.places[RESIDUALS]]
     seen = Seen(tally, float(np.einsum("i,i", residuals, residuals)))
     if copies is None or rows.reader.plan.design.rules.frequencies is None:
-        return UsedRows(values, forms, rows, kept, None), seen
+        return UsedRows(values, forms, rows, kept, None, within, levels), seen
     forms.make_per_copy(values, copies[kept])
-    return UsedRows(values, forms, rows, kept, copies[kept]), seen
+    return UsedRows(values, forms, rows, kept, copies[kept], within, levels), seen
 
 
 class _Visit(NamedTuple):
@@ -146,17 +183,19 @@ class _Visit(NamedTuple):
 
     plan: ReadingPlan
     forms: Forms
+    within: WithinForms | None
     removed: Ints
 
     def each_slice(
         self, function: Callable[[UsedRows], Result], batches: Iterable[Batch], threads: int | None
     ) -> Iterator[_Visited[Result]]:
         def visit(rows: Slice) -> _Visited[Result]:
-            used, seen = _used_rows(rows, self.forms)
+            used, seen = _used_rows(rows, self.forms, self.within)
             with np.errstate(all="ignore"):
                 return _Visited(seen, function(used))
 
-        return ordered_map(visit, cut(self.plan, batches, self.removed, self.forms.n_results), threads)
+        n_results = (self.within or self.forms).n_results
+        return ordered_map(visit, cut(self.plan, batches, self.removed, n_results), threads)
 
     def combined(
         self,
@@ -206,7 +245,12 @@ class OwnRows:
             linear[CELL_SHARES] = _cell_share_forms(sample, formula)
         quadratic = spread_each(wanted.quadratic, columns, cross.width)
         self._forms = Forms(cross.shift, linear, quadratic)
-        self._visit = _Visit(sample.plan.knowing(cross.levels), self._forms, sample.rows.removed)
+        within = None
+        if sample.absorbed is not None:
+            on_model = {RESIDUALS: factor.residual_weights, **wanted.linear, **wanted.quadratic}
+            on_model = {name: form for name, form in on_model.items() if name not in wanted.with_effects}
+            within = WithinForms(sample.absorbed, sample.design, factor, linear, quadratic, on_model)
+        self._visit = _Visit(sample.plan.knowing(cross.levels), self._forms, within, sample.rows.removed)
 
     def map(self, function: Callable[[UsedRows], Result]) -> Iterator[Result]:
         """function(used) for each slice, in order, on this machine's threads."""
@@ -219,7 +263,7 @@ class OwnRows:
             for seen, result in self._visit.each_slice(function, batches, threads):
                 total = seen if total is None else total.plus(seen)
                 yield result
-        require_same_rows(total, batches.n_rows, self._factor, sample.rows, self._ordered)
+        require_same_rows(total, batches.n_rows, sample, self._factor, self._ordered)
 
     def _checked_parts(
         self, function: Callable[[UsedRows], Result], combine: Callable[[Result, Result], Result]
@@ -237,7 +281,7 @@ class OwnRows:
                     seen = part.result.seen.moved(part.origin)
                     total = seen if total is None else total.plus(seen)
                     results.append(PartResult(part.origin, part.result.result))
-        return results, require_same_rows(total, n_rows, self._factor, sample.rows, self._ordered)
+        return results, require_same_rows(total, n_rows, sample, self._factor, self._ordered)
 
     def reduce(
         self, function: Callable[[UsedRows], Result], combine: Callable[[Result, Result], Result]
@@ -299,7 +343,7 @@ class OwnRows:
         found = pick(self._visit.plan, sample.rows.batches(sample.design), np.array([position]))
         if not found:
             raise RowsUnavailableError(DATA_CHANGED)
-        used, _ = _used_rows(found[0], self._forms)
+        used, _ = _used_rows(found[0], self._forms, self._visit.within)
         return used
 
 

@@ -22,6 +22,7 @@ from fastmlr.solve.plan import ReadingPlan
 from fastmlr.solve.rows import Rows
 from fastmlr.solve.sample import Sample
 from fastmlr.solve.tally import Tally
+from fastmlr_kernels.jit import Ints
 from fastmlr_kernels.merge import add_into
 
 _SLICE_ROWS = 1 << 18
@@ -94,8 +95,8 @@ def plan_for_level_rules(plan: ReadingPlan, rows: Rows, known: Design | None) ->
     return _without_surely_rare(plan, rows, [each for each in categoricals if each not in known.categoricals])
 
 
-def _joined(cross: CrossProduct, design: Design, handlings: list[LevelHandling]) -> CrossProduct:
-    """The cross-product with the rare levels' columns added together. No row is in two of them."""
+def _joined(cross: CrossProduct, design: Design, handlings: list[LevelHandling]) -> tuple[CrossProduct, Ints]:
+    """The cross-product with the rare levels' columns added together, and where each column went."""
     levels = []
     codes = []
     for own, handling in zip(cross.levels, handlings, strict=True):
@@ -112,7 +113,7 @@ def _joined(cross: CrossProduct, design: Design, handlings: list[LevelHandling])
     n_rows = np.array([cross.n_rows])
     total = CrossProduct.zeros(tally, len(design.dense), layout.width, tuple(levels), n_rows, cross.doubled)
     add_into(total.for_kernels(), cross.of_set(None).for_kernels(), np.zeros(1, np.int64), places, 1, True)
-    return total.of_set(0)
+    return total.of_set(0), places
 
 
 def _settled(sample: Sample, settled: Mapping[Node, Collection[Label] | None]) -> Sample:
@@ -138,7 +139,11 @@ def _settled(sample: Sample, settled: Mapping[Node, Collection[Label] | None]) -
             handling = handling._replace(largest=max(handling.in_order(sizes), key=sizes.__getitem__))
         handlings.append(handling)
     plan = _with_state(sample.plan, dict(zip(design.categoricals, handlings, strict=True)))
-    return Sample(plan, _joined(sample.cross, design, handlings), sample.rows, sample.settings)
+    cross, places = _joined(sample.cross, design, handlings)
+    if sample.absorbed is not None:
+        sums = sample.absorbed.level_sums().with_columns_joined(cross, places)
+        return Sample.absorbing(plan, sums, sample.rows, sample.settings)
+    return Sample(plan, cross, sample.rows, sample.settings)
 
 
 def with_levels_settled(sample: Sample, known: Design | None) -> Sample:

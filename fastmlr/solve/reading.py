@@ -9,6 +9,7 @@ import numpy as np
 
 from fastmlr.data.batches import Batch, find_pieces
 from fastmlr.data.columns import Column
+from fastmlr.data.identifiers import missing_rows
 from fastmlr.data.levels import Label
 from fastmlr.design.evaluate import Evaluator
 from fastmlr.design.spec import Levels, Product
@@ -114,6 +115,9 @@ class BatchReader:
                     values = np.where(np.isfinite(values), values, 1.0)
                 buffers.append(values)
                 continue
+            if k < first_code and each.values.op == "column":  # only its gaps matter, and it may have a million levels
+                buffers.append(_nan_where_missing(self.batch.column(each.values.value)[start:stop]))
+                continue
             encoded = rows.levels(each.values)
             if k >= first_code:
                 if known is not None:
@@ -129,3 +133,10 @@ def _product_of(product: Product, rows: Evaluator) -> Floats:
     factors = sorted(product, key=lambda factor: (factor[0].key, factor[1]))  # the order decides the last bit
     with np.errstate(all="ignore"):
         return functools.reduce(np.multiply, (rows.columns(variable)[k] for variable, k in factors))
+
+
+def _nan_where_missing(column: Column) -> Floats:
+    is_missing = missing_rows(column)
+    if is_missing is None:
+        return np.zeros(len(column), np.float32)
+    return np.where(is_missing, np.nan, 0.0)

@@ -16,7 +16,7 @@ from fastmlr_kernels.merge import add_sets
 _THE_ONLY_SET = np.zeros(1, np.int64)
 
 
-def _joined(mine: Levels, theirs: Levels) -> Levels:
+def joined_levels(mine: Levels, theirs: Levels) -> Levels:
     """`mine` itself, unless they add some. A level keeps its first code and place."""
     if all(own.keys() >= other.keys() for own, other in zip(mine, theirs, strict=True)):
         return mine
@@ -36,7 +36,7 @@ def in_levels_of(known: Levels, other: CrossProduct) -> CrossProduct:
     return other._replace(levels=tuple(levels))
 
 
-def _places(design: Design, old: Levels, new: Levels) -> Ints:
+def places_among(design: Design, old: Levels, new: Levels) -> Ints:
     """Where each column of the layout for some levels stands in that for more."""
     places = [np.arange(len(design.dense))]
     if new:
@@ -84,7 +84,7 @@ class RunningTotal:
     def add_stack(self, parts: CrossProduct, targets: Ints, sign: int = 1) -> None:
         """Add each set of a stack to the set that `targets` names for it. No target comes twice."""
         stack = self._make_room(int(targets.max(initial=-1)) + 1, parts.levels)
-        places = _places(self._design, parts.levels, stack.levels)
+        places = places_among(self._design, parts.levels, stack.levels)
         slot_starts = np.array(self._design.layout(parts.levels).firsts, np.int64)
         adopts_shift = self._fixed_shift is None
         add_sets(stack.for_kernels(), parts.for_kernels(), targets, places, slot_starts, sign, adopts_shift)
@@ -98,14 +98,14 @@ class RunningTotal:
         self._n_sets = max(n_old, n_sets)
         capacity = self._n_sets
         if old is not None:
-            levels = _joined(old.levels, levels)
+            levels = joined_levels(old.levels, levels)
             capacity = len(old.gram)
             if levels is old.levels and n_sets <= capacity:
                 return old
             if n_sets > capacity:
                 capacity = n_sets + n_sets // 4  # more groups are likely to follow
         elif self._first_levels is not None:
-            levels = _joined(self._first_levels, levels)
+            levels = joined_levels(self._first_levels, levels)
 
         design = self._design
         tally = Tally.of_no_rows(capacity, len(design.inputs))

@@ -14,9 +14,11 @@ from fastmlr.design.coding import Coding, ColumnFinder, code, inputs_of, natural
 from fastmlr.design.formula import Formula
 from fastmlr.design.spec import Design
 from fastmlr.design.syntax import Node
-from fastmlr.errors import DataError
+from fastmlr.errors import DataError, FastmlrError
 from fastmlr.solve import faults
 from fastmlr.solve.cross_product import CrossProduct
+from fastmlr.solve.effects.absorbed import Absorbed
+from fastmlr.solve.effects.level_sums import LevelSums
 from fastmlr.solve.factor import Factor
 from fastmlr.solve.plan import ReadingPlan
 from fastmlr.solve.rows import Rows
@@ -50,7 +52,13 @@ class Sample:
     """The cross-product of a scope's columns, and what follows from it. It is never modified."""
 
     def __init__(
-        self, plan: ReadingPlan, cross: CrossProduct, rows: Rows, settings: Settings, update: RowUpdate | None = None
+        self,
+        plan: ReadingPlan,
+        cross: CrossProduct,
+        rows: Rows,
+        settings: Settings,
+        update: RowUpdate | None = None,
+        absorbed: Absorbed | None = None,
     ) -> None:
         faults.require_usable(cross, plan.design)
         self.plan = plan
@@ -59,6 +67,21 @@ class Sample:
         self.rows = rows
         self.settings = settings
         self._update = update
+        self.absorbed = absorbed
+        self.absorbed_rank = 0 if absorbed is None else absorbed.rank
+
+    @classmethod
+    def absorbing(cls, plan: ReadingPlan, sums: LevelSums, rows: Rows, settings: Settings) -> Sample:
+        """That of a formula with absorbed effects, which this solves."""
+        faults.require_usable(sums.cross, plan.design)
+        return cls(plan, sums.cross, rows, settings, absorbed=Absorbed(sums, plan.design, settings.threads))
+
+    def require_leverage(self, purpose: str, advice: str = "") -> None:
+        if self.absorbed is not None and not self.absorbed.has_leverage:
+            raise FastmlrError(
+                f"{purpose} needs each row's leverage, which is out of reach with so many levels beyond those of the "
+                f"largest absorbed factor. {advice}".rstrip()
+            )
 
     @cached_property
     def factor(self) -> Factor:
@@ -71,6 +94,8 @@ class Sample:
     @property
     def framed(self) -> CrossProduct:
         """The cross-product that the models use: only an intercept can absorb a shift."""
+        if self.absorbed is not None:
+            return self.absorbed.within
         return self.cross if self.design.formula.intercept else self._unshifted
 
     @cached_property
@@ -133,6 +158,12 @@ class Sample:
 
     def coding(self, formula: Formula) -> Coding:
         """The columns of a formula whose terms are among the scope's."""
+        coding = self._coding(formula)
+        if self.absorbed is None:
+            return coding
+        return coding._replace(rounding=coding.rounding * self.absorbed.shrinkage[coding.columns])
+
+    def _coding(self, formula: Formula) -> Coding:
         rounding = self.plan.input_rounding(self.cross.tally)
         if formula is self.design.formula and not self.design.categoricals:
             coding, inputs = _numeric_coding(self.design)

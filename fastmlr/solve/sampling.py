@@ -18,6 +18,7 @@ from fastmlr.design.state import learn_state, stateful_parts
 from fastmlr.design.syntax import Node
 from fastmlr.errors import DataError, RowsUnavailableError
 from fastmlr.solve import accumulation, faults
+from fastmlr.solve.effects import level_sums
 from fastmlr.solve.factor import TRUSTED_ERROR
 from fastmlr.solve.plan import ReadingPlan
 from fastmlr.solve.rare_levels import plan_for_level_rules, with_levels_settled
@@ -39,7 +40,7 @@ class Needs(NamedTuple):
 
 @functools.lru_cache(maxsize=64)
 def needs_of(formula: Formula, rules: RowRules) -> Needs:
-    expressions = (*formula.predictors, formula.response, *rules.expressions)
+    expressions = (*formula.predictors, *formula.absorbed_as_factors, formula.response, *rules.expressions)
     return Needs(columns_of(*expressions), label_columns(expressions), stateful_parts(expressions))
 
 
@@ -66,7 +67,7 @@ def take_sample(
         return trusted(with_levels_settled(read_sample(plan, rows, settings), known))
 
     is_one_table = len(rows.sources) == 1 and rows.sources[0].traits.in_memory and len(rows.removed) == 0
-    if is_one_table:
+    if is_one_table and not formula.absorbed:
         return _sample_in_memory(plan, tuple(batches), rows, settings)
     return read_sample(plan, rows, settings)
 
@@ -85,6 +86,8 @@ def _sample_in_memory(plan: ReadingPlan, batches: tuple[Batch, ...], rows: Rows,
 
 
 def read_sample(plan: ReadingPlan, rows: Rows, settings: Settings) -> Sample:
+    if plan.design.formula.absorbed:
+        return Sample.absorbing(plan, level_sums.of_rows(plan, rows, settings.threads), rows, settings)
     doubled = settings.method == "qr" or (settings.method == "auto" and _is_worth_doubling(plan.design, rows))
     cross = accumulation.of_rows(plan, rows, doubled, settings.threads)
     return trusted(Sample(plan, cross, rows, settings))

@@ -12,6 +12,7 @@ from fastmlr.errors import DataError, RowsUnavailableError
 from fastmlr.solve.cross_product import CrossProduct
 from fastmlr.solve.factor import Factor
 from fastmlr.solve.rows import Rows
+from fastmlr.solve.sample import Sample
 from fastmlr.solve.tally import Tally
 from fastmlr_kernels.cholesky import EPSILON
 from fastmlr_kernels.jit import Floats, Ints
@@ -80,9 +81,10 @@ def reordered(rows: Rows) -> RowsUnavailableError:
     return RowsUnavailableError("The order of the rows has changed since the fit. Fit it again.")
 
 
-def require_same_rows(seen: Seen | None, n_rows: int, factor: Factor, rows: Rows, ordered: bool) -> Seen:
+def require_same_rows(seen: Seen | None, n_rows: int, sample: Sample, factor: Factor, ordered: bool) -> Seen:
     """`seen` is of all the `n_rows` that a pass read, or None if it found none to look at."""
-    cross = factor.cross
+    rows = sample.rows
+    cross = factor.cross if sample.absorbed is None else sample.absorbed.raw
     if seen is None or n_rows != cross.n_rows:
         raise RowsUnavailableError(DATA_CHANGED)
     residuals = Residuals(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,8 +18,8 @@ from fastmlr_kernels.codegen.simd import LANES
 from fastmlr_kernels.effects import elimination
 from fastmlr_kernels.effects.elimination import Trial
 from fastmlr_kernels.effects.sums import OBSERVATIONS, WEIGHT, add_levels
-from fastmlr_kernels.identifiers import Codes
-from fastmlr_kernels.jit import Floats
+from fastmlr_kernels.identifiers import Codes, Flags
+from fastmlr_kernels.jit import Floats, Ints
 
 _MOST_ROUNDS = 8
 _EFFECT_ROUNDING = 1e-30  # the energy of storing the effects as plain numbers, as a share of their squares
@@ -142,14 +142,18 @@ class Absorbed:
         left = self.within.sums_of_squares
         return np.sqrt(np.divide(self.raw.sums_of_squares, left, out=np.ones_like(left), where=left > 0))
 
+    def variation(self, column: int) -> float:
+        """A column's sum of squares about its mean."""
+        return float(self._cross.variances()[column] * self._cross.total_weight)
+
     def level_sums(self) -> LevelSums:
         """What this was made from."""
         links = self._complement.links
         combinations = [as_combinations(links, self._numbering)] if len(links.others) else []
         return LevelSums(self._cross, self.groupings, self._sums, combinations)
 
-    def observations(self, factor: int) -> Floats:
-        return self._sums[factor][:, 0, OBSERVATIONS].round()
+    def observations(self, factor: int) -> Ints:
+        return self._sums[factor][:, 0, OBSERVATIONS].round().astype(np.int64)
 
     def _by_factor(self, main: Floats, others: Floats) -> list[Floats]:
         numbering = self._numbering
@@ -162,10 +166,10 @@ class Absorbed:
         weights[WEIGHT] = 0
         return self._by_factor(self._fitted.main @ weights, self._fitted.others @ weights)
 
-    def normalised(self, effects: list[Floats], orders: Sequence[Codes]) -> list[Floats]:
+    def normalised(self, effects: list[Floats], orders: Mapping[int, Ints]) -> list[Floats]:
         """Effects with the same sums, where each later factor's first level in each component with the first is 0.
 
-        `orders` has each factor's codes in the order of its levels.
+        `orders` has each later factor's codes in the order of its levels.
         """
         effects = [each.copy() for each in effects]
         for factor in range(1, len(effects)):
@@ -202,6 +206,13 @@ class Absorbed:
         means = np.empty((len(self._main_sums) + 1, others.shape[1]))
         self._complement.times(others, means)
         return self._by_factor(-means[:-1], others)
+
+    def is_estimable(self, codes: Sequence[Codes]) -> Flags | bool:
+        """For each row with these levels, whether the sum of their effects is."""
+        if self.null_effects is None:
+            return True
+        total = np.sum([effects[levels] for effects, levels in zip(self.null_effects, codes, strict=True)], axis=0)
+        return np.abs(total).max(axis=1) < 1e-4  # they are about 1 where it is not
 
     @property
     def has_leverage(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -19,13 +20,14 @@ from fastmlr.solve.effects.grouping import Grouping, keys_in
 from fastmlr.solve.effects.links import EACH_ONE, Combinations, LinkList
 from fastmlr.solve.forms import ROOT_WEIGHTS, Forms, evaluate
 from fastmlr.solve.plan import ReadingPlan
+from fastmlr.solve.reading import NO_POSITIONS
 from fastmlr.solve.rows import CountedBatches, Rows
 from fastmlr.solve.running_total import RunningTotal, in_levels_of, joined_levels, places_among
 from fastmlr.solve.slices import Slice, cut
 from fastmlr.solve.tally import Tally
 from fastmlr.threads import ordered_map
 from fastmlr_kernels.codegen.simd import LANES
-from fastmlr_kernels.effects.sums import WEIGHT, LevelsOfRows, add_levels, sum_by_level
+from fastmlr_kernels.effects.sums import OBSERVATIONS, WEIGHT, LevelsOfRows, add_levels, sum_by_level
 from fastmlr_kernels.identifiers import Flags
 from fastmlr_kernels.jit import Floats, Ints
 from fastmlr_kernels.tally import TallyArrays
@@ -52,9 +54,32 @@ class LevelSums(NamedTuple):
     def moved(self, origin: int) -> LevelSums:
         return self._replace(cross=self.cross._replace(tally=self.cross.tally.moved(origin)))
 
+    def with_columns_joined(self, cross: CrossProduct, places: Ints) -> LevelSums:
+        """For a cross-product in which each column of this one was added to that at its place."""
+        targets = np.append(OBSERVATIONS, WEIGHT + places).astype(np.int32)
+        tables = []
+        for table in self.sums:
+            by_column = table_of(unpadded(table, len(places)).transpose(2, 1, 0))
+            joined = np.zeros((WEIGHT + cross.width, *by_column.shape[1:]))
+            add_levels(joined, targets, by_column)
+            tables.append(table_of(joined[:, :, : len(table)].transpose(2, 1, 0)))
+        return self._replace(cross=cross, sums=tables)
+
 
 def padded_width(layout_width: int) -> int:
     return LANES * math.ceil((WEIGHT + layout_width) / LANES)
+
+
+def unpadded(table: Floats, layout_width: int) -> Floats:
+    """(levels, 2, 1 + layout_width): the high and low parts of each level's observations, and of its sums."""
+    return table[:, :, : WEIGHT + layout_width]
+
+
+def table_of(sums: Floats) -> Floats:
+    """The inverse of `unpadded`."""
+    table = np.zeros((*sums.shape[:2], padded_width(sums.shape[2] - WEIGHT)))
+    table[:, :, : sums.shape[2]] = sums
+    return table
 
 
 def _require_room(design: Design, groupings: list[Grouping], layout_width: int) -> None:
@@ -178,7 +203,7 @@ def _short_enough(slices: Iterable[Slice]) -> Iterator[Slice]:
         step = max(_SLICE_BYTES // (16 * n_columns), 1)
         n_parts = math.ceil(rows.n_rows / step)
         cuts = np.linspace(rows.start, rows.stop, n_parts + 1).astype(int).tolist()
-        for start, stop in zip(cuts[:-1], cuts[1:], strict=True):
+        for start, stop in itertools.pairwise(cuts):
             yield Slice(rows.reader, start, stop)
 
 
@@ -188,6 +213,14 @@ def of_batches(
     """None if there are no rows to read."""
     slices = _short_enough(cut(plan, batches, removed, origin=origin))
     return merged(ordered_map(of_slice, slices, threads), plan.design)
+
+
+def with_more(before: LevelSums, plan: ReadingPlan, batches: CountedBatches, threads: int | None) -> LevelSums:
+    """With the rows of another source, whose positions continue the count."""
+    more = of_batches(plan, NO_POSITIONS, batches, threads, before.cross.n_rows)
+    total = merged(filter(None, [before, more]), plan.design, are_foreign=True)
+    assert total is not None
+    return total._replace(cross=total.cross._replace(n_rows=before.cross.n_rows + batches.n_rows))
 
 
 def of_rows(plan: ReadingPlan, rows: Rows, threads: int | None) -> LevelSums:

@@ -46,15 +46,16 @@ class WithinForms:
         refuse_unseen: bool = True,
     ) -> None:
         shift = np.zeros(len(design.dense))
-        self.outer = Forms(shift, linear, quadratic)
         self._inner = Forms(shift, {**linear, **quadratic}, {})
         self._squared = tuple(quadratic)
+        self.n_results = self._inner.n_results
+        self._n_linear = self.n_results - sum(map(len, quadratic.values()))
         self._design = design
-        self._groupings = absorbed.groupings
+        self.absorbed = absorbed
         self._refuse_unseen = refuse_unseen
 
         combinations = np.zeros((self._inner.n_results, absorbed.raw.width))
-        for name, weights in {**on_model, FITTED: -factor.residualisers()[-1]}.items():
+        for name, weights in {**on_model, FITTED: -factor.residual_weights}.items():
             if name in self._inner.places:
                 combinations[self._inner.places[name]] = spread(weights, factor.coding.columns, absorbed.raw.width)
         self._effects = absorbed.effects(combinations[1:])
@@ -66,7 +67,7 @@ class WithinForms:
         all_codes = []
         for factor, variables in enumerate(self._design.formula.absorbed):
             keys = [keys_in(rows, variable, self._design.kinds, is_used) for variable in variables]
-            codes = self._groupings[factor].find(keys, is_used)
+            codes = self.absorbed.groupings[factor].find(keys, is_used)
             if codes.min() == ABSENT:
                 unseen = np.flatnonzero((codes == ABSENT) & (roots > 0))
                 if len(unseen) and self._refuse_unseen:
@@ -86,4 +87,4 @@ class WithinForms:
             return values
         parts = [values[self._inner.places[name]] for name in self._squared]
         sums = [np.einsum("ji,ji->i", part, part) for part in parts]
-        return np.vstack([values[: self.outer.n_results - len(sums)], *sums])
+        return np.vstack([values[: self._n_linear], *sums])
