@@ -16,6 +16,7 @@ from fastmlr.model.new_data import NewWeights, new_source
 from fastmlr.model.ranges import ranges_of
 from fastmlr.model.sandwich import is_partly_unseen, is_zero
 from fastmlr.model.scales import Scale, scale_of
+from fastmlr.solve.effects.absorbed import is_estimable
 from fastmlr.solve.forms import Wanted
 from fastmlr.solve.new_rows import NewRows, NewValues
 from fastmlr.table import Table
@@ -61,7 +62,8 @@ class _Predictor:
 
     def __init__(self, model: Model, with_errors: bool, unseen: str) -> None:
         self._sigma = model.sigma
-        self._absorbed = model.sample.absorbed
+        self._absorbed = absorbed = model.sample.absorbed
+        self._null_effects = None if absorbed is None else absorbed.null_effects  # here, since it uses the threads
         self._forms: dict[str, Floats] = {}
         if model.factor.rank < len(model.names):
             self._forms |= _estimability_forms(model)
@@ -82,8 +84,8 @@ class _Predictor:
         is_known = values.is_complete
         if "breach" in self._forms:
             is_known &= values["breach"] <= np.maximum(values["leverage"], 1.0)
-        if self._absorbed is not None:
-            is_known &= self._absorbed.is_estimable(values.absorbed_levels)
+        if self._null_effects is not None:
+            is_known &= is_estimable(self._null_effects, values.absorbed_levels)
         means = values.fitted
         if not is_known.all():
             means[~is_known] = np.nan

@@ -95,7 +95,9 @@ class Scores:
         window = lags + 1
         moving = _MovingSums(self._factor.rank, window)
         all_isolated: dict[int, Floats] = {}
-        for (scores, isolated), copies in self.rows(sample, ordered=True).map(lambda used: (self.of(used), used.copies)):
+        for (scores, isolated), copies in self.rows(sample, ordered=True).map(
+            lambda used: (self.of(used), used.copies)
+        ):
             all_isolated |= isolated
             if copies is None:
                 moving.add(scores)

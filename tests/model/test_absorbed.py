@@ -233,7 +233,10 @@ def test_rows_come_and_go_and_a_model_is_saved(factors, tmp_path):
 def test_rare_levels_of_a_term_are_joined():
     data = panel(9)
     data["g"][:6] = list("aabbcc")
-    agree(fm.lm("y ~ x * g | firm", data, min_count=5), fm.lm("y ~ x * g | firm", data | {"g": _lumped(data["g"])}, base={"g": "p"}))
+    agree(
+        fm.lm("y ~ x * g | firm", data, min_count=5),
+        fm.lm("y ~ x * g | firm", data | {"g": _lumped(data["g"])}, base={"g": "p"}),
+    )
 
 
 def _lumped(levels):

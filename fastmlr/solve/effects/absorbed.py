@@ -201,18 +201,11 @@ class Absorbed:
         if solver is None or (self.is_rank_exact and self.rank == sum(sizes) - len(sizes) + 1):
             return None
         others = np.random.default_rng(0).standard_normal((len(self._other_sums), max(LANES, 4)))
-        for _ in range(2):
-            others -= solver.solve(self._complement.times(others), lambda gained: 1e-24 * self.raw.total_weight).change
+        negligible = np.full(others.shape[1], 1e-24 * self.raw.total_weight)
+        others -= solver.solve(self._complement.times(others), lambda gained: negligible).change
         means = np.empty((len(self._main_sums) + 1, others.shape[1]))
         self._complement.times(others, means)
         return self._by_factor(-means[:-1], others)
-
-    def is_estimable(self, codes: Sequence[Codes]) -> Flags | bool:
-        """For each row with these levels, whether the sum of their effects is."""
-        if self.null_effects is None:
-            return True
-        total = np.sum([effects[levels] for effects, levels in zip(self.null_effects, codes, strict=True)], axis=0)
-        return np.abs(total).max(axis=1) < 1e-4  # they are about 1 where it is not
 
     @property
     def has_leverage(self) -> bool:
@@ -242,6 +235,12 @@ class Absorbed:
         variances = np.empty(len(main))
         variances[order] = in_order
         return variances
+
+
+def is_estimable(null_effects: list[Floats], codes: Sequence[Codes]) -> Flags:
+    """For each row with these levels, whether the sum of their effects is."""
+    total = np.sum([effects[levels] for effects, levels in zip(null_effects, codes, strict=True)], axis=0)
+    return np.abs(total).max(axis=1) < 1e-4  # they are about 1 where it is not
 
 
 def _add_table(total: Floats, more: Floats) -> None:

@@ -256,7 +256,7 @@ class IterativeSolver:
         while len(gains) < MOST_ITERATIONS:
             preconditioned = self._preconditioned(residuals)
             size = _products(residuals, preconditioned)
-            is_open &= size > 0
+            is_open &= size > _ATTAINABLE / 100 * energy  # less is rounding, which may lie in the null space
             direction *= np.divide(size, last_size, out=np.zeros_like(size), where=is_open)
             direction += preconditioned
             last_size = size

@@ -84,7 +84,9 @@ def without_repeats(links: Links) -> Links:
     count = kernels.join_repeats(links, NO_LINKS)
     if 2 * count > len(links.others):
         return links
-    joined = Links(np.zeros_like(links.starts), np.empty((count, links.others.shape[1]), np.int32), np.zeros((count, 2)))
+    joined = Links(
+        np.zeros_like(links.starts), np.empty((count, links.others.shape[1]), np.int32), np.zeros((count, 2))
+    )
     kernels.join_repeats(links, joined)
     return joined
 

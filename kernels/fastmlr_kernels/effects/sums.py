@@ -2,6 +2,8 @@
 
 from typing import Annotated, NamedTuple
 
+import numpy as np
+
 from ..blocks import Rows, load_block, new_reader, restart
 from ..cells import VALUE_ROW, find_cells
 from ..codegen.memory import address_of, new_arena, release, row_address, zero_matrix, zero_table, zero_vector
@@ -59,7 +61,7 @@ def _add_weighted_row(sums: Array, level: Value, row: Value, root: Value, shift:
 
 
 @routine()
-def add_level(sums: Array, level: Value, more: Array, k: Value) -> None:
+def _add_level(sums: Array, level: Value, more: Array, k: Value) -> None:
     """sums[level] += more[k], for doubled tables."""
     high = sums.at(level, 0, 0)
     low = sums.at(level, 1, 0)
@@ -140,8 +142,8 @@ def add_levels(sums: Floats, levels: Codes, more: Floats) -> None:
     """sums[levels] += more, for doubled tables of one width. O(size of more)."""
     for k in range(len(levels)):
         if k + _ROWS_AHEAD < len(levels):
-            _fetch_level(sums, levels[k + _ROWS_AHEAD])
-        add_level(sums, levels[k], more, k)
+            _fetch_level(sums, np.int64(levels[k + _ROWS_AHEAD]))
+        _add_level(sums, np.int64(levels[k]), more, k)
 
 
 @kernel(floats(2), codes(1), floats(2))
