@@ -58,7 +58,7 @@ class Keys(NamedTuple):
         places = np.arange(len(self.numbers))[places]
         names: list[str | int] = self.numbers[places].tolist()
         if len(self.is_text):
-            text = memoryview(self.text)
+            text = self.text.data
             for k in np.flatnonzero(self.is_text[places]).tolist():
                 names[k] = str(text[self.offsets[places[k]] : self.offsets[places[k] + 1]], "utf-8")
         return names

@@ -213,7 +213,7 @@ def by_cluster(sample: Sample, scores: Scores, text: str) -> Clustered:
 
     question = _Question(scores, kinds, absorbed_as, intersections(ways), nestings, len(sample.rows.sources) > 1)
     parts = scores.rows(sample, ordered=False, also=names).reduce(question.of_slice, ClusterTotals.plus)
-    isolated = {}
+    isolated: dict[int, Floats] = {}
     for origin, part in parts:
         if part.gap is not None:
             position, name = part.gap

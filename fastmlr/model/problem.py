@@ -91,6 +91,8 @@ def read_problem(
     amounts = columns_of(*(node for node in rules.amounts if node.op == "column"))
     left_out_of_dot = (*amounts, *(by or ()), *source.index)
     parsed = parse_formula(formula, source.names, left_out_of_dot, many=by is not None)
+    if parsed.absorbed and by is not None:
+        raise FormulaError("Only lm absorbs the factors after a |. Here, write them as terms, with factor().")
     if levels is not NO_LEVEL_RULES:
         parsed = with_level_rules(parsed, levels)
     return Problem(parsed, rules, source)

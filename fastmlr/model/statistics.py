@@ -112,8 +112,8 @@ class Statistics(NamedTuple):
     intercept: bool
     least_rss: Any
     log_weights: Any
-    absorbed_rank: int = 0
-    absorbed_squares: float = 0.0
+    absorbed_rank: Any = 0
+    absorbed_squares: Any = 0.0
 
     @classmethod
     def of_sums(
@@ -166,19 +166,19 @@ class Statistics(NamedTuple):
     @property
     def grand_total(self) -> Any:
         """With the absorbed effects' part. They may leave nothing to explain."""
-        if self.absorbed_squares > 0:
+        if np.any(self.absorbed_squares):
             return np.nan_to_num(self.total) + self.absorbed_squares
         return self.total
 
     @property
     def r2(self) -> Any:
-        if self.absorbed_squares > 0:
+        if np.any(self.absorbed_squares):
             return (np.nan_to_num(self.explained) + self.absorbed_squares) / self.grand_total
         return self.within_r2
 
     @property
     def adj_r2(self) -> Any:
-        df_total = self.n_observations - (self.intercept or self.absorbed_rank > 0)
+        df_total = self.n_observations - np.logical_or(self.intercept, self.absorbed_rank)
         return 1 - self.variance / mean_square(self.grand_total, df_total)
 
     @property

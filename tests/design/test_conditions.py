@@ -104,8 +104,8 @@ def test_an_expression_is_text():
         parsed([True, False])
 
 
-@pytest.mark.parametrize("text", ["a ~ b | g", "a ~ b + (1 | g)", "a | c ~ b"])
-def test_a_bar_between_terms_is_still_refused(text):
+@pytest.mark.parametrize("text", ["a ~ b + (1 | g)", "a | c ~ b"])
+def test_a_bar_that_absorbs_nothing_is_refused(text):
     with pytest.raises(fm.FormulaError, match="Random effects"):
         parse_formula(text, NAMES)
 

@@ -78,7 +78,7 @@ def test_base_level():
         ("y ~ a + a^2", r"write I\(a\^2\)"),
         ("y ~ a*a", r"write I\(a\*a\)"),
         ("y ~ 2*a", r"inside I\(\)"),
-        ("y ~ a | g", "Random effects"),
+        ("y ~ a + (1 | g)", "Random effects"),
         ("~ a", "needs a response"),
         ("y ~ a +", "it ends"),
         ("y ~ (a", r"Expected '\)'"),
