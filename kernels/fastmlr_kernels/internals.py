@@ -3,15 +3,27 @@
 Other modules use only Numba's public names, `numba.config` and `numba.extending`.
 """
 
+import contextlib
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn, Protocol
 
 import numba
 from llvmlite import ir
 from numba import types
-from numba.core import caching, cgutils, codegen, compiler, compiler_lock, registry, runtime, serialize, typeconv
+from numba.core import (
+    caching,
+    cgutils,
+    codegen,
+    compiler,
+    compiler_lock,
+    registry,
+    runtime,
+    serialize,
+    typeconv,
+    typed_passes,
+)
 
 # Compiling and caching
 
@@ -57,11 +69,45 @@ class _StoreAsCache(caching.NullCache):  # type: ignore[misc]
         self._store.write(serialize.dumps(result._reduce()))
 
 
+@contextlib.contextmanager
+def _remembering_operators() -> Iterator[None]:
+    """Numba tries all its templates, several times, for each use of + or []. Have it do so once for each set of types.
+
+    The caller holds the compiler lock, so no other compilation meets the change.
+    """
+    find = types.BaseFunction.get_call_type
+    signatures: dict[Any, Any] = {}
+
+    def find_once(function: Any, context: Any, kinds: Sequence[Any], named: Any) -> Any:
+        if named or getattr(function.typing_key, "__module__", None) != "_operator":
+            return find(function, context, kinds, named)
+        key = id(function), function, tuple(kinds)  # equal functions may be different objects, each with its own notes
+        if key not in signatures:
+            signatures[key] = find(function, context, kinds, named)
+        return signatures[key]
+
+    types.BaseFunction.get_call_type = find_once
+    try:
+        yield
+    finally:
+        types.BaseFunction.get_call_type = find
+
+
+class _Compiler(compiler.Compiler):  # type: ignore[misc]
+    def define_pipelines(self) -> Any:
+        """Without the pass that fuses array expressions, which kernels cannot have."""
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes = [each for each in pipeline.passes if each[0] is not typed_passes.NopythonRewrites]
+        pipeline.finalize()
+        return [pipeline]
+
+
 def compile_kernel(function: Callable[..., Any], signature: tuple[Any, ...], store: CodeStore) -> Any:
     """The function's machine code for this one signature, from the store if it is there."""
-    dispatcher = numba.njit(**_OPTIONS)(function)
+    dispatcher = numba.njit(**_OPTIONS, pipeline_class=_Compiler)(function)
     dispatcher._cache = _StoreAsCache(store)
-    dispatcher.compile(signature)
+    with COMPILER_LOCK, _remembering_operators():
+        dispatcher.compile(signature)
     dispatcher.disable_compile()
     (result,) = dispatcher.overloads.values()
     for environment in result._find_referenced_environments():  # what a helper needs to print
@@ -79,7 +125,7 @@ class _LibraryForLinking(codegen.JITCodeLibrary):  # type: ignore[misc]
         self._finalized = True
 
 
-class _HelperCompiler(compiler.Compiler):  # type: ignore[misc]
+class _HelperCompiler(_Compiler):
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         context = self.state.targetctx
         self.state.library = _LibraryForLinking(context.codegen(), function.__qualname__)

@@ -25,6 +25,7 @@ NAMES = {
     "numba.core.codegen:JITCodeLibrary._finalize_final_module": [],
     "numba.core.codegen:JITCodeLibrary._optimize_final_module": [],
     "numba.core.compiler:Compiler.compile_extra": [],
+    "numba.core.compiler:Compiler.define_pipelines": [],
     "numba.core.compiler:Flags.no_compile": [],
     "numba.core.compiler:CompileResult._find_referenced_environments": [],
     "numba.core.compiler:CompileResult._rebuild": [],
@@ -34,6 +35,8 @@ NAMES = {
     "numba.core.runtime:rtsys.initialize": [],
     "numba.core.serialize:dumps": [],
     "numba.core.typeconv:Conversion.safe": [],
+    "numba.core.typed_passes:NopythonRewrites": [],
+    "numba.core.types:BaseFunction.get_call_type": [],
     "numba.np.arrayobj:populate_array": ["data", "shape", "strides", "itemsize", "meminfo"],
 }
 OPTIONS = ["_nrt", "error_model", "forceinline", "no_cfunc_wrapper", "no_cpython_wrapper"]
