@@ -37,14 +37,15 @@ print(fastmlr.lm("log(claim_cost) ~ power + region", "examples/motor.csv"))
 
 @nox.session
 def checks(session):
-    """Lint, types, layers, the tests on each build of the kernels, and installs."""
-    session.install("-e", ".[test]")
+    """Lint, types, layers, the tests on each build of the kernels, installs, and the site."""
+    session.install("-e", ".[docs,test]")
     on_kernels = ["-m", "not process", *(f"--ignore={folder}" for folder in SAME_IN_EVERY_BUILD)]
     jobs = {"Tests, compiled for this CPU": partial(_test, session, {})}
     for name, variables in OTHER_BUILDS.items():
         jobs[f"Tests, compiled for {name}"] = partial(_test, session, variables, *on_kernels)
     jobs["Installs"] = partial(_fit_from_installs, session)
     jobs["Lint, types and layers"] = partial(_lint, session)
+    jobs["The manual's site"] = partial(_build_site, session)
     _side_by_side(session, jobs)
 
 
@@ -93,6 +94,18 @@ def _fit_from_installs(session):
             session.run("python", "-m", "pip", "install", "-q", "--no-deps", "--target", site, source, silent=True)
             output = session.run("python", "-P", "-c", FIT_FROM_INSTALL, site, env={"PYTHONPATH": site}, silent=True)
     return output
+
+
+def _build_site(session):
+    """A broken link, or a page that the menu lacks, fails the build."""
+    return session.run("mkdocs", "build", silent=True)
+
+
+@nox.session
+def docs(session):
+    """The manual as a site, in site/."""
+    session.install("-e", ".[docs]")
+    _build_site(session)
 
 
 @nox.session
