@@ -7,6 +7,12 @@ from fastmlr.errors import DataError, FastmlrError, FormulaError, RowsUnavailabl
 
 if TYPE_CHECKING:
     from fastmlr import plot as plot
+    from fastmlr.answers.boxcox import BoxCox, boxcox
+    from fastmlr.answers.evaluation import evaluate
+    from fastmlr.answers.importance import importance
+    from fastmlr.answers.means import Means, means
+    from fastmlr.answers.relativities import relativities
+    from fastmlr.answers.side_by_side import side_by_side
     from fastmlr.data.opening import read
     from fastmlr.diagnostics.assumptions import check
     from fastmlr.diagnostics.collinearity import marginal, vif
@@ -31,32 +37,40 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Average",
+    "BoxCox",
     "CrossValidation",
     "DataError",
     "FastmlrError",
     "Fit",
     "Fits",
     "FormulaError",
+    "Means",
     "Press",
     "RowsUnavailableError",
     "Selection",
     "Summary",
     "Table",
     "best_subsets",
+    "boxcox",
     "check",
     "compare",
     "cross_validate",
+    "evaluate",
+    "importance",
     "influence",
     "lm",
     "lm_fit",
     "lm_many",
     "load",
     "marginal",
+    "means",
     "press",
     "read",
+    "relativities",
     "report",
     "robust",
     "rolling",
+    "side_by_side",
     "stepwise",
     "vif",
 ]
@@ -64,28 +78,36 @@ __all__ = [
 # Imported on first use, so that `fastmlr --help` does not wait for Numba.
 _HOMES = {
     "Average": "selection.averaging",
+    "BoxCox": "answers.boxcox",
     "CrossValidation": "diagnostics.cross_validation",
     "Fit": "model.fit",
     "Fits": "many.fits",
+    "Means": "answers.means",
     "Press": "diagnostics.press",
     "Selection": "selection.selection",
     "Summary": "model.summary",
     "Table": "table",
     "best_subsets": "selection.subsets",
+    "boxcox": "answers.boxcox",
     "check": "diagnostics.assumptions",
     "compare": "model.comparison",
     "cross_validate": "diagnostics.cross_validation",
+    "evaluate": "answers.evaluation",
+    "importance": "answers.importance",
     "influence": "diagnostics.influence",
     "lm": "model.fitting",
     "lm_fit": "model.fitting",
     "lm_many": "many.fitting",
     "load": "model.fit",
     "marginal": "diagnostics.collinearity",
+    "means": "answers.means",
     "press": "diagnostics.press",
     "read": "data.opening",
+    "relativities": "answers.relativities",
     "report": "reporting.page",
     "robust": "diagnostics.robust",
     "rolling": "many.rolling",
+    "side_by_side": "answers.side_by_side",
     "stepwise": "selection.stepwise",
     "vif": "diagnostics.collinearity",
 }

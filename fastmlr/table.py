@@ -62,6 +62,16 @@ def _are_numbers(values: Sequence[Any]) -> bool:
     return len(values) > 0 and all(isinstance(value, int | float) for value in values)
 
 
+def beside_keys(keys: Mapping[str, Any], results: Mapping[str, Any]) -> dict[str, Any]:
+    """Columns that users named, then the library's own. A key whose name is taken gets an underscore after it."""
+    columns: dict[str, Any] = {}
+    for name, values in keys.items():
+        while name in results or name in columns:
+            name += "_"
+        columns[name] = values
+    return {**columns, **results}
+
+
 class Table:
     """Named columns of equal length. `table["p"]` is a NumPy array.
 

@@ -6,7 +6,7 @@ import warnings
 
 from fastmlr.cli import searches as searches  # it adds its commands to the app
 from fastmlr.cli.commands import app
-from fastmlr.cli.output import print_note
+from fastmlr.cli.output import print_advice, print_note
 from fastmlr.errors import FastmlrError
 
 _BAD_INPUT = 2
@@ -14,7 +14,7 @@ _FAILED = 1
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    print_note(str(message))
+    print_advice(str(message))
 
 
 def main() -> None:
@@ -25,7 +25,7 @@ def main() -> None:
         # On Windows, Typer would expand * and ? in every argument, though it were quoted or part of a formula.
         app(prog_name="fastmlr", windows_expand_args=False)
     except FastmlrError as error:
-        print_note(str(error))
+        print_advice(str(error))
         sys.exit(_BAD_INPUT)
     except MemoryError:
         print_note("There is not enough memory for this model.")

@@ -20,11 +20,15 @@ from fastmlr.cli.options import (
     option,
     with_groups,
 )
-from fastmlr.cli.output import fit_document, print_json, print_note, print_text
+from fastmlr.cli.output import fit_document, print_advice, print_json, print_note, print_text
 from fastmlr.errors import FastmlrError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
+SavedModel = Annotated[Path, typer.Argument(metavar="MODEL", help="A model from --save.")]
+Scale = Annotated[str | None, option("Undo the response's log or square root. Totals need mean.", "median|mean")]
+Unseen = Annotated[str, option("What a level that the model has not seen gives.", "raise|null|other")]
+Title = Annotated[str | None, option("The report's title.", "TEXT")]
 Interval = Annotated[str | None, option("Add se, lower and upper.", "prediction|confidence", "--interval", "--kind")]
 
 
@@ -66,9 +70,21 @@ def write_files(fit: "fm.Fit", table: "fm.Table", out: ModelOutput) -> None:
         write_tables([table.to_arrow()], out.output)
 
 
+def _say_which_scale(fit: "fm.Fit", scale: str | None) -> None:
+    from fastmlr.model.fit import model_of
+    from fastmlr.model.scales import transform_of
+
+    response = model_of(fit, "predict", takes_effects=True).formula.response
+    transform = transform_of(response)
+    if scale is None and transform is not None and transform.function is not None:
+        print_note(
+            f"These are of {response.label}. For {transform.original.label}, add --scale mean or --scale median."
+        )
+
+
 def _print_notes(table: "fm.Table") -> None:
     for note in table.notes:
-        print_note(note)
+        print_advice(note)
 
 
 @app.command()
@@ -110,10 +126,12 @@ def report(
     fitting: Fitting,
     reading: Reading,
     output: Annotated[Path, option("The page to write.", "PATH", "--output", "-o")] = Path("report.html"),
+    title: Title = None,
+    label: Annotated[str | None, option("The column that names outliers.", "COLUMN")] = None,
     save: Save = None,
     as_json: Annotated[bool, option("Print the fit as one JSON document.", None, "--json")] = False,
 ) -> None:
-    """Write one HTML page with the fit, its checks and its plots.
+    """Write one HTML page for a client, with the fit and its checks as an appendix.
 
     \b
     Example:
@@ -122,7 +140,7 @@ def report(
     check_arguments(files, formula, None, output, save)
     with fitting.fit(formula, reading.open(files)) as fitted:
         model = errors.applied_to(fitted.fit)
-        fm.report(model, output)
+        fm.report(model, output, title=title, label=label)
     if save is not None:
         model.save(save)
     print_note(f"wrote {output}")
@@ -133,14 +151,15 @@ def report(
 @app.command()
 @with_groups
 def predict(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model from --save.")],
+    model: SavedModel,
     files: Files,
     reading: Reading,
     out: Output,
     interval: Interval = None,
     level: Level = 0.95,
     weights: Annotated[str | None, option("The new rows' weights, for a prediction interval.", "EXPRESSION")] = None,
-    unseen: Annotated[str, option("What a level that the model has not seen gives.", "raise|null|other")] = "raise",
+    scale: Scale = None,
+    unseen: Unseen = "raise",
 ) -> None:
     """Print the files' rows as CSV, in order, each with its prediction as `fit`.
 
@@ -156,12 +175,13 @@ def predict(
     loaded = fm.load(model)
     source = reading.open(files)
     if interval is None:
-        predicted = {"fit": loaded.predict(source, unseen=unseen)}
+        predicted = {"fit": loaded.predict(source, scale=scale, unseen=unseen)}
     else:
-        table = loaded.predict_interval(source, kind=interval, level=level, weights=weights, unseen=unseen)
+        table = loaded.predict_interval(source, kind=interval, level=level, weights=weights, scale=scale, unseen=unseen)
         _print_notes(table)
         predicted = {name: table[name] for name in table}
 
+    _say_which_scale(loaded, scale)
     tables: Iterable[Any] = with_predictions(source, predicted)
     if not out.as_json:
         write_tables(tables, out.output)
@@ -170,3 +190,39 @@ def predict(
     if out.output is not None:
         write_tables(tables, out.output)
     print_json({"table": json_rows(tables)})
+
+
+@app.command()
+@with_groups
+def evaluate(
+    model: SavedModel,
+    files: Files,
+    reading: Reading,
+    out: Output,
+    by: Annotated[list[str] | None, option("Score each of its values apart. Can be repeated.", "COLUMN")] = None,
+    scale: Scale = None,
+    level: Level = 0.95,
+    where: Annotated[str | None, option("Score only such rows as 'year >= 2024'.", "CONDITION")] = None,
+    weights: Annotated[str | None, option("The rows' weights: by default the model's own.", "EXPRESSION")] = None,
+    unseen: Unseen = "null",
+) -> None:
+    """Score a saved model on rows that have the response.
+
+    \b
+    Example:
+      fastmlr evaluate model.json later.csv --scale mean --by region
+    """
+    from fastmlr.cli.destinations import require_writable
+
+    require_writable([model, *files], out.output)
+    loaded = fm.load(model)
+    source = reading.open(files)
+    table = fm.evaluate(loaded, source, by=by, scale=scale, level=level, where=where, weights=weights, unseen=unseen)
+    _print_notes(table)
+    _say_which_scale(loaded, scale)
+    if out.output is not None:
+        table.save(out.output)
+    if out.as_json:
+        print_json({"table": table.to_dicts()})
+    else:
+        print_text(table.to_text())

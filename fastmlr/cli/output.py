@@ -7,6 +7,7 @@ import math
 import sys
 from typing import TYPE_CHECKING, Any
 
+from fastmlr.cli.advice import in_flags
 from fastmlr.errors import printable
 
 if TYPE_CHECKING:
@@ -21,6 +22,11 @@ _FIT_ATTRIBUTES = (
 def print_note(text: str) -> None:
     """One line on standard error."""
     print(f"fastmlr: {printable(text)}", file=sys.stderr)
+
+
+def print_advice(text: str) -> None:
+    """A message of the library's, which may name Python's arguments."""
+    print_note(in_flags(text))
 
 
 def print_text(text: str) -> None:

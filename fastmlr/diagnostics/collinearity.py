@@ -36,6 +36,7 @@ def vif(fit: Fit) -> Table:
     """Give Fox and Monette's generalised variance inflation factor, which for one column is the VIF.
 
     Columns are centred if the model has a constant, even one that a factor supplies, as in `0 + g + x`.
+    With absorbed effects, it is of what those leave of the columns.
 
     Args:
         fit: The model. No row is read.
@@ -54,8 +55,8 @@ def vif(fit: Fit) -> Table:
         >>> fm.vif(fit)["gvif"].round().tolist()
         [380.0, 380.0, 1.0]
     """
-    model = model_of(fit, "vif")
-    if not model.formula.intercept and model.spans_a_constant:
+    model = model_of(fit, "vif", takes_effects=True)
+    if not model.formula.has_constant and model.spans_a_constant:
         model = model.with_intercept()
     factor = model.factor
     beyond_intercept = slice(int(model.formula.intercept), None)

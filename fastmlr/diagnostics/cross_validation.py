@@ -5,26 +5,35 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from fastmlr.data.levels import label_text
+from fastmlr.data.levels import key_column, label_text, sort_key
 from fastmlr.design.formula import Formula
+from fastmlr.diagnostics import out_of_fold
 from fastmlr.diagnostics.fold_errors import FoldError, fold_error, leave_out_unpredictable
-from fastmlr.errors import FastmlrError, printable, require_count
+from fastmlr.errors import FastmlrError, RowsUnavailableError, printable, require_count
 from fastmlr.model.fit import Fit, classical_model_of, model_of
 from fastmlr.model.model import Model
 from fastmlr.model.phrases import counted, first_few
+from fastmlr.model.scales import scale_of
 from fastmlr.model.statistics import mean_square
 from fastmlr.selection.selection import Selection
-from fastmlr.solve.folds import Dealer, each_fold
+from fastmlr.solve.folds import Dealer, FoldColumn, each_fold
 from fastmlr.solve.sample import Sample
 from fastmlr.table import Table, format_number
+from fastmlr_kernels.jit import Floats
 
 MOST_FOLDS = 10_000
 
 Search = Callable[[Fit], Selection]
+
+
+class _Folds(NamedTuple):
+    model: Model
+    folding: Dealer | FoldColumn
+    errors: list[FoldError]
 
 
 class CrossValidation(Table):
@@ -47,8 +56,16 @@ class CrossValidation(Table):
     """
 
     def __init__(
-        self, columns: Mapping[str, Any], mse: float, n_unscored: int, cause: str, chosen: Table, notes: Sequence[str]
+        self,
+        columns: Mapping[str, Any],
+        mse: float,
+        n_unscored: int,
+        cause: str,
+        chosen: Table,
+        notes: Sequence[str],
+        folds: _Folds,
     ) -> None:
+        self._folds: _Folds | None = folds
         self.mse = mse
         self.rmse = math.sqrt(mse)
         self.n_unscored = n_unscored
@@ -58,6 +75,35 @@ class CrossValidation(Table):
         if n_unscored:
             verdict.append(f"{counted(n_unscored, 'observation')} could not be scored. {cause}")
         super().__init__(columns, [*verdict, *notes])
+
+    def predictions(self, *, scale: str | None = None) -> Floats:
+        """Give each row's prediction by the model that was trained without its fold. This reads the rows again.
+
+        Args:
+            scale: As for `predict`. The smearing of "mean" is that of the fit on all the folds.
+
+        Returns:
+            A value for each row of the source; NaN where it was not used or not scored. A row whose copies were
+            dealt to several folds has their mean, on the model's scale.
+
+        Raises:
+            RowsUnavailableError: If the rows are gone, have changed, or come back in another order.
+
+        Example:
+            >>> import fastmlr as fm
+            >>> found = fm.cross_validate(fm.lm("log(claim_cost) ~ power", "examples/motor.csv"), folds="doors")
+            >>> found.predictions(scale="median")[:2].round().tolist()
+            [511.0, 476.0]
+        """
+        if self._folds is None:
+            raise RowsUnavailableError("This needs the rows of the fit, which are not kept in a pickle or a copy.")
+        model, folding, errors = self._folds
+        return scale_of(model, scale).values(out_of_fold.predictions(errors, folding))
+
+    def __getstate__(self) -> Any:
+        """Pickle without the rows."""
+        attributes, slots = cast(tuple[dict[str, Any], Any], super().__getstate__())
+        return attributes | {"_folds": None}, slots
 
     def __repr__(self) -> str:
         if "terms" in self.columns:
@@ -70,11 +116,17 @@ class CrossValidation(Table):
         return super()._repr_html_()
 
 
-def _require_options(model: Model, folds: int, select: object, seed: int) -> None:
-    if not (select is None or callable(select)):
-        raise FastmlrError(f"select must be a function from a fit to a search, such as stepwise, not {select!r}.")
-    require_count("folds", folds, least=2)
+def validated_model(validation: CrossValidation) -> Model | None:
+    """None once it has been pickled."""
+    folds = validation._folds  # noqa: SLF001, RUF100  # the one way behind the public face
+    return None if folds is None else folds.model
+
+
+def _folding(model: Model, folds: int | str, seed: int) -> Dealer | FoldColumn:
     require_count("seed", seed, least=0)
+    if isinstance(folds, str):
+        return FoldColumn(model.sample, folds, MOST_FOLDS)
+    require_count("folds", folds, least=2)
     n = model.sample.cross.n_observations
     if folds > n:
         raise FastmlrError(f"There are {folds:,} folds, but only {n:,} rows.")
@@ -82,6 +134,7 @@ def _require_options(model: Model, folds: int, select: object, seed: int) -> Non
         raise FastmlrError(
             f"There are {folds:,} folds, and the limit is {MOST_FOLDS:,}. To leave out one row at a time, use press()."
         )
+    return Dealer(n, int(folds), int(seed))
 
 
 def _searched(select: Search, training: Sample, scope: Formula) -> Formula:
@@ -114,7 +167,15 @@ def _chosen(model: Model, errors: list[FoldError]) -> Table:
     return Table({"term": list(model.formula.labels), "folds": times, "share": times / len(errors)})
 
 
-def cross_validate(fit: Fit, *, folds: int = 10, select: Search | None = None, seed: int = 0) -> CrossValidation:
+def _names_in_order(folding: Dealer | FoldColumn) -> tuple[Any, Sequence[int]]:
+    """The folds as a table lists them, and the number of each."""
+    if isinstance(folding, Dealer):
+        return np.arange(folding.n_folds), range(folding.n_folds)
+    labels = sorted(folding.numbers, key=sort_key)
+    return key_column(labels), [folding.numbers[label] for label in labels]
+
+
+def cross_validate(fit: Fit, *, folds: int | str = 10, select: Search | None = None, seed: int = 0) -> CrossValidation:
     """Measure the error of predicting each fold of the rows from the others.
 
     A row that the other folds cannot predict, such as one whose level they lack, is counted and not scored.
@@ -122,16 +183,18 @@ def cross_validate(fit: Fit, *, folds: int = 10, select: Search | None = None, s
     Args:
         fit: The model, or with `select` the scope. Its rows are read once, in any order, and once more if some
             cannot be scored. The copies of a row with a frequency are dealt as separate rows would be.
-        folds: How many, up to 10,000.
+        folds: How many, up to 10,000; or the name of a column, whose values are then the folds.
         select: A search, such as `stepwise`, to rerun without each fold. The error is then an honest one for the
             model that the search would choose.
         seed: Decides which rows go in which fold.
 
     Returns:
-        A `CrossValidation`: a table of the folds, with `mse`, `rmse`, `n_unscored`, `cause` and `chosen`.
+        A `CrossValidation`: a table of the folds, with `mse`, `rmse`, `n_unscored`, `cause`, `chosen` and
+        `predictions()`.
 
     Raises:
-        FastmlrError: If there are too many folds, or `select` does not search the fit that it is given.
+        FastmlrError: If there are too many folds, a row has no value of their column, or
+            `select` does not search the fit that it is given.
         RowsUnavailableError: If the rows are gone or have changed.
 
     Example:
@@ -142,13 +205,15 @@ def cross_validate(fit: Fit, *, folds: int = 10, select: Search | None = None, s
         (0.43, [5, 5, 0])
     """
     model = model_of(fit, "cross_validate") if select is None else classical_model_of(fit, "cross_validate")
-    _require_options(model, folds, select, seed)
+    if not (select is None or callable(select)):
+        raise FastmlrError(f"select must be a function from a fit to a search, such as stepwise, not {select!r}.")
+    folding = _folding(model, folds, seed)
     n = model.sample.cross.n_observations
 
     wholes = {model.formula.terms: model}
     errors = []
     lacking: list[str] = []
-    for fold in each_fold(model.sample, Dealer(n, int(folds), int(seed))):
+    for fold in each_fold(model.sample, folding):
         formula = model.formula if select is None else _searched(select, fold.training, model.formula)
         if formula.terms not in wholes:
             wholes[formula.terms] = model.classical(model.sample, formula)
@@ -158,12 +223,14 @@ def cross_validate(fit: Fit, *, folds: int = 10, select: Search | None = None, s
             lacking += _what_is_lacking(error, fold.training)
     leave_out_unpredictable(errors)
 
-    n_scored = np.array([error.n_scored for error in errors])
-    squares = np.array([error.sum_of_squares for error in errors])
+    names, order = _names_in_order(folding)
+    listed = [errors[k] for k in order]
+    n_scored = np.array([error.n_scored for error in listed])
+    squares = np.array([error.sum_of_squares for error in listed])
     mse = mean_square(squares, n_scored)
-    columns: dict[str, Any] = {"fold": np.arange(folds), "nobs": n_scored, "mse": mse, "rmse": np.sqrt(mse)}
+    columns: dict[str, Any] = {"fold": names, "nobs": n_scored, "mse": mse, "rmse": np.sqrt(mse)}
     if select is not None:
-        columns["terms"] = [list(error.whole.formula.labels) for error in errors]
+        columns["terms"] = [list(error.whole.formula.labels) for error in listed]
 
     n_unscored = n - int(n_scored.sum())
     cause = ""
@@ -173,4 +240,6 @@ def cross_validate(fit: Fit, *, folds: int = 10, select: Search | None = None, s
     if model.is_selected and select is None:
         notes.append("A search chose this model on all the folds, so the error is too low. Pass its scope and select=.")
     overall = float(mean_square(squares.sum(), n - n_unscored))
-    return CrossValidation(columns, overall, n_unscored, cause, _chosen(model, errors), notes)
+    return CrossValidation(
+        columns, overall, n_unscored, cause, _chosen(model, errors), notes, _Folds(model, folding, errors)
+    )

@@ -16,7 +16,7 @@ import numpy as np
 from fastmlr.model.model import Model
 from fastmlr.solve.factor import Factor
 from fastmlr.solve.folds import Fold
-from fastmlr.solve.forms import Wanted
+from fastmlr.solve.forms import Wanted, spread
 from fastmlr.solve.own_rows import UsedRows
 from fastmlr_kernels.jit import Floats
 
@@ -29,7 +29,6 @@ class _Breaches(NamedTuple):
 
     dependencies: Floats  # scaled so that their breaches are orthonormal over the rows
     threshold: float
-    residual: Floats
 
 
 @dataclass
@@ -37,6 +36,7 @@ class FoldError:
     """Until `leave_out_unpredictable` has run, a fold with `breaches` counts all its rows."""
 
     whole: Model  # the fold's terms, on all the rows
+    residual: Floats  # the form on the columns of its [X y] that gives the error of prediction
     sum_of_squares: float
     n_scored: int
     undetermined: list[str]  # the coefficients that the training rows leave aliased
@@ -51,20 +51,21 @@ def fold_error(whole: Model, fold: Fold) -> FoldError:
     trained = Factor.of(fold.training.framed, coding)
     held_out = Factor.of(fold.held_out, coding._replace(rounding=np.zeros_like(coding.rounding)))
     root = held_out.root()
-    residual = trained.residualisers()[-1].copy()
+    residual = trained.residual_weights
 
+    width = len(whole.names) + 1
     breaches = None
     if trained.rank < whole.factor.rank:
         dependencies, threshold = _orthonormal_dependencies(trained, root)
         # Any multiple of a dependency may be added without changing what can be predicted. Taking the one that best
         # fits the other rows keeps their squares small, and so no digits are lost when those are subtracted.
         residual -= (root @ residual) @ (root @ dependencies.T) @ dependencies
-        forms = np.zeros((len(dependencies) + 1, len(whole.names) + 1))
-        forms[:, kept] = np.vstack([dependencies, residual])
-        breaches = _Breaches(dependencies=forms[:-1], threshold=threshold, residual=forms[-1])
+        breaches = _Breaches(spread(dependencies, kept, width), threshold)
     sum_of_squares = float(np.sum((root @ residual) ** 2)) + held_out.rss
     undetermined = [whole.names[j] for j in kept[:-1][~trained.estimable]]
-    return FoldError(whole, sum_of_squares, fold.held_out.n_observations, undetermined, breaches)
+    return FoldError(
+        whole, spread(residual, kept, width), sum_of_squares, fold.held_out.n_observations, undetermined, breaches
+    )
 
 
 def _orthonormal_dependencies(trained: Factor, held_out_root: Floats) -> tuple[Floats, float]:
@@ -86,17 +87,18 @@ def leave_out_unpredictable(errors: list[FoldError]) -> None:
         if error.breaches is not None:
             by_model.setdefault(error.whole, []).append(error)
     for whole, own in by_model.items():
-        totals = _unpredictable(whole, [error.breaches for error in own if error.breaches is not None])
+        totals = _unpredictable(whole, own)
         for error, (count, sum_of_squares) in zip(own, totals, strict=True):
             error.n_scored -= round(count)
             error.sum_of_squares = max(error.sum_of_squares - sum_of_squares, 0.0)
 
 
-def _unpredictable(whole: Model, folds: list[_Breaches]) -> Floats:
+def _unpredictable(whole: Model, errors: list[FoldError]) -> Floats:
     """For each fold, the number of observations that breach it, and the sum of their squared errors."""
+    folds = [error.breaches for error in errors if error.breaches is not None]
     thresholds = [fold.threshold for fold in folds]
     wanted = Wanted(
-        linear={"errors": np.array([fold.residual for fold in folds])},
+        linear={"errors": np.array([error.residual for error in errors])},
         quadratic={f"breach {k}": fold.dependencies for k, fold in enumerate(folds)},
     )
 

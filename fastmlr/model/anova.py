@@ -95,6 +95,8 @@ def _sum_coded(model: Model) -> Factor:
 
 def _subtractions(model: Model, term: Term) -> list[tuple[int, int]]:
     """Each column of a term, with the column to take from it, in the order in which to do so."""
+    if model.formula.intercept and len(term) == 1:  # either coding spans the same, and this one stays sparse
+        return []
     sample = model.sample
     coding = model.factor.coding
     cells = [coding.meanings[j] for j in coding.spans[term]]

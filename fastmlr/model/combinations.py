@@ -7,6 +7,7 @@ Its classical variance is sigma² a'a, and its robust one is |B a|² for the san
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,11 @@ _CANCELLED = 1e-6  # of a sum's terms, below which the sum is 0; dependencies ma
 _SINGULAR = 1e-7  # the least ratio of a robust covariance's smallest root to its largest
 
 
+class Bounds(NamedTuple):
+    lower: Floats
+    upper: Floats
+
+
 class Combinations(NamedTuple):
     """Some linear combinations of the coefficients.
 
@@ -38,6 +44,20 @@ class Combinations(NamedTuple):
     se: Floats
     estimable: NDArray[np.bool_]
     noise: Floats | None
+
+    @classmethod
+    def joined(cls, parts: Sequence[Combinations]) -> Combinations:
+        noises = [part.noise for part in parts if part.noise is not None]
+        return cls(
+            np.concatenate([part.estimate for part in parts]),
+            np.concatenate([part.se for part in parts]),
+            np.concatenate([part.estimable for part in parts]),
+            np.concatenate(noises) if noises else None,
+        )
+
+    def bounds(self, model: Model, level: float) -> Bounds:
+        margin = statistics.t_multiplier(level, model.df_tests) * self.se
+        return Bounds(self.estimate - margin, self.estimate + margin)
 
     def where_estimable(self) -> Combinations:
         """With NaN for the others."""

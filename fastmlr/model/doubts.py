@@ -41,14 +41,14 @@ def rare_levels(model: Model) -> list[RareLevel]:
     contrasted = {variable for _, variable in model.factor.coding.contrasted}
     rare = []
     for variable in model.formula.predictors:
-        for level, count in _level_counts(model, variable).items():
+        for level, count in level_counts(model, variable).items():
             if 0 < count < FEW_ROWS and count < model.sample.cross.n_observations:
                 is_base = variable in contrasted and level == model.sample.levels[variable][0]
                 rare.append(RareLevel(variable, level, count, is_base))
     return sorted(rare, key=lambda each: (not each.is_base, each.n_observations))
 
 
-def _level_counts(model: Model, variable: Node) -> dict[Label, int]:
+def level_counts(model: Model, variable: Node) -> dict[Label, int]:
     """Empty where the variable has no levels, or their counts are not known."""
     sample = model.sample
     if variable in sample.levels:

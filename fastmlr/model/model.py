@@ -105,9 +105,9 @@ class Model:
         """The same terms, coded beside an intercept."""
         return Model.of(self.sample, replace(self.formula, intercept=True))
 
-    def own_rows(self, wanted: Wanted, *, ordered: bool) -> OwnRows:
-        """A pass over the rows that were fitted."""
-        return OwnRows(self.sample, self.formula, self.factor, wanted, ordered=ordered)
+    def own_rows(self, wanted: Wanted, *, ordered: bool, also: tuple[str, ...] = ()) -> OwnRows:
+        """A pass over the rows that were fitted. It `also` reads some more columns, as categories."""
+        return OwnRows(self.sample, self.formula, self.factor, wanted, also=also, ordered=ordered)
 
     def as_selected(self) -> Model:
         return replace(self, is_selected=True)

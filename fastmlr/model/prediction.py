@@ -130,6 +130,12 @@ def predict(model: Model, new: Any, scale_name: str | None, unseen: str) -> Floa
     return predictor.rows.gather(new_source(model, new), 1, fill)[0]
 
 
+def has_intervals(model: Model) -> bool:
+    """Absorbed effects have no robust errors, and their leverage may be out of reach."""
+    absorbed = model.sample.absorbed
+    return absorbed is None or (model.robust is None and absorbed.has_leverage)
+
+
 class Intervals:
     """`fit se lower upper` for slices of new rows: of their responses, or else only of their means."""
 

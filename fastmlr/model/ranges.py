@@ -35,7 +35,8 @@ class Ranges:
 
     def positions_outside(self, values: NewValues) -> Iterator[Ints]:
         """For each column that has any. The kernel's survey of the slice spares reading the others again."""
-        for k in range(len(self._names)):
+        least, most = values.extremes(self._names)
+        for k in np.flatnonzero((least < self._least) | (most > self._most)):
             (x,) = values.evaluator().columns(column_node(self._names[k]))
             is_outside = (x < self._least[k]) | (x > self._most[k])
             yield values.first_position + np.flatnonzero(is_outside & values.is_complete)

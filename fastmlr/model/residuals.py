@@ -68,7 +68,7 @@ def overview(model: Model) -> Overview:
     has_copies = cross.n_observations > cross.n_used
     finds_leverage = 0 < cross.n_used * factor.rank**2 <= _CHEAP_LEVERAGES and not model.formula.absorbed
     wanted = Wanted(quadratic={"leverage": factor.inverse_root()}) if finds_leverage else Wanted()
-    full = full_leverage(factor)
+    full = full_leverage(factor) if finds_leverage else 1.0
     isolated: list[int] = []
 
     def fill(used: UsedRows, out: Floats) -> None:

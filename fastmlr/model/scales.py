@@ -184,10 +184,10 @@ def with_smearing(model: Model, may_read: bool) -> Model:
 
 
 def _mean_residual(model: Model) -> float:
-    if model.formula.intercept:
+    if model.formula.has_constant:
         return 0.0
     factor = model.factor
-    return float(factor.residualisers()[-1] @ factor.cross.means()[factor.coding.columns])
+    return float(factor.residual_weights @ factor.cross.means()[factor.coding.columns])
 
 
 def scale_of(model: Model, name: str | None) -> Scale:

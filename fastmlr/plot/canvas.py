@@ -11,32 +11,69 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import AutoLocator
 
-from fastmlr.errors import printable
+from fastmlr.errors import FastmlrError, printable
 
 POINTS = "#2b6a9b"
 LINE = "#c8402f"
 GUIDE = "#7a7a7a"
 CAUTION = "#9a3a12"
+GROUPS = (POINTS, "#d9730d", "#2e8b57", "#b03060", "#6a51a3", "#8c6d31", "#17a2b8", "#525252", "#e377c2", "#8a9a1b")
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 _LONE_PANEL = (6.2, 4.6)  # inches
 _ONE_OF_SEVERAL = (4.2, 3.4)
 _FOOTNOTE_LETTERS_PER_INCH = 15
 _FOOTNOTE_LINE_INCHES = 0.15
+_POINTS_AN_INCH = 72
+_LETTER_POINTS = 5.8  # the width of one in a tick's label
+_LINE_POINTS = 8.0  # the least room for a label that stands upright
+
+
+def png(figure: Figure) -> bytes:
+    with io.BytesIO() as file, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")
+        figure.savefig(file, format="png", dpi=110, metadata={"Software": None})
+        return file.getvalue()
 
 
 class Picture(Figure):
     """A figure that a notebook shows without pyplot, which would keep every figure alive."""
 
     def png(self) -> bytes:
-        with io.BytesIO() as file, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph")
-            self.savefig(file, format="png", dpi=110, metadata={"Software": None})
-            return file.getvalue()
+        return png(self)
 
     def _repr_png_(self) -> bytes:
         return self.png()
+
+
+class _RoomyLocator(AutoLocator):
+    """As many ticks on an x axis as their labels have room for. Matplotlib takes every label to be short."""
+
+    def __call__(self) -> Any:
+        axis: Any = self.axis
+        room = axis.axes.bbox.width * _POINTS_AN_INCH / axis.get_figure().dpi
+        for n_bins in range(8, 0, -1):
+            self.set_params(nbins=n_bins)
+            ticks = super().__call__()
+            longest = max(map(len, axis.get_major_formatter().format_ticks(ticks)))
+            low, high = axis.get_view_interval()
+            if room * (ticks[1] - ticks[0]) / abs(high - low) >= _LETTER_POINTS * (longest + 2):
+                break
+        return ticks
+
+
+def panels_or(
+    ax: Axes | None, count: int, across: int = 3, size: tuple[float, float] | None = None
+) -> tuple[Figure, list[Axes]]:
+    """The user's own axes and their figure, or else new panels."""
+    if ax is None:
+        return panels(count, across, size)
+    if not isinstance(ax, Axes) or count != 1:
+        raise FastmlrError("ax must be one matplotlib Axes, and the plot must have one panel.")
+    ax.xaxis.set_major_locator(_RoomyLocator())
+    return ax.figure.figure, [ax]
 
 
 def panels(count: int, across: int = 3, size: tuple[float, float] | None = None) -> tuple[Picture, list[Axes]]:
@@ -51,6 +88,8 @@ def panels(count: int, across: int = 3, size: tuple[float, float] | None = None)
     for each in axes:
         each.spines[["top", "right"]].set_visible(False)
         each.tick_params(labelsize=9)
+        each.ticklabel_format(scilimits=(-4, 8), useOffset=False)
+        each.xaxis.set_major_locator(_RoomyLocator())
     return figure, axes
 
 
@@ -75,12 +114,50 @@ def name_ticks(axis: Any, labels: Sequence[str], most: int = 60, **style: Any) -
     axis.set_ticks(places, [short(labels[k]) for k in places], **LITERAL, **style)
 
 
-def footnote(figure: Figure, notes: Sequence[str]) -> None:
-    """Write cautions under all the panels, on a strip that is added for them."""
+def name_levels(axes: Axes, labels: Sequence[str]) -> None:
+    """Ticks on the x axis, which lie flat, tilt or stand as their room requires."""
+    labels = [short(label, 22) for label in labels]
+    room = _width_in_inches(axes) * _POINTS_AN_INCH
+    room_each = room / max(len(labels), 1)
+    style: dict[str, Any] = {}
+    if room_each < 2 * _LINE_POINTS:
+        style = {"rotation": 90, "size": 7}
+    elif room_each < _LETTER_POINTS * (max(map(len, labels), default=0) + 1):
+        style = {"rotation": 40, "ha": "right", "rotation_mode": "anchor", "size": 8}
+    name_ticks(axes.xaxis, labels, max(int(room / _LINE_POINTS), 1), **style)
+
+
+def _width_in_inches(axes: Axes) -> float:
+    return axes.bbox.width / axes.figure.dpi
+
+
+def legend(axes: Axes, handles: Sequence[Any], labels: Sequence[str], title: str = "") -> None:
+    # The labels are set afterwards, since one that begins with an underscore would be left out.
+    box = axes.legend(handles, ["?"] * len(handles), title=short(title, 24), fontsize=8, title_fontsize=8, loc="best")
+    box.get_title().set(**LITERAL)
+    for text, label in zip(box.get_texts(), labels, strict=True):
+        text.set(text=short(label, 24), **LITERAL)
+
+
+def _wrapped(notes: Sequence[str], inches: float) -> list[str]:
+    letters = max(int(inches * _FOOTNOTE_LETTERS_PER_INCH), 10)
+    return [line for note in notes for line in textwrap.wrap(printable(note), letters)]
+
+
+def footnote(figure: Figure, notes: Sequence[str], ax: Axes | None = None) -> None:
+    """Write cautions under all the panels, on a strip that is added for them; or under the user's own axes."""
     if not notes:
         return
+    if ax is not None:
+        text = "\n".join(_wrapped(notes, _width_in_inches(ax)))
+        below: dict[str, Any] = {
+            "xycoords": ("axes fraction", ax.xaxis.label),
+            "textcoords": "offset points",
+            "va": "top",
+        }
+        ax.annotate(text, (0, 0), (0, -4), fontsize=8, color=CAUTION, **(below | LITERAL))
+        return
     width, height = figure.get_size_inches()
-    letters = int(width * _FOOTNOTE_LETTERS_PER_INCH)
-    lines = [line for note in notes for line in textwrap.wrap(printable(note), letters)]
+    lines = _wrapped(notes, width)
     figure.set_size_inches(width, height + _FOOTNOTE_LINE_INCHES * len(lines))
     figure.supxlabel("\n".join(lines), x=0.01, ha="left", fontsize=8, color=CAUTION, **LITERAL)

@@ -21,6 +21,8 @@ from fastmlr_kernels.jit import Floats, Ints
 MOST_POINTS = 5000
 _GRID = (160, 120)
 _SHADES = LinearSegmentedColormap.from_list("rows", ["#a9c8e2", POINTS, "#0b2133"])
+_TIED = 1e-9  # the share by which values that are equal may differ through rounding
+_LEAST_TIES = 5  # rows for each distinct x, on average, for each to have its own mean
 _LEAST_RUN = 50  # rows behind each point of a trend
 
 Pairs = Callable[[UsedRows], Sequence[tuple[Floats, Floats]]]
@@ -36,6 +38,10 @@ class Frame(NamedTuple):
     def middle(self) -> float:
         return (self.left + self.right) / 2
 
+    @property
+    def has_one_x(self) -> bool:
+        return 0 <= self.right - self.left <= _TIED * abs(self.right)
+
 
 def point_style(n_points: int) -> dict[str, float]:
     if n_points <= 600:
@@ -48,6 +54,14 @@ class Cloud(NamedTuple):
     y: Floats
     frame: Frame
     counts: Ints | None = None  # of the observations in each cell of a grid, for a density
+    has_one_x: bool = False  # but for rounding
+
+    def draw_level_means(self, axes: Axes) -> None:
+        """Where x is a level's place, with jitter."""
+        x, y, sizes = self._columns()
+        places, which = np.unique(np.round(x[sizes > 0]), return_inverse=True)
+        means = np.bincount(which, (sizes * y)[sizes > 0]) / np.bincount(which, sizes[sizes > 0])
+        axes.hlines(means, places - 0.35, places + 0.35, color=LINE, lw=1.5)
 
     def draw(self, axes: Axes) -> None:
         style = point_style(len(self.x))
@@ -58,32 +72,50 @@ class Cloud(NamedTuple):
         axes.set_xlim(self.frame.left, self.frame.right)
         axes.set_ylim(self.frame.bottom, self.frame.top)
 
-    def draw_trend(self, axes: Axes) -> None:
-        """The mean of y, in runs of x that hold equal numbers of observations."""
+    def draw_behind(self, axes: Axes, colour: str | None) -> None:
+        """Faintly, and leaving the limits to follow all that is drawn."""
+        if self.counts is not None:
+            _draw_density(axes, self.counts, self.frame, alpha=0.5)
+            axes.autoscale()
+        size = point_style(len(self.x))["s"] if self.counts is None else 5
+        axes.scatter(self.x, self.y, s=size, alpha=0.3, color=colour or POINTS, linewidths=0)
+
+    def _columns(self) -> tuple[Floats, Floats, Ints]:
+        """Each distinct x in order, with the mean of y there and the number of observations."""
         if self.counts is None:
-            order = np.argsort(self.x)
-            _draw_run_means(axes, self.x[order], self.y[order], np.ones(len(order)), most_runs=10)
-            return
+            places = np.round((self.x - self.frame.left) / (self.frame.right - self.frame.left) / _TIED)
+            _, which, sizes = np.unique(places, return_inverse=True, return_counts=True)
+            return np.bincount(which, self.x) / sizes, np.bincount(which, self.y) / sizes, sizes
         x = _cell_centres(self.frame.left, self.frame.right, _GRID[0])
         heights = _cell_centres(self.frame.bottom, self.frame.top, _GRID[1])
         sizes = self.counts.sum(axis=1)
-        _draw_run_means(axes, x, self.counts @ heights / np.maximum(sizes, 1), sizes, most_runs=40)
+        return x, self.counts @ heights / np.maximum(sizes, 1), sizes
+
+    def draw_trend(self, axes: Axes) -> None:
+        """The mean of y, in runs of x that hold equal numbers of observations. Tied values of x stay together."""
+        _draw_run_means(axes, *self._columns(), most_runs=10 if self.counts is None else 40)
 
 
-def _draw_density(axes: Axes, counts: Ints, frame: Frame) -> None:
+def _draw_density(axes: Axes, counts: Ints, frame: Frame, alpha: float = 1.0) -> None:
     if (counts > 1).any():
         shades = np.ma.masked_less(counts.T, 2)
         norm = LogNorm(2, max(counts.max(), 3))
-        axes.imshow(shades, _SHADES, norm, aspect="auto", interpolation="nearest", origin="lower", extent=frame)
+        axes.imshow(
+            shades, _SHADES, norm, aspect="auto", interpolation="nearest", origin="lower", extent=frame, alpha=alpha
+        )
 
 
 def _cell_centres(low: float, high: float, count: int) -> Floats:
     return low + (np.arange(count) + 0.5) * (high - low) / count
 
 
-def _draw_run_means(axes: Axes, x: Floats, y: Floats, sizes: Floats, most_runs: int) -> None:
+def _draw_run_means(axes: Axes, x: Floats, y: Floats, sizes: Ints, most_runs: int) -> None:
     """`x` is sorted, and each of its points stands for `sizes` observations."""
     n = sizes.sum()
+    is_filled = sizes > 0
+    if 1 < is_filled.sum() <= min(most_runs, n / _LEAST_TIES):
+        axes.plot(x[is_filled], y[is_filled], color=LINE, lw=1.5)
+        return
     n_runs = int(min(n // _LEAST_RUN, most_runs))
     if n_runs <= 2:
         return
@@ -138,7 +170,8 @@ def _as_points(rows: OwnRows, pairs: Pairs) -> list[Cloud]:
     clouds = []
     for points in np.concatenate(list(rows.map(of_slice)), axis=2):
         x, y = points[:, np.isfinite(points).all(axis=0)]
-        clouds.append(Cloud(x, y, _loosened(_tight_frame(x, y))))
+        tight = _tight_frame(x, y)
+        clouds.append(Cloud(x, y, _loosened(tight), has_one_x=tight.has_one_x))
     return clouds
 
 
@@ -158,8 +191,8 @@ class _Grid:
 
 
 def _as_densities(rows: OwnRows, pairs: Pairs) -> list[Cloud]:
-    tight = rows.map(lambda used: [_tight_frame(x, y) for x, y in pairs(used)])
-    frames = [_loosened(frame) for frame in functools.reduce(_around_both, tight)]
+    tights = functools.reduce(_around_both, rows.map(lambda used: [_tight_frame(x, y) for x, y in pairs(used)]))
+    frames = list(map(_loosened, tights))
     grids_by_thread: dict[int, list[_Grid]] = {}
 
     def count(used: UsedRows) -> None:
@@ -172,17 +205,17 @@ def _as_densities(rows: OwnRows, pairs: Pairs) -> list[Cloud]:
     for _ in rows.map(count):
         pass
     clouds = []
-    for frame, *grids in zip(frames, *grids_by_thread.values(), strict=True):
+    for tight, frame, *grids in zip(tights, frames, *grids_by_thread.values(), strict=True):
         counts = np.sum([grid.counts for grid in grids], axis=0)
         examples = np.sum([grid.examples for grid in grids], axis=0)  # where a cell has one point, the rest are 0
         x, y = examples[counts == 1].T
-        clouds.append(Cloud(x, y, frame, counts))
+        clouds.append(Cloud(x, y, frame, counts, tight.has_one_x))
     return clouds
 
 
-def gather(model: Model, wanted: Wanted, pairs: Pairs) -> list[Cloud]:
+def gather(model: Model, wanted: Wanted, pairs: Pairs, also: tuple[str, ...] = ()) -> list[Cloud]:
     """A cloud for each (x, y) that `pairs` makes of a slice: in one pass, or two for a density."""
-    rows = model.own_rows(wanted, ordered=False)
+    rows = model.own_rows(wanted, ordered=False, also=also)
     if model.sample.cross.n_observations <= MOST_POINTS:
         return _as_points(rows, pairs)
     return _as_densities(rows, pairs)

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from scipy import special
 
-from fastmlr.data.columns import TIME_UNITS
-from fastmlr.data.levels import label_text
+from fastmlr.answers.importance import terms_by_importance
 from fastmlr.design.formula import Term, find_terms
 from fastmlr.design.functions import columns_of
 from fastmlr.design.syntax import Node, column_node
@@ -21,29 +21,33 @@ from fastmlr.model.fit import Fit, model_of
 from fastmlr.model.model import Model
 from fastmlr.model.statistics import FTest
 from fastmlr.plot import clouds
-from fastmlr.plot.canvas import GUIDE, LINE, Picture, footnote, name, name_ticks, panels, short
+from fastmlr.plot.across import Across
+from fastmlr.plot.canvas import GUIDE, LINE, footnote, name, panels_or, short
 from fastmlr.solve.forms import Wanted
 from fastmlr.solve.own_rows import UsedRows
 from fastmlr.table import format_number
 from fastmlr_kernels.jit import Floats
 
 MOST_PANELS = 24
-_JITTER = 0.25
-_MOST_LETTERS_LEVEL = 36  # in all of an axis's labels, beyond which they are tilted
 
 
-def _terms(model: Model, names: Iterable[str] | None) -> Sequence[Term]:
-    if names is None:
-        return model.formula.terms
-    return find_terms(names, model.formula)
+def terms_to_show(model: Model, names: Iterable[str] | None = None) -> Sequence[Term]:
+    """Those named, or else all: in the formula's order if they fit, and otherwise the most important first."""
+    if names is not None:
+        return find_terms(names, model.formula)
+    terms = model.formula.terms
+    if max(len(terms), len(_untransformed(model, terms))) > MOST_PANELS:
+        return terms_by_importance(model)
+    return terms
 
 
-def _panels(count: int) -> tuple[Picture, list[Axes]]:
+def _panels(count: int, are_named: bool, ax: Axes | None) -> tuple[Figure, list[Axes]]:
     if count == 0:
         raise FastmlrError("The model has no terms to plot.")
-    figure, axes = panels(min(count, MOST_PANELS), across=2 if count == 4 else 3)
+    figure, axes = panels_or(ax, min(count, MOST_PANELS), across=2 if count == 4 else 3)
     if count > MOST_PANELS:
-        figure.suptitle(f"The first {MOST_PANELS} of {count:,}. Choose others with terms=.", fontsize=11)
+        which = f"first {MOST_PANELS}" if are_named else f"{MOST_PANELS} most important"
+        figure.suptitle(f"The {which} of {count:,}. Choose others with terms=.", fontsize=11)
     return figure, axes
 
 
@@ -62,28 +66,22 @@ def _untransformed(model: Model, terms: Sequence[Term]) -> list[Node]:
     return list(dict.fromkeys(found))
 
 
-def _draw_scatter(model: Model, variable: Node, axes: Axes, cloud: clouds.Cloud) -> None:
+def _draw_scatter(model: Model, across: Across, axes: Axes, cloud: clouds.Cloud) -> None:
     cloud.draw(axes)
-    across = short(variable.label)
-    if variable in model.sample.levels:
-        labels = [short(label_text(level), 16) for level in model.sample.levels[variable]]
-        is_crowded = len("".join(labels)) > _MOST_LETTERS_LEVEL
-        tilt = {"rotation": 40, "ha": "right"} if is_crowded else {}
-        name_ticks(axes.xaxis, labels, 16, **tilt)
-    else:
+    if across.levels is None:
         cloud.draw_trend(axes)
-        kind = model.sample.design.kinds[variable.value]
-        if kind in TIME_UNITS:
-            across += f" ({TIME_UNITS[kind]})"
-    name(axes, "", across, short(model.formula.response.label))
+    else:
+        cloud.draw_level_means(axes)
+    name(axes, "", across.mark(axes), short(model.formula.response.label))
 
 
-def scatter(fit: Fit, *, terms: Iterable[str] | None = None) -> Picture:
+def scatter(fit: Fit, *, terms: Iterable[str] | None = None, ax: Axes | None = None) -> Figure:
     """Plot the response against each column that the terms use, untransformed.
 
     Args:
         fit: The model, whose rows are read again.
-        terms: Which terms; by default all. The first 24 columns are drawn.
+        terms: Which terms; by default all, or the 24 most important columns.
+        ax: Draw the one panel on these axes.
 
     Returns:
         A matplotlib Figure. A footnote names any level with very few rows.
@@ -98,28 +96,18 @@ def scatter(fit: Fit, *, terms: Iterable[str] | None = None) -> Picture:
         >>> [axes.get_xlabel() for axes in figure.axes]
         ['power', 'region']
     """
-    model = model_of(fit, "A plot")
-    variables = _untransformed(model, _terms(model, terms))
-    figure, axes = _panels(len(variables))
-    shown = variables[:MOST_PANELS]
-    known = {variable: dict.fromkeys(levels, 0) for variable, levels in model.sample.levels.items()}
+    model = model_of(fit, "plot.scatter", takes_effects=True)
+    variables = _untransformed(model, terms_to_show(model, terms))
+    figure, axes = _panels(len(variables), terms is not None, ax)
+    shown = [Across(model, variable) for variable in variables[:MOST_PANELS]]
 
     def pairs(used: UsedRows) -> list[tuple[Floats, Floats]]:
-        evaluator = used.evaluator()
-        y = evaluator.columns(model.formula.response)[0][used.kept]
-        found = []
-        for variable in shown:
-            if variable in known:
-                codes = evaluator.levels(variable).recoded(known[variable], math.nan).whole_codes(0)[used.kept]
-                x = codes + np.random.default_rng(used.first_position).uniform(-_JITTER, _JITTER, len(used))
-            else:
-                x = evaluator.columns(variable)[0][used.kept]
-            found.append((x, y))
-        return found
+        y = used.evaluator().columns(model.formula.response)[0][used.kept]
+        return [(across.scattered(used), y) for across in shown]
 
-    for variable, each, cloud in zip(shown, axes, clouds.gather(model, Wanted(), pairs), strict=True):
-        _draw_scatter(model, variable, each, cloud)
-    footnote(figure, doubts.rare_level_notes(model))
+    for across, each, cloud in zip(shown, axes, clouds.gather(model, Wanted(), pairs), strict=True):
+        _draw_scatter(model, across, each, cloud)
+    footnote(figure, doubts.rare_level_notes(model), ax)
     return figure
 
 
@@ -201,7 +189,7 @@ def _draw_effect(model: Model, effect: _Effect, axes: Axes, cloud: clouds.Cloud,
     name(axes, _effect_title(model, effect), across, f"{short(model.sample.design.target.label, 32)}, adjusted")
 
 
-def leverage(fit: Fit, *, terms: Iterable[str] | None = None, level: float = 0.95) -> Picture:
+def leverage(fit: Fit, *, terms: Iterable[str] | None = None, level: float = 0.95, ax: Axes | None = None) -> Figure:
     """Plot what each term explains after all the others.
 
     A point's distance to the sloped line is its residual, and to the flat one its residual without the term.
@@ -210,8 +198,9 @@ def leverage(fit: Fit, *, terms: Iterable[str] | None = None, level: float = 0.9
 
     Args:
         fit: The model, whose rows are read again.
-        terms: Which terms; by default all. The first 24 are drawn.
+        terms: Which terms; by default all, or the 24 most important.
         level: The confidence of the curves.
+        ax: Draw the one panel on these axes.
 
     Returns:
         A matplotlib Figure. A footnote names any level with very few rows.
@@ -227,9 +216,9 @@ def leverage(fit: Fit, *, terms: Iterable[str] | None = None, level: float = 0.9
         ['power: p < 0.0001', 'colour: p = 0.181']
     """
     require_probability("level", level)
-    model = model_of(fit, "A plot")
-    chosen = _terms(model, terms)
-    figure, axes = _panels(len(chosen))
+    model = model_of(fit, "plot.leverage")
+    chosen = terms_to_show(model, terms)
+    figure, axes = _panels(len(chosen), terms is not None, ax)
     means = model.factor.cross.means()[model.factor.coding.columns]
     effects = [_effect(model, term, means) for term in chosen[:MOST_PANELS]]
 
@@ -246,5 +235,5 @@ def leverage(fit: Fit, *, terms: Iterable[str] | None = None, level: float = 0.9
     notes = doubts.rare_level_notes(model) + doubts.understated_error_notes(model)
     if any(effect.df and math.isnan(effect.test.p) for effect in effects):
         notes += doubts.missing_test_notes(model)
-    footnote(figure, notes)
+    footnote(figure, notes, ax)
     return figure

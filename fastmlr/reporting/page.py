@@ -2,106 +2,131 @@
 
 from __future__ import annotations
 
-import base64
+import contextlib
+import math
 import os
+from collections.abc import Sequence
 from importlib import resources
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from fastmlr.diagnostics.assumptions import check
-from fastmlr.diagnostics.collinearity import vif
-from fastmlr.diagnostics.influence import largest_cooks_distances
-from fastmlr.errors import RowsUnavailableError, import_extra, printable
-from fastmlr.model import combinations, doubts, summary
+from fastmlr.answers.importance import gains, predictors_by_importance
+from fastmlr.answers.relativities import relativities
+from fastmlr.diagnostics.cross_validation import CrossValidation
+from fastmlr.errors import DataError, FastmlrError, import_extra, printable
+from fastmlr.model import doubts
 from fastmlr.model.fit import Fit, model_of
-from fastmlr.model.isolated import IsolatedRows, find_isolated_rows
 from fastmlr.model.model import Model
+from fastmlr.model.phrases import counted
 from fastmlr.paths import replacing
-from fastmlr.reporting.sentences import sentences
+from fastmlr.reporting import accuracy
+from fastmlr.reporting.amounts import Units
+from fastmlr.reporting.appendix import appendix, image
+from fastmlr.reporting.findings import MOST_LEVELS, Finding, findings
 from fastmlr.selection.selection import Selection
 from fastmlr.table import Table
 
-if TYPE_CHECKING:
-    from fastmlr.plot.canvas import Picture
-
-_INFLUENTIAL_ROWS = 10
-
-
-def _image(figure: Picture) -> str:
-    return f"data:image/png;base64,{base64.b64encode(figure.png()).decode()}"
+_MOST_HEADLINES = 5
+_MOST_PLOTTED = 10
+_MOST_DESCRIBED = 100
+_MOST_LINES = 6  # in one plot
+_PLOT_INCHES = (5.2, 3.6)
+_RELATIVITY_DIGITS = 4
 
 
-def _coefficient_table(model: Model, term_tests: Table) -> Table:
-    """`tidy`, with no test or interval that would mislead, and no second p-value for a term."""
-    tidy = combinations.tidy_columns(model)
-    is_untrusted = ~tidy["estimable"] | doubts.has_understated_error(model)
-    is_tested_below = np.zeros(len(model.names), bool)
-    for term, span in model.factor.coding.spans.items():
-        if len(span) == 1 and model.formula.containing(term) and model.formula.label(term) in term_tests["term"]:
-            is_tested_below[span] = True
+def _overview(model: Model) -> str:
+    unit = "row" if model.sample.design.rules.frequencies is None else "observation"
+    response = model.formula.response.label
+    text = f"A linear model of {response}, fitted to {counted(model.sample.cross.n_observations, unit)}."
+    r2 = model.statistics.r2
+    if math.isnan(r2) or not model.formula.terms:
+        return text
+    percent = f"{100 * r2:.0f}%" if 0.01 <= r2 <= 0.99 or model.is_perfect else "over 99%"
+    if r2 < 0.01:
+        percent = "under 1%"
+    return f"{text} It accounts for {percent} of the {_variation(model)}."
 
-    columns = {name: tidy[name] for name in ("name", "estimate", "se")}
-    for name in "t", "p":
-        columns[name] = np.ma.masked_where(is_untrusted | is_tested_below, tidy[name])
-    for name in "lower", "upper":
-        columns[name] = np.ma.masked_where(is_untrusted, tidy[name])
-    if not tidy["estimable"].all():
-        columns["estimable"] = tidy["estimable"]
+
+def _variation(model: Model) -> str:
+    """What R² is a share of."""
+    label = model.sample.design.target.label
+    if model.formula.intercept:
+        return f"variation in {label}"
+    return f"sum of squares of {label} about 0"
+
+
+def _cautions(model: Model) -> list[str]:
     notes = []
-    if is_tested_below.any():
+    n_dropped = model.sample.cross.n_dropped
+    if n_dropped:
+        notes.append(f"A missing value or a zero weight left out {counted(n_dropped, 'observation')}.")
+    where = model.sample.design.rules.where
+    if where is not None:
+        notes.append(f"Only rows with {where.label} were used.")
+    return notes + doubts.selection_notes(model)
+
+
+def _effect_images(model: Model, found: Sequence[Finding], units: Units) -> list[str | None]:
+    """One for each finding, of which only the first few that can be drawn have any."""
+    from fastmlr.plot.canvas import panels
+    from fastmlr.plot.effect import Effect, draw_effects
+
+    shown: dict[int, Effect] = {}
+    for place, finding in enumerate(found):
+        if len(shown) < _MOST_PLOTTED and finding.sentences and len(finding.predictor.levels) <= MOST_LEVELS:
+            by = finding.partner
+            if by is not None and len(by.levels) > _MOST_LINES:
+                by = None
+            with contextlib.suppress(DataError):  # some term has no value in part of the range
+                shown[place] = Effect(model, finding.predictor, by, {}, as_observed=True)
+    figures = {place: panels(1, size=_PLOT_INCHES) for place in shown}
+    axes = [each for _, (each,) in figures.values()]
+    draw_effects(model, list(shown.values()), axes, units.scale, 0.95, model.sample.rows.can_be_read_again)
+    return [image(figures[place][0]) if place in shown else None for place in range(len(found))]
+
+
+def _relativities(model: Model) -> Table:
+    """Rounded, and without those of levels that have too few rows."""
+    table = relativities(Fit(model))
+    columns = {name: table[name] for name in table}
+    is_base = (table["lower"] == 1) & (table["upper"] == 1)
+    is_rare = np.ma.filled(table["nobs"] < doubts.FEW_ROWS, False) & ~is_base
+    for name in "relativity", "lower", "upper":
+        values = table[name].tolist()
+        digits = [_RELATIVITY_DIGITS + 2 * (abs(value - 1) < 0.01) for value in table["relativity"].tolist()]
+        columns[name] = np.array([float(f"{value:.{count}g}") for value, count in zip(values, digits, strict=True)])
+    if model.sample.design.rules.weights is None:
+        del columns["weight"]
+    notes = list(table.notes)
+    if is_rare.any():
         notes.append(
-            f"The coefficient of a term that is part of an interaction ({doubts.names_where(model, is_tested_below)}) "
-            "holds only where the rest of the interaction is 0 or base. The term's test is in the analysis of variance."
+            f"A level with fewer than {doubts.FEW_ROWS} rows is left blank. Its coefficient is in the appendix."
         )
-    return Table(columns, notes)
+    return Table(columns, notes, {"relativity": is_rare, "lower": is_base | is_rare, "upper": is_base | is_rare})
 
 
-def _from_rows(model: Model) -> dict[str, Any]:
-    from fastmlr import plot
+def _for_the_client(model: Model, title: str | None, validation: CrossValidation | None) -> dict[str, Any]:
+    from fastmlr.plot.models import importance_bars
 
-    fit = Fit(model)
-    formula = model.formula
-    parts: dict[str, Any] = {"actual": _image(plot.actual_by_predicted(fit))}
-    if formula.terms:
-        parts["scatter"] = _image(plot.scatter(fit))
-        can_be_dropped = [formula.label(term) for term in formula.terms if not formula.containing(term)]
-        parts["leverage"] = _image(plot.leverage(fit, terms=can_be_dropped))
-    if not model.is_perfect:
-        parts["diagnostics"] = _image(plot.diagnostics(fit))
-        parts["checks"] = check(fit)
-        try:
-            parts["influential"] = largest_cooks_distances(model, _INFLUENTIAL_ROWS)
-        except RowsUnavailableError as error:  # the passes above found the same rows, so their order has changed
-            parts["why_no_influential"] = str(error)
-    return parts
-
-
-def _parts(model: Model, search: Selection | None) -> dict[str, Any]:
-    from fastmlr import plot
-
-    fit = Fit(model)
-    has_rows = model.sample.rows.can_be_read_again
-    isolated = IsolatedRows(0, ())
-    if has_rows and not model.is_perfect:
-        isolated = find_isolated_rows(model.sample, model.factor)
-    term_tests = fit.anova(type=2) if model.robust is None else fit.drop1()
+    units = Units(model)
+    term_gains = gains(model).mean
+    predictors = predictors_by_importance(model, term_gains)
+    found = findings(model, predictors[:_MOST_DESCRIBED])
     parts = {
-        "formula": model.formula.text,
-        "facts": [*summary.row_rules(model), *summary.rows_used(model), *summary.overall(model)],
-        "notes": list(summary.notes(model, isolated)),
-        "isolated": doubts.isolated_row_notes(isolated),
-        "coefficients": _coefficient_table(model, term_tests),
-        "sentences": list(sentences(model)),
-        "intervals": _image(plot.coefficients(fit, scaled=True)),
-        "is_robust": model.robust is not None,
-        "term_tests": term_tests,
-        "collinearity": vif(fit),
+        "title": f"What predicts {units.name}" if title is None else title,
+        "overview": _overview(model),
+        "headlines": [finding for finding in found if finding.is_sound][:_MOST_HEADLINES],
+        "cautions": _cautions(model),
+        "findings": list(zip(found, _effect_images(model, found, units), strict=True)),
+        "n_undescribed": len(predictors) - len(found),
+        "is_transformed": units.is_transformed,
+        "accuracy": accuracy.out_of_sample(model, validation),
     }
-    if search is not None:
-        parts["search"] = _image(plot.selection(search))
-    if has_rows:
-        parts |= _from_rows(model)
+    if len(term_gains) > 1 and np.isfinite(term_gains).all():
+        parts["importance"] = image(importance_bars(model.formula.labels, term_gains, _variation(model)))
+    if units.scale.transform.is_log:
+        parts["relativities"] = _relativities(model)
     return parts
 
 
@@ -110,32 +135,52 @@ def _as_shown(value: object) -> object:
     return printable(value) if type(value) is str else value
 
 
-def report(fit: Fit | Selection, path: str | os.PathLike[str]) -> None:
-    """Write one HTML page that needs no other file: the fit, its slopes in words, its checks and its plots.
+def report(
+    fit: Fit | Selection,
+    path: str | os.PathLike[str],
+    *,
+    title: str | None = None,
+    label: str | None = None,
+    validation: CrossValidation | None = None,
+) -> None:
+    """Write one HTML page for a client: what matters most, each effect in words and a plot, and the error to expect.
+
+    The coefficients, tests and residuals follow as an appendix. The page needs no other file.
 
     Args:
         fit: A model; or a search's result, for a page about its best model that shows the search too.
         path: The file, which is replaced whole or not at all.
+        title: By default it names the response.
+        label: The column that names outliers in the plots.
+        validation: What `cross_validate` gave, such as with `select=` or folds of your own. By default the model
+            is validated on ten random folds.
 
     Raises:
         FastmlrError: If the `plot` extra is not installed, or the file cannot be written.
         RowsUnavailableError: If the rows have changed. A model that never had them, such as a loaded one, gets a
-            page without residuals.
+            page without residuals or validation.
 
     Example:
         >>> import pathlib, tempfile
         >>> import fastmlr as fm
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     page = pathlib.Path(folder, "report.html")
-        ...     fm.report(fm.lm("log(claim_cost) ~ power", "examples/motor.csv"), page)
-        ...     "For each unit more of power" in page.read_text(encoding="utf-8")
+        ...     fm.report(fm.lm("log(claim_cost) ~ power", "examples/motor.csv"), page, title="Motor claims")
+        ...     "For each 20 more of power, claim_cost is 14.3% higher" in page.read_text(encoding="utf-8")
         True
     """
     jinja = import_extra("jinja2", "plot")
-    if isinstance(fit, Selection):
-        parts = _parts(model_of(fit.best, "report"), search=fit)
-    else:
-        parts = _parts(model_of(fit, "report"), search=None)
+    search = fit if isinstance(fit, Selection) else None
+    model = model_of(fit if search is None else search.best, "report")
+    if not isinstance(title, str | None) or not isinstance(label, str | None):
+        raise FastmlrError("title and label must be strings.")
+    if validation is not None:
+        accuracy.require_validation_of(model, validation)
+    parts = appendix(model, search, label)
+    if validation is None:
+        validation = accuracy.default_validation(model)
+    parts |= _for_the_client(model, title, validation)
+
     template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     environment = jinja.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, finalize=_as_shown)
     page = environment.from_string(template).render(parts)

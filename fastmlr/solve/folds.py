@@ -8,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmlr.data.batches import Batch
-from fastmlr.errors import RowsUnavailableError
+from fastmlr.data.columns import Column
+from fastmlr.data.levels import Label, encode
+from fastmlr.errors import FastmlrError, RowsUnavailableError
 from fastmlr.solve import group_products
-from fastmlr.solve.cross_product import CrossProduct, require_room
+from fastmlr.solve.cross_product import MAX_BYTES, CrossProduct, require_room
 from fastmlr.solve.forms import ROOT_WEIGHTS, Forms, evaluate
 from fastmlr.solve.grouped_pass import Assignment
 from fastmlr.solve.plan import ReadingPlan
@@ -86,14 +88,49 @@ class Dealer:
         return Dealt(distinct // self.n_folds, distinct % self.n_folds, totals.astype(np.float64))
 
 
+class FoldColumn:
+    """A column whose values are the folds. They are numbered as they are met."""
+
+    def __init__(self, sample: Sample, name: str, most_folds: int) -> None:
+        sample.rows.require_readable()
+        self.name = name
+        self.numbers: dict[Label, int] = {}
+        self._most_folds = most_folds
+        self._width = sample.cross.width
+        (kind,), _ = sample.rows.sources[0].scan((name,), frozenset([name]))
+        self._kind = sample.design.kinds.get(name, kind)
+
+    @property
+    def n_folds(self) -> int:
+        return len(self.numbers)
+
+    def folds_of(self, column: Column, used: Ints | slice, first_position: int) -> Ints:
+        """For the used rows of a slice. Its errors are not DataErrors, which a pass takes for a change in the rows."""
+        encoded = encode(column, self._kind)
+        codes = encoded.whole_codes(-1)[used]
+        if (codes < 0).any():
+            row = first_position + np.arange(len(column))[used][np.argmax(codes < 0)]
+            raise FastmlrError(f"{self.name!r} is missing in row {row} (counting from 0), so that row has no fold.")
+        labels = list(encoded.levels)
+        numbers = np.zeros(len(labels), np.int64)
+        for code in np.flatnonzero(np.bincount(codes)).tolist():
+            numbers[code] = self.numbers.setdefault(labels[code], len(self.numbers))
+        most = min(self._most_folds, MAX_BYTES // (16 * self._width**2))
+        if len(self.numbers) > most:
+            raise FastmlrError(f"{self.name!r} has over {most:,} values, which is the limit on this model's folds.")
+        return numbers[codes]
+
+
 class Fold(NamedTuple):
     held_out: CrossProduct  # in the shift and layout of `training.framed`
     training: Sample
 
 
-def each_fold(sample: Sample, dealer: Dealer) -> Iterator[Fold]:
+def each_fold(sample: Sample, folding: Dealer | FoldColumn) -> Iterator[Fold]:
     """Each fold, with the sample of all the others. The rows are read once, in whatever order they come."""
-    held_out = _fold_products(sample, dealer)
+    held_out = _fold_products(sample, folding)
+    if len(held_out) < 2:
+        raise FastmlrError("The rows that the model uses are all in one fold. There must be at least two.")
     for fold, others in zip(held_out, _all_but_each(held_out, [], sample), strict=True):
         yield Fold(fold, Sample(sample.plan, others, NO_ROWS, sample.settings))
 
@@ -101,10 +138,10 @@ def each_fold(sample: Sample, dealer: Dealer) -> Iterator[Fold]:
 class _FoldOfRow:
     """A grouping that deals the rows which the sample uses, as they come."""
 
-    def __init__(self, sample: Sample, plan: ReadingPlan, dealer: Dealer) -> None:
+    def __init__(self, sample: Sample, plan: ReadingPlan, folding: Dealer | FoldColumn) -> None:
         self._plan = plan
         self._sample = sample
-        self._dealer = dealer
+        self._folding = folding
         self._n_dealt = 0
         cross = sample.cross
         self._only_weights = Forms(cross.shift, {"nothing": np.zeros((0, cross.width))}, {})
@@ -123,30 +160,37 @@ class _FoldOfRow:
     def assign(self, batch: Batch, start: int, stop: int, origin: int) -> Assignment:
         reader = BatchReader(self._plan, batch, origin, self._sample.rows.removed)
         used, copies = self._used(Slice(reader, start, stop))
-        dealt = self._dealer.deal(self._n_dealt, len(used), copies)
+        if isinstance(self._folding, FoldColumn):
+            folds = self._folding.folds_of(batch.column(self._folding.name)[start:stop], used, origin + start)
+            return Assignment(folds, range(self._folding.n_folds), None if len(used) == stop - start else used)
+        dealt = self._folding.deal(self._n_dealt, len(used), copies)
         self._n_dealt += len(used) if copies is None else int(copies.sum())
         is_every_row = copies is None and len(used) == stop - start
         rows = None if is_every_row else used[dealt.rows]
-        return Assignment(dealt.folds, range(self._dealer.n_folds), rows, dealt.copies)
+        return Assignment(dealt.folds, range(self._folding.n_folds), rows, dealt.copies)
 
 
-def _fold_products(sample: Sample, dealer: Dealer) -> list[CrossProduct]:
+def _fold_products(sample: Sample, folding: Dealer | FoldColumn) -> list[CrossProduct]:
     """Each fold's rows, in the shift and layout of the whole."""
     whole = sample.framed
     design = sample.design
     threads = sample.settings.threads
     sample.rows.require_readable()
-    require_room(dealer.n_folds, whole.width)
-    batches = CountedBatches(sample.rows.batches(design, threads))
+    also: tuple[str, ...] = ()
+    if isinstance(folding, FoldColumn):
+        also = (folding.name,)
+    else:
+        require_room(folding.n_folds, whole.width)
+    batches = CountedBatches(sample.rows.batches(design, threads, also))
     plan = sample.plan.knowing(whole.levels)
     with as_changed_data():
-        found = group_products.of_batches([plan], _FoldOfRow(sample, plan, dealer), True, batches, threads)
-    if batches.n_rows != whole.n_rows or len(found.keys) != dealer.n_folds or found.stacks[0].faults:
+        found = group_products.of_batches([plan], _FoldOfRow(sample, plan, folding), True, batches, threads)
+    if batches.n_rows != whole.n_rows or len(found.keys) != folding.n_folds or found.stacks[0].faults:
         raise RowsUnavailableError(DATA_CHANGED)
 
     stack = found.stacks[0].cross
     folds = []
-    for number in sorted(range(dealer.n_folds), key=found.keys.__getitem__):  # type: ignore[arg-type]
+    for number in sorted(range(folding.n_folds), key=found.keys.__getitem__):  # type: ignore[arg-type]
         fold = in_frame_of(whole, [stack.of_set(number)], design)
         folds.append(fold._replace(tally=fold.tally._replace(peaks=whole.tally.peaks)))  # so the same is aliased
 

@@ -17,7 +17,7 @@ from fastmlr.design.rules import RowRules
 from fastmlr.design.spec import Design
 from fastmlr.solve.effects.within_rows import WithinForms
 from fastmlr.solve.factor import Factor
-from fastmlr.solve.forms import FITTED, ROOT_WEIGHTS, Forms, Wanted, evaluate, mean_form, spread_each
+from fastmlr.solve.forms import FITTED, ROOT_WEIGHTS, Evaluated, Forms, Wanted, evaluate, mean_form, spread_each
 from fastmlr.solve.plan import ReadingPlan
 from fastmlr.solve.rare_levels import state_with_unseen_as_other
 from fastmlr.solve.sample import Sample
@@ -36,13 +36,20 @@ class NewValues:
         absorbed_levels: For each absorbed factor, each row's level.
     """
 
-    __slots__ = ("_forms", "_kinds", "_rows", "_values", "absorbed_levels")
+    __slots__ = ("_forms", "_kinds", "_plan", "_rows", "_tally", "_values", "absorbed_levels")
 
     def __init__(
-        self, values: Floats, forms: Forms, rows: Slice, kinds: Mapping[str, Kind], absorbed_levels: Sequence[Codes]
+        self,
+        evaluated: Evaluated,
+        forms: Forms,
+        rows: Slice,
+        kinds: Mapping[str, Kind],
+        absorbed_levels: Sequence[Codes],
     ) -> None:
         self.absorbed_levels = absorbed_levels
-        self._values = values
+        self._values = evaluated.values
+        self._tally = evaluated.tally
+        self._plan = rows.reader.plan
         self._forms = forms
         self._rows = rows
         self._kinds = kinds
@@ -62,9 +69,17 @@ class NewValues:
     def first_position(self) -> int:
         return self._rows.first_position
 
+    def extremes(self, names: Sequence[str]) -> tuple[Floats, Floats]:
+        """The least and greatest of these columns, which the model uses as numbers, in the complete rows."""
+        shown = self._tally.shown
+        inputs = [self._plan.design.input_of_column.get(name, 0) for name in names]
+        is_surveyed = np.array(inputs) > 0
+        return np.where(is_surveyed, shown.least[inputs], -np.inf), np.where(is_surveyed, shown.most[inputs], np.inf)
+
     def evaluator(self) -> Evaluator:
         """For expressions over the model's columns and the others that were asked for."""
-        return Evaluator(self._rows.reader.batch, self._rows.start, self._rows.stop, self._kinds, {})
+        rows = self._rows
+        return Evaluator(rows.reader.batch, rows.start, rows.stop, self._kinds, self._plan.design.state)
 
 
 class NewRows:
@@ -101,12 +116,20 @@ class NewRows:
         self._threads = sample.settings.threads
 
     def gather(
-        self, source: Source, count: int, fill: Callable[[NewValues, Floats], object], also: tuple[str, ...] = ()
+        self,
+        source: Source,
+        count: int,
+        fill: Callable[[NewValues, Floats], object],
+        also: tuple[str, ...] = (),
+        labels: frozenset[str] = frozenset(),
     ) -> Floats:
-        """(count, rows), where fill(values, out) writes a slice's part. The columns in `also` are read too."""
+        """(count, rows), where fill(values, out) writes a slice's part.
+
+        The columns in `also` are read too, and those of them in `labels` as categories.
+        """
         design = self._plan.design
         names = tuple(dict.fromkeys(design.columns + also))
-        found, batches = source.scan(names, design.labels_elsewhere, self._threads)
+        found, batches = source.scan(names, design.labels_elsewhere | labels.difference(design.columns), self._threads)
         kinds = {**dict(zip(names, found, strict=True)), **design.kinds}
         outputs: list[Floats] = []
 
@@ -120,7 +143,7 @@ class NewRows:
             rows, out = task
             within = self._within
             evaluated, levels = (evaluate(rows, self._forms), ()) if within is None else within.evaluate(rows)
-            fill(NewValues(evaluated.values, self._forms, rows, kinds, levels), out)
+            fill(NewValues(evaluated, self._forms, rows, kinds, levels), out)
 
         list(ordered_map(run, tasks(), self._threads))
         if len(outputs) == 1:

@@ -7,16 +7,12 @@ import pytest
 from matplotlib.text import Text
 
 import fastmlr as fm
-from fastmlr.model.fit import model_of
-from fastmlr.reporting.sentences import sentences
 from tests.support import close, mixed_data
 
 NAME = "<b>a</b> $x_$"
 DATA = mixed_data(0, 120)
-AWKWARD = fm.lm(
-    f"`$y^$` ~ `{NAME}` + b + g",
-    {"$y^$": DATA["y"], NAME: DATA["a"], "b": DATA["b"], "g": np.char.add("$_$", DATA["g"])},
-)
+AWKWARD_DATA = {"$y^$": DATA["y"], NAME: DATA["a"], "b": DATA["b"], "g": np.char.add("$_$", DATA["g"])}
+AWKWARD = fm.lm(f"`$y^$` ~ `{NAME}` + b + g", AWKWARD_DATA)
 
 
 @pytest.mark.parametrize("name", fm.plot.__all__)
@@ -24,11 +20,12 @@ def test_names_are_drawn_as_typed(name):
     arguments = [AWKWARD]
     if name == "selection":
         arguments = [fm.stepwise(AWKWARD, direction="forward"), fm.best_subsets(AWKWARD)]
+    options = {"lift": {"new": AWKWARD_DATA}, "effects": {"by": "g"}, "diagnostics": {"label": "g"}}.get(name, {})
     for given in arguments:
-        figure = getattr(fm.plot, name)(given)
+        figure = getattr(fm.plot, name)(given, **options)
         assert figure._repr_png_().startswith(b"\x89PNG")  # as mathematics, these names would not parse
         is_named = any(NAME in text.get_text() for text in figure.findobj(Text))
-        assert is_named == (name in ("coefficients", "leverage", "scatter", "selection"))
+        assert is_named == (name in ("coefficients", "effects", "leverage", "scatter", "selection"))
 
 
 @pytest.mark.parametrize("level", [0.3, 0.8, 0.95])
@@ -61,7 +58,7 @@ def test_many_rows_are_a_density_that_keeps_its_extremes():
 def test_report(tmp_path):
     fm.report(AWKWARD, tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
-    assert NAME not in page and f"For each unit more of {NAME}" in html.unescape(page)
+    assert NAME not in page and f"more of {NAME}" in html.unescape(page)
     assert {source[:5] for source in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data:"}
     for heading in "ANOVA", "Collinearity", "Influential rows":
         assert heading in page
@@ -83,17 +80,6 @@ def test_reports_of_unusual_fits(make, tmp_path):
     assert "R-squared" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
-def test_sentences_say_where_the_plain_reading_is_wrong():
-    data = DATA | {"y": np.exp(DATA["y"] / 10)}
-    fit = fm.lm("log(y) ~ a + I(a^2) + b * g + h + log(w) + c", data)
-    said = {sentence.name: sentence for sentence in sentences(model_of(fit, "a test"))}
-    assert not said["a"].reading and "I(a^2) stays fixed" in said["a"].caution
-    assert "only where g is p" in said["b"].caution and "depends on g" in said["b:g[q]"].caution
-    assert "is t rather than s" in said["h[t]"].reading and not said["h[t]"].caution
-    assert f"{abs(fit.coef['log(w)']) * np.log(2):.3g}" in said["log(w)"].reading
-    assert f"about {abs(np.expm1(fit.coef['c'])) * 100:.3g}%" in said["c"].reading
-
-
 def texts(figure):
     return " ".join(text.get_text().replace("\n", " ") for text in figure.findobj(Text))
 
@@ -111,11 +97,11 @@ def cells_by_name(table):
 LONELY = DATA | {"g": np.where(np.arange(120) == 77, "a", DATA["g"]), "twice": 2 * DATA["c"]}
 
 
-@pytest.mark.parametrize("name", [name for name in fm.plot.__all__ if name != "selection"])
+@pytest.mark.parametrize("name", [name for name in fm.plot.__all__ if name not in ("selection", "lift")])
 def test_plots_name_a_lone_level_and_its_row(name):
     said = texts(getattr(fm.plot, name)(fm.lm("y ~ a + g", LONELY)))
     assert "g = a (1 row" in said
-    if name not in ("coefficients", "leverage", "scatter"):
+    if name not in ("coefficients", "effects", "leverage", "scatter"):
         assert "Row 77 has leverage 1" in said
 
 
@@ -150,23 +136,15 @@ def test_a_leverage_plot_gives_no_p_value_but_that_of_drop1(formula, errors):
 
 def test_the_report_is_no_surer_than_the_data(tmp_path):
     page = report_of(fm.lm("y ~ a + b * h + g + c + twice", LONELY), tmp_path)
-    coefficients, terms = map(cells_by_name, re.findall(r"<table.*?</table>", page)[:2])
+    coefficients, terms = map(
+        cells_by_name, re.findall(r"<table.*?</table>", page.partition("Technical appendix")[2])[:2]
+    )
     assert coefficients["a"]["p"] == terms["a"]["p"]
     assert coefficients["b"]["p"] == ""
     assert terms["b"]["p"] != ""
     assert coefficients["c"]["p"] == coefficients["c"]["lower"] == ""
-    assert "For each unit more of c," not in page
+    assert "more of c," not in page
     assert page.count("Row 77 has leverage 1") == 2  # in the summary, and with the influential rows
-
-
-def test_sentences_say_how_little_they_rest_on():
-    fit = fm.robust(fm.lm("y ~ a + w + g", LONELY))
-    said = {sentence.name: sentence for sentence in sentences(model_of(fit, "a test"))}
-    assert said["a"].doubt == ""
-    assert "includes 0" in said["w"].doubt
-    assert "g = a (1 row" in said["g[q]"].doubt
-    assert "cannot be measured" in said["g[q]"].doubt
-    assert "interval" not in said["g[q]"].reading
 
 
 def test_control_characters_reach_neither_a_page_nor_a_plot(tmp_path):

@@ -1,0 +1,104 @@
+"""The part of a report that is for a statistician: coefficients, tests and residuals."""
+
+from __future__ import annotations
+
+import base64
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastmlr.diagnostics.assumptions import check
+from fastmlr.diagnostics.collinearity import vif
+from fastmlr.diagnostics.influence import largest_cooks_distances
+from fastmlr.errors import RowsUnavailableError
+from fastmlr.model import combinations, doubts, summary
+from fastmlr.model.fit import Fit
+from fastmlr.model.isolated import IsolatedRows, find_isolated_rows
+from fastmlr.model.model import Model
+from fastmlr.selection.selection import Selection
+from fastmlr.table import Table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_INFLUENTIAL_ROWS = 10
+
+
+def image(figure: Figure) -> str:
+    from fastmlr.plot.canvas import png
+
+    return f"data:image/png;base64,{base64.b64encode(png(figure)).decode()}"
+
+
+def _coefficient_table(model: Model, term_tests: Table) -> Table:
+    """`tidy`, with no test or interval that would mislead, and no second p-value for a term."""
+    tidy = combinations.tidy_columns(model)
+    is_untrusted = ~tidy["estimable"] | doubts.has_understated_error(model)
+    is_tested_below = np.zeros(len(model.names), bool)
+    for term, span in model.factor.coding.spans.items():
+        if len(span) == 1 and model.formula.containing(term) and model.formula.label(term) in term_tests["term"]:
+            is_tested_below[span] = True
+
+    columns = {name: tidy[name] for name in ("name", "estimate", "se")}
+    for name in "t", "p":
+        columns[name] = np.ma.masked_where(is_untrusted | is_tested_below, tidy[name])
+    for name in "lower", "upper":
+        columns[name] = np.ma.masked_where(is_untrusted, tidy[name])
+    if not tidy["estimable"].all():
+        columns["estimable"] = tidy["estimable"]
+    notes = []
+    if is_tested_below.any():
+        notes.append(
+            f"The coefficient of a term that is part of an interaction ({doubts.names_where(model, is_tested_below)}) "
+            "holds only where the rest of the interaction is 0 or base. The term's test is in the analysis of variance."
+        )
+    return Table(columns, notes)
+
+
+def _from_rows(model: Model, label: str | None) -> dict[str, Any]:
+    from fastmlr import plot
+    from fastmlr.plot.predictors import terms_to_show
+
+    fit = Fit(model)
+    formula = model.formula
+    naming: dict[str, Any] = {} if label is None else {"label": label}
+    parts: dict[str, Any] = {"actual": image(plot.actual_by_predicted(fit, **naming))}
+    if formula.terms:
+        parts["scatter"] = image(plot.scatter(fit))
+        can_be_dropped = [formula.label(term) for term in terms_to_show(model) if not formula.containing(term)]
+        parts["leverage"] = image(plot.leverage(fit, terms=can_be_dropped))
+    if not model.is_perfect:
+        parts["diagnostics"] = image(plot.diagnostics(fit, **naming))
+        parts["checks"] = check(fit)
+        try:
+            parts["influential"] = largest_cooks_distances(model, _INFLUENTIAL_ROWS)
+        except RowsUnavailableError as error:  # the passes above found the same rows, so their order has changed
+            parts["why_no_influential"] = str(error)
+    return parts
+
+
+def appendix(model: Model, search: Selection | None, label: str | None) -> dict[str, Any]:
+    from fastmlr import plot
+
+    fit = Fit(model)
+    has_rows = model.sample.rows.can_be_read_again
+    isolated = IsolatedRows(0, ())
+    if has_rows and not model.is_perfect:
+        isolated = find_isolated_rows(model.sample, model.factor)
+    term_tests = fit.anova(type=2) if model.robust is None else fit.drop1()
+    parts = {
+        "formula": model.formula.text,
+        "facts": [*summary.row_rules(model), *summary.rows_used(model), *summary.overall(model)],
+        "notes": list(summary.notes(model, isolated)),
+        "isolated": doubts.isolated_row_notes(isolated),
+        "coefficients": _coefficient_table(model, term_tests),
+        "intervals": image(plot.coefficients(fit, scaled=True)),
+        "is_robust": model.robust is not None,
+        "term_tests": term_tests,
+        "collinearity": vif(fit),
+    }
+    if search is not None:
+        parts["search"] = image(plot.selection(search))
+    if has_rows:
+        parts |= _from_rows(model, label)
+    return parts
