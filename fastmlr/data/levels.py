@@ -49,6 +49,7 @@ __all__ = [
     "spelled_value",
 ]
 
+_TEXT_TYPES = (pa.string(), pa.large_string())
 _LARGE_DICTIONARY = 512  # above this it pays to leave out the levels that a slice does not use
 
 
@@ -158,6 +159,8 @@ def _dictionary_of(column: pa.ChunkedArray) -> pa.DictionaryArray:
 
 
 def _encoded(column: pa.ChunkedArray) -> Encoded:
+    if len(column) == 1 and column.type in _TEXT_TYPES:  # Arrow's hashing would be a tenth of one row's prediction
+        return _relabelled(np.zeros(1), column.to_pylist(), [0])
     try:
         array = _dictionary_of(column)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # Arrow cannot unify these dictionaries

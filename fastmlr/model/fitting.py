@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastmlr.data.frames import FrameSource, matrix_source, require_same_index
 from fastmlr.data.opening import open_source
 from fastmlr.data.views import whole_columns
-from fastmlr.design.formula import additive_formula, with_level_rules
+from fastmlr.design.formula import Formula, additive_formula, with_level_rules
 from fastmlr.design.level_rules import level_rules_from
 from fastmlr.design.rules import RowRules
 from fastmlr.design.syntax import column_node
@@ -122,6 +122,19 @@ def _names_for(names: Iterable[str] | None, own_names: tuple[str, ...]) -> tuple
     return given
 
 
+class _ArrayLayout(NamedTuple):
+    name_of: dict[str, str]  # the column of y, and of any weights and frequencies
+    formula: Formula
+    rules: RowRules
+
+
+@functools.lru_cache(maxsize=64)
+def _array_layout(names: tuple[str, ...], roles: tuple[str, ...], intercept: bool) -> _ArrayLayout:
+    name_of = {role: unused_name(role, names) for role in roles}
+    rules = RowRules(**{role: column_node(name) for role, name in name_of.items() if role != "y"})
+    return _ArrayLayout(name_of, additive_formula(name_of["y"], names, intercept), rules)
+
+
 def lm_fit(
     X: Any,
     y: Any,
@@ -174,16 +187,15 @@ def lm_fit(
         X = _as_matrix(X)
         own_names = _default_names(X.shape[1])
     names = _names_for(names, own_names)
-    name_of = {role: unused_name(role, names) for role in vectors}
-    others = {name_of[role]: as_vector(role, values) for role, values in vectors.items()}
+    layout = _array_layout(names, tuple(vectors), bool(intercept))
+    others = {layout.name_of[role]: as_vector(role, values) for role, values in vectors.items()}
 
     if frame is None:
         source = matrix_source(X, names, others)
     else:
         columns = whole_columns(frame, own_names)
         source = FrameSource(dict(zip(names, columns, strict=True)) | others)
-    formula = additive_formula(name_of.pop("y"), names, bool(intercept))
+    formula = layout.formula
     if levels.missing_is_level:
         formula = with_level_rules(formula, levels)
-    rules = RowRules(**{role: column_node(name) for role, name in name_of.items()})
-    return Fit(solve_problem(Problem(formula, rules, source), settings))
+    return Fit(solve_problem(Problem(formula, layout.rules, source), settings))

@@ -37,7 +37,7 @@ def require_folds(model: Model, folds: int, seed: int) -> None:
 def _held_out_squares(scope: Model, found: Found, row: int, fold: Fold) -> float:
     """A coefficient that the other folds cannot estimate counts as 0, so that every size is scored on every row."""
     coding = scope.sample.coding(formula_with(scope.formula, found.has_term[row]))
-    residual = Factor.of(fold.training.framed, coding).residualisers()[-1]
+    residual = Factor.of(fold.training.framed, coding).residual_weights
     held_out = Factor.of(fold.held_out, coding._replace(rounding=np.zeros_like(coding.rounding)))
     return float(np.sum((held_out.root() @ residual) ** 2)) + held_out.rss
 

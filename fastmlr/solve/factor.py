@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from fastmlr.design.coding import Coding
 from fastmlr.solve.cross_product import CrossProduct
 from fastmlr.solve.elimination import BlockElimination, diagonal_block
+from fastmlr.solve.lazy import lazy
 from fastmlr_kernels import cholesky, updates
 from fastmlr_kernels.jit import Floats, Ints
 
@@ -121,7 +121,7 @@ class Factor:
         """Each column's RSS on the earlier ones, or 0 where it is aliased."""
         return self._square[0].diagonal()
 
-    @cached_property
+    @lazy
     def estimable(self) -> NDArray[np.bool_]:
         """For each coefficient, whether its column is independent of the earlier ones."""
         return self.pivots[:-1] > 0
@@ -135,7 +135,7 @@ class Factor:
     def _last_column_of_u(self) -> Floats:
         return self._square[0, :-1, -1]
 
-    @cached_property
+    @lazy
     def sequential_squares(self) -> Floats:
         """What each column explains of the response, beyond the columns before it."""
         return (np.sqrt(self.pivots[:-1]) * self._last_column_of_u) ** 2
@@ -147,7 +147,7 @@ class Factor:
         weights[-1] = 1.0
         return weights
 
-    @cached_property
+    @lazy
     def _w(self) -> Floats:
         return _unit_lower_triangle(self._square[0])
 
@@ -157,11 +157,11 @@ class Factor:
     def _rows_of_u(self, rows: Ints) -> Floats:
         return _unit_lower_triangle(self._square[0].T).T.take(rows, axis=0)
 
-    @cached_property
+    @lazy
     def _kept(self) -> Ints:
         return self.estimable.nonzero()[0]
 
-    @cached_property
+    @lazy
     def _kept_roots(self) -> Floats:
         """Of their pivots, as a column."""
         return np.sqrt(self.pivots[self._kept])[:, None]

@@ -14,12 +14,11 @@ from fastmlr.solve import faults
 from fastmlr.solve.factor import Factor
 from fastmlr.solve.reading import BatchReader
 from fastmlr.solve.slices import Slice
-from fastmlr.solve.tally import Tally
+from fastmlr.solve.tally import Tally, zero_tallies
 from fastmlr_kernels.blocks import END, START
 from fastmlr_kernels.codegen.simd import LANES
 from fastmlr_kernels.jit import Floats, Ints
 from fastmlr_kernels.rows import FormArrays, evaluate_rows
-from fastmlr_kernels.tally import Tallies
 
 ROOT_WEIGHTS, RESIDUALS, FITTED, CELL_SHARES = "root weights", "residuals", "fitted", "cell shares"
 _THE_ONLY_SET = np.zeros(1, np.int64)
@@ -61,7 +60,7 @@ class Forms:
                 self.places[name] = slice(self.n_results, self.n_results + len(weights))
                 self.n_results += len(weights)
         self._first_quadratic = self.n_results
-        stacked = np.vstack(list(linear.values()))
+        stacked = np.concatenate([weights if weights.ndim == 2 else weights[None] for weights in linear.values()])
 
         # The kernel takes quadratic forms in bundles of a vector's worth.
         n_bundles = [max(math.ceil(len(matrix) / LANES), 1) for matrix in quadratic.values()]
@@ -94,9 +93,9 @@ def evaluate_segments(reader: BatchReader, segments: Ints, sets: Ints, arrays: F
     given = reader.kernel_input(start, stop)
     n_sums = arrays.sum_of_bundle[-1] + 1 if len(arrays.sum_of_bundle) else 0
     values = np.empty((1 + arrays.linear.shape[1] + n_sums, stop - start))
-    tally = Tally.zeros(len(segments), len(reader.plan.table))
-    evaluate_rows(given.rows, segments, sets, arrays, values, Tallies(*tally))
-    return Evaluated(values, given.copies, tally)
+    tallies = zero_tallies(len(segments), len(reader.plan.table))
+    evaluate_rows(given.rows, segments, sets, arrays, values, tallies)
+    return Evaluated(values, given.copies, Tally(*tallies))
 
 
 def evaluate(rows: Slice, forms: Forms) -> Evaluated:
@@ -112,7 +111,7 @@ def evaluate(rows: Slice, forms: Forms) -> Evaluated:
 def spread(weights: Floats, columns: Ints, width: int) -> Floats:
     """Weights on a model's columns, as weights on all the columns of a layout."""
     wide = np.zeros((*weights.shape[:-1], width))
-    wide[..., columns[: weights.shape[-1]]] = weights
+    wide.T[columns[: weights.shape[-1]]] = weights.T  # NumPy indexes a first axis much faster than a last
     return wide
 
 

@@ -23,7 +23,7 @@ from fastmlr.solve.rows import Rows
 from fastmlr.solve.sample import Sample
 from fastmlr.solve.tally import Tally
 from fastmlr_kernels.jit import Ints
-from fastmlr_kernels.merge import add_into
+from fastmlr_kernels.merge import add_sets
 
 _SLICE_ROWS = 1 << 18
 _FEW_LEVELS = 200  # the columns of this many cost little, and joining them afterwards is exact about dropped rows
@@ -112,7 +112,9 @@ def _joined(cross: CrossProduct, design: Design, handlings: list[LevelHandling])
     tally = Tally.of_no_rows(1, len(design.inputs))
     n_rows = np.array([cross.n_rows])
     total = CrossProduct.zeros(tally, len(design.dense), layout.width, tuple(levels), n_rows, cross.doubled)
-    add_into(total.for_kernels(), cross.of_set(None).for_kernels(), np.zeros(1, np.int64), places, 1, True)
+    only_set = np.zeros(1, np.int64)
+    slot_starts = np.array(design.layout(cross.levels).firsts, np.int64)
+    add_sets(total.for_kernels(), cross.of_set(None).for_kernels(), only_set, places, slot_starts, 1, True)
     return total.of_set(0), places
 
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import functools
 import math
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from fastmlr.data.levels import Label
-from fastmlr.design.coding import Coding, ColumnFinder, code, inputs_of, natural_order, order_levels
+from fastmlr.design.coding import Coding, ColumnFinder, code, natural_order, order_levels
 from fastmlr.design.formula import Formula
 from fastmlr.design.spec import Design
 from fastmlr.design.syntax import Node
@@ -20,10 +19,10 @@ from fastmlr.solve.cross_product import CrossProduct
 from fastmlr.solve.effects.absorbed import Absorbed
 from fastmlr.solve.effects.level_sums import LevelSums
 from fastmlr.solve.factor import Factor
+from fastmlr.solve.lazy import lazy
 from fastmlr.solve.plan import ReadingPlan
 from fastmlr.solve.rows import Rows
 from fastmlr.solve.running_total import unshifted
-from fastmlr_kernels.jit import Ints
 
 
 class Settings(NamedTuple):
@@ -83,7 +82,7 @@ class Sample:
                 f"largest absorbed factor. {advice}".rstrip()
             )
 
-    @cached_property
+    @lazy
     def factor(self) -> Factor:
         """That of the whole scope."""
         coding = self.coding(self.design.formula)
@@ -98,11 +97,11 @@ class Sample:
             return self.absorbed.within
         return self.cross if self.design.formula.intercept else self._unshifted
 
-    @cached_property
+    @lazy
     def _unshifted(self) -> CrossProduct:
         return unshifted(self.cross, self.design)
 
-    @cached_property
+    @lazy
     def finder(self) -> ColumnFinder:
         return ColumnFinder(self.design, self.cross.levels)
 
@@ -119,7 +118,7 @@ class Sample:
             found[variable] = {label: place for label, place in places.items() if weights[columns[label]] > 0}
         return found
 
-    @cached_property
+    @lazy
     def levels(self) -> dict[Node, list[Label]]:
         """The levels of each categorical that occur in the rows used, base first."""
         return {variable: order_levels(self.design, variable, used) for variable, used in self._used_levels().items()}
@@ -136,7 +135,7 @@ class Sample:
             found[variable] = self._counts(variable, natural_order(self.design, variable, used))
         return found
 
-    @cached_property
+    @lazy
     def level_counts(self) -> dict[Node, dict[Label, int]] | None:
         """The observations of each level. None for a weighted model from a file of format 1, which lacks them."""
         if np.isnan(self.cross.cell_counts).any():
@@ -166,13 +165,11 @@ class Sample:
     def _coding(self, formula: Formula) -> Coding:
         rounding = self.plan.input_rounding(self.cross.tally)
         if formula is self.design.formula and not self.design.categoricals:
-            coding, inputs = _numeric_coding(self.design)
-            return coding._replace(rounding=rounding[inputs])
+            return _numeric_coding(self.design, rounding.tobytes())
         return code(formula, self.design, self.levels, self.finder, rounding)
 
 
 @functools.lru_cache(maxsize=64)
-def _numeric_coding(design: Design) -> tuple[Coding, Ints]:
-    """Without levels only the rounding depends on the rows. Returns each column's input too, to look that up."""
-    coding = code(design.formula, design, {}, ColumnFinder(design, ()), np.zeros(len(design.inputs)))
-    return coding, np.array(inputs_of(coding.meanings, design))
+def _numeric_coding(design: Design, input_rounding: bytes) -> Coding:
+    """Without levels only the rounding depends on the rows, and it seldom differs."""
+    return code(design.formula, design, {}, ColumnFinder(design, ()), np.frombuffer(input_rounding))

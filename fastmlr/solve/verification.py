@@ -58,13 +58,14 @@ def has_same_values(seen: Seen, cross: CrossProduct, residuals: Residuals) -> An
     """Whether the counts, the dense columns' sums of squares and the RSS are the same, to within rounding."""
     n_dense = cross.shift.shape[-1]
     squares = np.abs(cross.sums_of_squares)
-    allowed = 1e-12 * squares[..., :n_dense] + 1e3 * cross.noise[..., :n_dense]
-    same_squares = (np.abs(seen.tally.squares[..., :n_dense] - squares[..., :n_dense]) <= allowed).all(axis=-1)
+    dense_squares = squares[..., :n_dense]
+    allowed = 1e-12 * dense_squares + 1e3 * cross.noise[..., :n_dense]
+    same_squares = (np.abs(seen.tally.squares[..., :n_dense] - dense_squares) <= allowed).all(axis=-1)
 
     norm = np.sqrt(residuals.rss)
-    from_rows = 32 * EPSILON * (np.abs(residuals.weights) * np.sqrt(squares[..., residuals.columns])).sum(axis=-1)
+    from_rows = 32 * EPSILON * np.vecdot(np.abs(residuals.weights), np.sqrt(squares.take(residuals.columns, axis=-1)))
     from_fit = (1e-11 + 10 * np.minimum(residuals.error, 1)) * norm + np.sqrt(residuals.floor) * (norm == 0)
-    same_rss = np.abs(np.sqrt(seen.rss) - norm) <= from_rows + from_fit
+    same_rss = abs(np.sqrt(seen.rss) - norm) <= from_rows + from_fit
 
     same_counts = (seen.tally.n_used == cross.n_used) & (seen.tally.n_observations == cross.n_observations)
     return same_counts & same_squares & same_rss

@@ -43,12 +43,6 @@ def _add_tally(totals: Tallies, t: int, parts: Tallies, k: int, sign: int) -> No
                 totals.peaks[t, field, j] = peak
 
 
-def add_into(  # SHIM
-    totals: Products, parts: Products, targets: Ints, places: Ints, sign: int, adopts_shift: bool
-) -> None:
-    add_sets(totals, parts, targets, places, places[:0], sign, adopts_shift)
-
-
 @kernel(record(Products), record(Products), ints(1), ints(1), ints(1), INT, FLAG)
 def add_sets(
     totals: Products, parts: Products, targets: Ints, places: Ints, slot_starts: Ints, sign: int, adopts_shift: bool
