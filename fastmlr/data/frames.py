@@ -144,6 +144,7 @@ class MatrixSource(Source):
         self._matrix = matrix
         self._places = places_of(names, names)
         self._others = others
+        self.matrix_names = names
         self.names = (*names, *others)
 
     def scan(self, names: tuple[str, ...], labels: frozenset[str] = NO_LABELS, threads: int | None = None) -> Scan:

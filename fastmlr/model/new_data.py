@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastmlr.data.columns import as_column, numbers
-from fastmlr.data.frames import FrameSource, matrix_source
+from fastmlr.data.frames import FrameSource, MatrixSource, matrix_source
 from fastmlr.data.opening import is_list_of_paths, open_source
 from fastmlr.data.sources import Source
 from fastmlr.design.formula import parse_expression
@@ -74,7 +74,11 @@ def _of_matrix(model: Model, new: Any) -> Source:
     own_columns = columns_of(*model.formula.predictors, *absorbed)
     if matrix.ndim == 1:
         matrix = matrix[:, None] if len(scope_columns) == 1 else matrix[None, :]
-    for names in scope_columns, own_columns:
+    layouts = [scope_columns, own_columns]
+    for source in model.sample.rows.sources[:1]:
+        if isinstance(source, MatrixSource):  # a screened scope is fitted on only some of its matrix
+            layouts.append(source.matrix_names)
+    for names in layouts:
         if matrix.ndim == 2 and matrix.shape[1] == len(names):
             return matrix_source(matrix, names, {})
     raise DataError(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,6 +41,7 @@ class Choices:
 
     Attributes:
         model: The scope, with every term.
+        n_outside: The candidates that screening has left out of it. With them there are more columns than rows.
         terms: Those that are not kept.
         scope: The same, for the kernels.
         rank_offset: The rank of the columns that were projected out, which the kernels' sizes do not count.
@@ -53,9 +54,11 @@ class Choices:
         watch: Watch,
         max_terms: int | None = None,
         hierarchy: str = "interactions",
+        n_outside: int = 0,
     ) -> None:
         formula = model.formula
         self.model = model
+        self.n_outside = n_outside
         self._watch = watch
         self._margins = find_margins(model, hierarchy)
         self._kept = self.with_margins(find_terms(() if keep is None else keep, formula))
@@ -91,7 +94,7 @@ class Choices:
         design = self.model.sample.design
         if term.isdisjoint(design.categoricals):
             return True
-        if not self.model.formula.intercept:
+        if not self.model.formula.has_constant:
             return False
         return len(term) == 1 or all(term - {variable} in self._margins for variable in term)
 
@@ -123,7 +126,7 @@ class Choices:
         is_choice = block_owners != EVERY_MODEL
         widths = block_widths[is_choice]
 
-        most_rank = factor.cross.n_used
+        most_rank = factor.cross.n_used - self.model.statistics.absorbed_rank
         if self.model.is_perfect and factor.rank + _FEW_ALIASED < len(columns):
             most_rank = factor.rank
         return Scope(
@@ -157,6 +160,11 @@ class Choices:
         others = np.flatnonzero(self.scope.owners != EVERY_MODEL)
         self._watch.load(project_rows)
         self.scope, self.rank_offset = projected(self.scope, widest_first, others, self._watch.require_grace)
+
+    def df_resid(self, sizes: Any) -> Any:
+        """Those of models with these sizes in the kernels."""
+        whole = self.model.statistics
+        return whole.n_observations - whole.absorbed_rank - self.rank_offset - sizes
 
     @property
     def size_offset(self) -> int:

@@ -9,7 +9,6 @@ import numpy as np
 
 from fastmlr.errors import FastmlrError
 from fastmlr.model import statistics
-from fastmlr.model.model import Model
 from fastmlr.selection.choices import Choices
 from fastmlr_kernels.jit import Floats, Ints
 from fastmlr_kernels.search.results import Scoring
@@ -28,37 +27,41 @@ _TIE_AND_COUNT_BITS = 43
 _FLOORS_APART = 4
 
 
-def _scope_variance(model: Model) -> float:
-    whole = model.statistics
+def _scope_variance(choices: Choices) -> float:
+    """NaN where the scope has no residual degrees of freedom."""
+    if choices.n_outside > 0:
+        return math.nan
+    whole = choices.model.statistics
     return float(statistics.mean_square(max(whole.rss, whole.least_rss), whole.df_resid))
 
 
-def _extension(model: Model, ranks: Ints) -> Any:
+def _extension(choices: Choices, ranks: Ints) -> Any:
     """What EBIC adds to BIC: 2 x size x log(the scope's columns besides the intercept)."""
-    intercept = model.formula.intercept
-    n_candidates = max(len(model.names) - intercept, 1)
+    intercept = choices.model.formula.intercept
+    n_candidates = max(len(choices.model.names) - intercept + choices.n_outside, 1)
     return 2 * math.log(n_candidates) * (ranks - intercept)
 
 
-def _score_parts(model: Model, criterion: str, ranks: Ints) -> tuple[Floats, Floats]:
+def _score_parts(choices: Choices, criterion: str, ranks: Ints) -> tuple[Floats, Floats]:
     """(times, plus), such that rss * times + plus orders models of these ranks as the criterion does."""
-    n = model.statistics.n_observations
+    n = choices.model.statistics.n_observations
+    counts = ranks + choices.model.statistics.absorbed_rank
     times: Floats = np.ones(len(ranks))
     plus: Floats = np.zeros(len(ranks))
     if criterion == "cp":
-        if model.statistics.df_resid == 0:
+        if math.isnan(_scope_variance(choices)):
             raise FastmlrError("Cp needs a scope with residual degrees of freedom. Choose another criterion.")
-        plus += 2 * _scope_variance(model) * ranks
+        plus += 2 * _scope_variance(choices) * ranks
     elif criterion == "adj_r2":
-        times = statistics.ratio(n, n - ranks)
+        times = statistics.ratio(n, n - counts)
     else:
         if criterion == "ebic":
-            penalty = statistics.penalty("bic", ranks, n) + _extension(model, ranks)
+            penalty = statistics.penalty("bic", counts, n) + _extension(choices, ranks)
         else:
-            penalty = statistics.penalty(criterion, ranks, n)
+            penalty = statistics.penalty(criterion, counts, n)
         with np.errstate(over="ignore"):
             times = np.exp(penalty / n)
-    is_defined = (ranks < n) & (times > 0)
+    is_defined = (counts < n) & (times > 0)
     return np.where(is_defined, times, math.inf), plus
 
 
@@ -70,7 +73,7 @@ def scoring_by(choices: Choices, criterion: str | None, within: float = math.inf
         times = np.ones(n_sizes)
         plus = np.zeros(n_sizes)
     else:
-        times, plus = _score_parts(model, criterion, np.arange(n_sizes) + choices.rank_offset)
+        times, plus = _score_parts(choices, criterion, np.arange(n_sizes) + choices.rank_offset)
 
     tie_bits = _TIE_AND_COUNT_BITS - int(model.statistics.n_observations).bit_length()
     least_rss = float(model.statistics.least_rss)
@@ -96,9 +99,9 @@ def table_columns(choices: Choices, sizes: Ints, rss: Floats, names: list[str]) 
     columns = {}
     for name in names:
         if name == "cp":
-            columns[name] = found.cp(_scope_variance(choices.model))
+            columns[name] = found.cp(_scope_variance(choices))
         elif name == "ebic":
-            columns[name] = found.bic + _extension(choices.model, found.rank)
+            columns[name] = found.bic + _extension(choices, found.rank)
         else:
             columns[name] = getattr(found, name)
     return columns

@@ -48,14 +48,15 @@ class Found(NamedTuple):
     proof: Proof
 
 
-def _wanted_sizes(model: Model, request: Request) -> range:
+def _wanted_sizes(model: Model, request: Request, n_outside: int) -> range:
     whole = model.statistics
     largest = whole.df_model
+    is_saturated = whole.df_resid == 0 or n_outside > 0
     if request.max_size is not None:
         largest = min(int(request.max_size), largest)
-    elif whole.df_resid == 0 and request.criterion == "ebic" and not request.is_exact:
-        largest //= 2
-    elif whole.df_resid == 0:
+    elif is_saturated and request.criterion == "ebic" and not request.is_exact:
+        largest = min(largest, whole.n_observations // 2)
+    elif is_saturated:
         raise FastmlrError(
             "The scope has as many columns as rows, so large models all fit perfectly. Set max_size, or use "
             "criterion='ebic' with exact=False."
@@ -137,10 +138,10 @@ def _found(choices: Choices, results: Results, request: Request) -> Found:
     return Found(columns, has_term, criterion, best_row, proof)
 
 
-def find(model: Model, request: Request, time_limit: float) -> Found:
+def find(model: Model, request: Request, time_limit: float, n_outside: int = 0) -> Found:
     watch = Watch(time_limit)
-    sizes = _wanted_sizes(model, request)
-    choices = Choices(model, request.keep, watch, request.max_terms, request.hierarchy)
+    sizes = _wanted_sizes(model, request, n_outside)
+    choices = Choices(model, request.keep, watch, request.max_terms, request.hierarchy, n_outside)
     root = _root(choices, sizes)
     scoring = _of_sizes(scoring_by(choices, request.criterion, request.within), root)
 

@@ -18,6 +18,7 @@ from fastmlr_kernels.search.swapping import new_walker
 # It ends after so many fruitless restarts in a row, or after so many slices of effort.
 _PATIENCE_AT_FIRST, _SLICES_AT_FIRST = 8, 1
 _PATIENCE_ALONE, _SLICES_ALONE = 400, 50
+_PATIENCE_SCREENING = 40  # it is run again whenever the working set grows
 
 
 class LocalSearch:
@@ -50,15 +51,16 @@ class LocalSearch:
         """For one more slice."""
         self._improve(results, sys.maxsize, SLICE)
 
-    def run_alone(self, results: Results) -> None:
+    def run_alone(self, results: Results, is_brief: bool) -> None:
         """Where each size has a list, the sizes share the effort, and each starts from the one before."""
+        all_patience = _PATIENCE_SCREENING if is_brief else _PATIENCE_ALONE
         if len(results.rss) == 1:
-            self._improve(results, _PATIENCE_ALONE, _SLICES_ALONE * SLICE)
+            self._improve(results, all_patience, _SLICES_ALONE * SLICE)
             return
         sizes = np.flatnonzero(np.isfinite(results.times)).tolist()
         for size in sizes:
             if self._watch.hurry[0]:
                 return
             aim(self._climb, size, size)
-            patience = max(_PATIENCE_ALONE // len(sizes), _PATIENCE_AT_FIRST)
+            patience = max(all_patience // len(sizes), _PATIENCE_AT_FIRST)
             self._improve(results, patience, _SLICES_ALONE * SLICE // len(sizes))

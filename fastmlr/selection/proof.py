@@ -27,6 +27,8 @@ NO_PROOF = Proof(False, math.nan, math.nan)
 
 def _least_possible(choices: Choices) -> float:
     """No model fits better than the scope, but for the rounding of columns that count as dependent."""
+    if choices.n_outside > 0:
+        return 0.0
     return choices.model.statistics.rss * (1 - 1e-6)
 
 

@@ -42,14 +42,21 @@ class Selection:
     """
 
     def __init__(
-        self, scope: Model, has_term: Flags, table: Table, best_row: int, criterion: str, proof: Proof | None
+        self,
+        scope: Model,
+        has_term: Flags,
+        table: Table,
+        best_row: int,
+        criterion: str,
+        proof: Proof | None,
+        candidates: tuple[str, ...] | None = None,
     ) -> None:
         self._scope = scope
         self._has_term = has_term
         self.table = table
         self.criterion = criterion
         self.best_row = best_row
-        self.scope_terms = scope.formula.labels
+        self.scope_terms = scope.formula.labels if candidates is None else candidates
         self._proof = proof
         self.proved, self.gap, self.lower_bound = NO_PROOF if proof is None else proof
 
@@ -114,7 +121,9 @@ class Selection:
             [1.0, 1.0, 0.0]
         """
         weights = np.minimum(self._weights("inclusion") @ self._has_term, 1.0)
-        return Table({"term": list(self.scope_terms), "weight": weights})
+        by_term = dict(zip(self._scope.formula.labels, weights.tolist(), strict=True))
+        terms = list(self.scope_terms)
+        return Table({"term": terms, "weight": np.array([by_term.get(term, 0.0) for term in terms])})
 
     def average(self) -> Average:
         """Average the listed models by their weights.

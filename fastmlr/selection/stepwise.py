@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -12,10 +12,12 @@ import numpy as np
 from fastmlr.design.formula import Term, find_terms
 from fastmlr.errors import FastmlrError, require_choice, require_count, require_probability
 from fastmlr.model import statistics
-from fastmlr.model.fit import Fit, classical_model_of
+from fastmlr.model.fit import Fit
+from fastmlr.selection.candidates import Scope, numbers_of, whole_model
 from fastmlr.selection.choices import Choices
 from fastmlr.selection.criteria import CRITERIA, scoring_by, table_columns
 from fastmlr.selection.hierarchy import HIERARCHIES
+from fastmlr.selection.screening import Round, screen
 from fastmlr.selection.selection import Selection
 from fastmlr.selection.watch import Watch
 from fastmlr.table import Table
@@ -26,6 +28,7 @@ from fastmlr_kernels.search.stepping import best_move
 from fastmlr_kernels.search.tableau import new_tableau, step
 
 _QUICK_COLUMNS = 300  # up to this many, no kernel call is long enough to delay Ctrl-C
+_NO_ROWS_LEFT = "The first model leaves no residual degrees of freedom. Use direction='forward', or start=."
 _P_TIE_BITS = 20  # p-values that agree to about ten digits tie
 
 
@@ -67,7 +70,7 @@ class _Walk:
 
     @property
     def df_resid(self) -> int:
-        return int(self.choices.model.statistics.n_observations - self.choices.rank_offset - self.size)
+        return int(self.choices.df_resid(self.size))
 
     @property
     def is_too_large(self) -> bool:
@@ -78,9 +81,7 @@ class _Walk:
         """Start with these terms, and move until `next_term` gives None."""
         self._move([EVERY_MODEL, *start], "start", "", 0)
         if self.df_resid <= 0:
-            raise FastmlrError(
-                "The first model leaves no residual degrees of freedom. Use direction='forward', or start=."
-            )
+            raise FastmlrError(_NO_ROWS_LEFT)
         while not self._watch.is_halted:
             term = self._idle_term()
             if term is None:
@@ -156,7 +157,8 @@ def _require_rows_left(walk: _Walk) -> None:
     whole = walk.choices.model.statistics
     has_grown = walk.size > walk.steps[0].size
     has_ended = walk.df_resid <= 1 or (walk.rss == 0 and 10 * walk.df_resid <= whole.n_observations)
-    if whole.df_resid == 0 and has_grown and has_ended:
+    is_saturated = whole.df_resid == 0 or walk.choices.n_outside > 0
+    if is_saturated and has_grown and has_ended:
         raise RowsUsedUp(
             f"The search used up the rows: it reached {walk.size + walk.choices.size_offset:,} coefficients for "
             f"{whole.n_observations:,} of them. Use criterion='ebic', or set max_size."
@@ -176,7 +178,7 @@ def _first_terms(choices: Choices, direction: str, start: Iterable[str] | None) 
     return [number for number, term in enumerate(choices.terms) if term in included]
 
 
-def _selection(choices: Choices, steps: list[_Step], criterion: str) -> Selection:
+def _selection(choices: Choices, steps: list[_Step], criterion: str, candidates: tuple[str, ...] | None) -> Selection:
     sizes = np.array([each.size for each in steps])
     df = np.array([each.df for each in steps])
     names = ["rss", "aic", "bic"]
@@ -187,7 +189,7 @@ def _selection(choices: Choices, steps: list[_Step], criterion: str) -> Selectio
     # Each step is tested against the larger of its two models. The start has no df, and so no test.
     earlier = np.maximum(np.arange(len(steps)) - 1, 0)
     rss = found["rss"]
-    df_resid = choices.model.statistics.n_observations - choices.rank_offset - np.maximum(sizes, sizes[earlier])
+    df_resid = choices.df_resid(np.maximum(sizes, sizes[earlier]))
     variance = statistics.mean_square(np.minimum(rss, rss[earlier]), df_resid)
     test = statistics.f_test(np.abs(rss - rss[earlier]), df, variance, df_resid)
 
@@ -204,11 +206,11 @@ def _selection(choices: Choices, steps: list[_Step], criterion: str) -> Selectio
         }
     )
     has_term = choices.with_all_terms(np.array([each.status for each in steps]) == IN)
-    return Selection(choices.model, has_term, table, len(steps) - 1, criterion, None)
+    return Selection(choices.model, has_term, table, len(steps) - 1, criterion, None, candidates)
 
 
 def stepwise(
-    fit: Fit,
+    fit: Fit | Scope,
     *,
     direction: str = "both",
     criterion: str = "aic",
@@ -222,7 +224,7 @@ def stepwise(
     """Add or drop one of the fit's terms at a time, while that improves the model. No row is read.
 
     Args:
-        fit: The scope: the model with every term that may be chosen.
+        fit: The model with every term that may be chosen, or a `scope`.
         direction: "forward", "backward" or "both".
         criterion: "aic", "aicc", "bic", "ebic", "cp", "adj_r2", or "p" for F-tests.
         enter: For "p": a term enters below this. By default 0.05.
@@ -258,16 +260,31 @@ def stepwise(
     if max_size is not None:
         require_count("max_size", max_size, least=0)
 
-    watch = Watch()
-    choices = Choices(classical_model_of(fit, "A search"), keep, watch, hierarchy=hierarchy)
-    if criterion == "p":
-        next_term = partial(_next_by_p, enter, remove)
-    else:
-        next_term = partial(_next_by_score, scoring_by(choices, criterion))
-    walk = _Walk(choices, direction, math.inf if max_size is None else max_size, watch)
-    watch.is_quick = len(choices.scope.columns) <= _QUICK_COLUMNS
-    watch.load(step, best_move)
-    watch.run(partial(walk.go, _first_terms(choices, direction, start), next_term))
-    if max_size is None:
-        _require_rows_left(walk)
-    return _selection(choices, walk.steps, criterion)
+    keep = list(keep) if isinstance(keep, Iterator) else keep  # screening reads these again
+    start = list(start) if isinstance(start, Iterator) else start
+
+    def search(working: Fit | Scope, n_outside: int) -> Round:
+        watch = Watch()
+        choices = Choices(whole_model(working), keep, watch, hierarchy=hierarchy, n_outside=n_outside)
+        if criterion == "p":
+            next_term = partial(_next_by_p, enter, remove)
+        else:
+            next_term = partial(_next_by_score, scoring_by(choices, criterion))
+        walk = _Walk(choices, direction, math.inf if max_size is None else max_size, watch)
+        watch.is_quick = len(choices.scope.columns) <= _QUICK_COLUMNS
+        watch.load(step, best_move)
+        watch.run(partial(walk.go, _first_terms(choices, direction, start), next_term))
+        if max_size is None:
+            _require_rows_left(walk)
+        if n_outside == 0:
+            return Round(walk, [], is_last=True)
+        path = choices.with_all_terms(np.array([each.status for each in walk.steps]) == IN)
+        return Round(walk, [np.flatnonzero(has_term).tolist() for has_term in path])
+
+    if not isinstance(fit, Scope) or fit.wide is None:
+        walk = search(fit, 0).result
+        return _selection(walk.choices, walk.steps, criterion, None)
+    if start is None and direction != "forward":
+        raise FastmlrError(_NO_ROWS_LEFT)
+    walk = screen(fit.wide, numbers_of(fit.wide, keep, start), search, with_swaps=False)
+    return _selection(walk.choices, walk.steps, criterion, fit.terms)

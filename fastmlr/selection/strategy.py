@@ -97,7 +97,7 @@ class Search:
             if is_exact:
                 team = self.choose_team()
             else:
-                self._watch.run(partial(self._local.run_alone, self.results))
+                self._watch.run(partial(self._local.run_alone, self.results, self._choices.n_outside > 0))
 
             if team is None:
                 record_unexplored(self.results, [self._root])

@@ -11,12 +11,14 @@ import numpy as np
 
 from fastmlr.data.remote import require_client
 from fastmlr.errors import FastmlrError, listing, require_choice, require_count
-from fastmlr.model.fit import Fit, classical_model_of
+from fastmlr.model.fit import Fit
 from fastmlr.model.model import Model
+from fastmlr.selection.candidates import Scope, numbers_of, whole_model
 from fastmlr.selection.criteria import CRITERIA, LIKELIHOODS
 from fastmlr.selection.finding import Found, Request, find
 from fastmlr.selection.hierarchy import HIERARCHIES
 from fastmlr.selection.proof import Proof
+from fastmlr.selection.screening import Round, WideColumns, screen
 from fastmlr.selection.selection import Selection
 from fastmlr.selection.validating import require_folds, validate
 from fastmlr.table import Table
@@ -68,8 +70,23 @@ def _find_by_folds(model: Model, request: Request, time_limit: float, folds: int
     )
 
 
+def _find_by_screening(wide: WideColumns, request: Request, time_limit: float) -> tuple[Model, Found]:
+    deadline = time.monotonic() + time_limit
+
+    def search(working: Fit, n_outside: int) -> Round:
+        model = whole_model(working)
+        found = find(model, request, max(deadline - time.monotonic(), 0), n_outside)
+        _, first_of_each_size = np.unique(found.columns["size"], return_index=True)
+        models = [np.flatnonzero(found.has_term[row]).tolist() for row in first_of_each_size]
+        return Round((model, found), models, time.monotonic() >= deadline)
+
+    first = numbers_of(wide, request.keep)
+    n_first = 0 if request.min_size is None else request.min_size
+    return screen(wide, first, search, with_swaps=True, n_first=n_first)
+
+
 def best_subsets(
-    fit: Fit,
+    fit: Fit | Scope,
     *,
     criterion: str | None = None,
     n_best: int | None = None,
@@ -90,7 +107,7 @@ def best_subsets(
     """Find the best subsets of the fit's terms, by branch and bound. Only "cv" reads the rows.
 
     Args:
-        fit: The scope: the model with every term that may be chosen.
+        fit: The model with every term that may be chosen, or a `scope`.
         criterion: "aic", "aicc", "bic", "ebic", "cp" or "adj_r2", for the `n_best` models overall. Without one,
             the `n_best` of each size are found, and `best` is the best of them by BIC. With "cv" it is
             the best of them by cross-validation, in which each fold has a search of its own.
@@ -140,7 +157,6 @@ def best_subsets(
     if client is not None:
         require_client(client)
 
-    model = classical_model_of(fit, "A search")
     request = Request(
         criterion=None if criterion == "cv" else criterion,
         n_best=n_best,
@@ -155,12 +171,20 @@ def best_subsets(
         threads=threads,
         client=client,
     )
-    if criterion == "cv":
+    candidates = None
+    if isinstance(fit, Scope) and fit.wide is not None and not exact and criterion != "cv":
+        candidates = fit.terms
+        model, found = _find_by_screening(fit.wide, request, time_limit)
+    elif criterion == "cv":
+        model = whole_model(fit)
         found = _find_by_folds(model, request, time_limit, 10 if folds is None else folds, seed)
     else:
+        model = whole_model(fit)
         found = find(model, request, time_limit)
 
     notes = []
     if within is not None and len(found.has_term) == n_best:
         notes.append(f"The list is full at {n_best:,}, so there may be more models within {within:g} points.")
-    return Selection(model, found.has_term, Table(found.columns, notes), found.best_row, found.criterion, found.proof)
+    return Selection(
+        model, found.has_term, Table(found.columns, notes), found.best_row, found.criterion, found.proof, candidates
+    )

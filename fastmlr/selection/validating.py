@@ -27,6 +27,8 @@ class Validated(NamedTuple):
 
 
 def require_folds(model: Model, folds: int, seed: int) -> None:
+    if model.formula.absorbed:
+        raise FastmlrError("criterion='cv' is not available with absorbed effects. Use another criterion.")
     require_count("folds", folds, least=2)
     require_count("seed", seed, least=0)
     most = min(model.statistics.n_observations, MOST_FOLDS)

@@ -1,12 +1,13 @@
-"""Frequencies and filters reach a search as they reach a fit."""
+"""Frequencies, filters and absorbed effects reach a search as they reach a fit."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fastmlr as fm
 from tests.selection.scopes import formula_of, random_scope
-from tests.support import close, take
+from tests.support import close, mixed_data, take
 
 seeds = st.integers(0, 10**6)
 kinds = st.sampled_from(["plain", "factors", "interactions", "dependent"])
@@ -58,3 +59,21 @@ def test_a_trillion_observations_still_tell_a_point_of_aic():
     scope = fm.lm_fit(X[:, 1:], y, frequencies=np.full(1000, n // 1000))
     assert fm.best_subsets(scope, criterion="aic").best.terms == ("x0",)
     assert fm.stepwise(scope).best.terms == ("x0",)
+
+
+@pytest.mark.parametrize("criterion", ["aic", "aicc", "bic", "cp", "adj_r2"])
+def test_absorbed_effects_are_kept_factors(criterion):
+    data = mixed_data(1, 60) | {"firm": np.arange(60) % 12}
+    absorbed = fm.lm("y ~ a + c + b * g | firm + h", data, weights="w")
+    dummies = fm.lm("y ~ a + c + b * g + factor(firm) + h", data, weights="w")
+    keep = ["factor(firm)", "h"]
+    ours = fm.best_subsets(absorbed, criterion=criterion, n_best=8).table
+    theirs = fm.best_subsets(dummies, criterion=criterion, n_best=8, keep=keep).table
+    for name in "rss", criterion:
+        close(ours[name], theirs[name])
+    ours = fm.stepwise(absorbed, criterion=criterion, direction="forward").table
+    theirs = fm.stepwise(dummies, criterion=criterion, direction="forward", keep=keep).table
+    assert list(ours["term"]) == list(theirs["term"])
+    close(ours["p"], theirs["p"])
+    with pytest.raises(fm.FastmlrError, match="absorbed"):
+        fm.best_subsets(absorbed, criterion="cv")
