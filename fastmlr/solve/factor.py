@@ -173,9 +173,6 @@ class Factor:
             weights[:, 0] = self._facts[cholesky.INTERCEPT_WEIGHT].take(rows)
         return weights
 
-    def residualisers(self, shifted: bool = True) -> Floats:  # SHIM
-        return self._residualisers(np.arange(len(self.pivots)), shifted)
-
     def root(self) -> Floats:
         """R (rank, p + 1): the estimable rows of the triangle in QR = the shifted [X y]."""
         root = self._rows_of_u(self._kept)

@@ -18,7 +18,7 @@ from fastmlr.solve.grouped_pass import Assignment
 from fastmlr.solve.plan import ReadingPlan
 from fastmlr.solve.reading import BatchReader
 from fastmlr.solve.rows import NO_ROWS, CountedBatches
-from fastmlr.solve.running_total import in_frame_of
+from fastmlr.solve.running_total import all_but_each, stack_in_frame_of
 from fastmlr.solve.sample import Sample
 from fastmlr.solve.slices import Slice
 from fastmlr.solve.verification import DATA_CHANGED, as_changed_data
@@ -129,10 +129,10 @@ class Fold(NamedTuple):
 def each_fold(sample: Sample, folding: Dealer | FoldColumn) -> Iterator[Fold]:
     """Each fold, with the sample of all the others. The rows are read once, in whatever order they come."""
     held_out = _fold_products(sample, folding)
-    if len(held_out) < 2:
+    if folding.n_folds < 2:
         raise FastmlrError("The rows that the model uses are all in one fold. There must be at least two.")
-    for fold, others in zip(held_out, _all_but_each(held_out, [], sample), strict=True):
-        yield Fold(fold, Sample(sample.plan, others, NO_ROWS, sample.settings))
+    for number, others in enumerate(all_but_each(held_out, sample.design)):
+        yield Fold(held_out.of_set(number), Sample(sample.plan, others, NO_ROWS, sample.settings))
 
 
 class _FoldOfRow:
@@ -170,8 +170,8 @@ class _FoldOfRow:
         return Assignment(dealt.folds, range(self._folding.n_folds), rows, dealt.copies)
 
 
-def _fold_products(sample: Sample, folding: Dealer | FoldColumn) -> list[CrossProduct]:
-    """Each fold's rows, in the shift and layout of the whole."""
+def _fold_products(sample: Sample, folding: Dealer | FoldColumn) -> CrossProduct:
+    """A stack of each fold's rows, in the shift and layout of the whole."""
     whole = sample.framed
     design = sample.design
     threads = sample.settings.threads
@@ -188,25 +188,10 @@ def _fold_products(sample: Sample, folding: Dealer | FoldColumn) -> list[CrossPr
     if batches.n_rows != whole.n_rows or len(found.keys) != folding.n_folds or found.stacks[0].faults:
         raise RowsUnavailableError(DATA_CHANGED)
 
-    stack = found.stacks[0].cross
-    folds = []
-    for number in sorted(range(folding.n_folds), key=found.keys.__getitem__):  # type: ignore[arg-type]
-        fold = in_frame_of(whole, [stack.of_set(number)], design)
-        folds.append(fold._replace(tally=fold.tally._replace(peaks=whole.tally.peaks)))  # so the same is aliased
+    folds = stack_in_frame_of(whole, found.stacks[0].cross, np.array(found.keys, np.int64), design)
+    folds.tally.peaks[:] = whole.tally.peaks  # so that the same columns are aliased
 
     sizes = np.sqrt(1e-12 * np.abs(whole.sums_of_squares) + 1e3 * whole.noise)
-    if not (np.abs(sum(fold.gram[0] for fold in folds) - whole.gram[0]) <= np.outer(sizes, sizes)).all():
+    if not (np.abs(folds.gram[:, 0].sum(axis=0) - whole.gram[0]) <= np.outer(sizes, sizes)).all():
         raise RowsUnavailableError(DATA_CHANGED)
     return folds
-
-
-def _all_but_each(folds: list[CrossProduct], outside: list[CrossProduct], sample: Sample) -> Iterator[CrossProduct]:
-    """The sum of `outside` and all the folds but one, for each in turn. Nothing is subtracted, so nothing cancels."""
-    if len(folds) == 1:
-        yield outside[0]
-        return
-    first = folds[: len(folds) // 2]
-    second = folds[len(folds) // 2 :]
-    for own, other in (first, second), (second, first):
-        total = in_frame_of(sample.framed, outside + other, sample.design)
-        yield from _all_but_each(own, [total], sample)
