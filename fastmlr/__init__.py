@@ -22,9 +22,10 @@ if TYPE_CHECKING:
     from fastmlr.diagnostics.robust import robust
     from fastmlr.many.fits import Fits
     from fastmlr.many.fitting import lm_many
+    from fastmlr.many.loading import load
     from fastmlr.many.rolling import rolling
     from fastmlr.model.comparison import compare
-    from fastmlr.model.fit import Fit, load
+    from fastmlr.model.fit import Fit
     from fastmlr.model.fitting import lm, lm_fit
     from fastmlr.model.summary import Summary
     from fastmlr.reporting.page import report
@@ -98,7 +99,7 @@ _HOMES = {
     "lm": "model.fitting",
     "lm_fit": "model.fitting",
     "lm_many": "many.fitting",
-    "load": "model.fit",
+    "load": "many.loading",
     "marginal": "diagnostics.collinearity",
     "means": "answers.means",
     "press": "diagnostics.press",

@@ -65,7 +65,7 @@ class ScoredRows:
         require_probability("level", level)
         self._intervals = Intervals(model, level, units, unseen) if has_intervals(model) else None
         self._predictor = predictor_of(model, has_intervals(model), unseen)
-        self._weights = NewWeights(model, weights, self._source)
+        self._weights = NewWeights(model.sample.design.rules, weights, self._source)
         self._by = tuple(Node("call", "factor", (column_node(name),), name) for name in by)
         frequencies = self._own_rules.frequencies
         if frequencies is not None and not set(columns_of(frequencies)) <= set(names):

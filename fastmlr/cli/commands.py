@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import fastmlr as fm
+from fastmlr.cli.groups import as_columns, responses_of, show_fits
 from fastmlr.cli.options import (
     Errors,
     Files,
@@ -61,7 +62,7 @@ def check_arguments(files: list[str], formula: str, table: Path | None, *other_o
     require_writable([*files], table, *other_outputs)
 
 
-def write_files(fit: "fm.Fit", table: "fm.Table", out: ModelOutput) -> None:
+def write_files(fit: "fm.Fit | fm.Fits", table: "fm.Table", out: ModelOutput) -> None:
     if out.save is not None:
         fit.save(out.save)
     if out.output is not None:
@@ -70,16 +71,15 @@ def write_files(fit: "fm.Fit", table: "fm.Table", out: ModelOutput) -> None:
         write_tables([table.to_arrow()], out.output)
 
 
-def _say_which_scale(fit: "fm.Fit", scale: str | None) -> None:
-    from fastmlr.model.fit import model_of
+def _say_which_scale(loaded: "fm.Fit | fm.Fits", scale: str | None) -> None:
     from fastmlr.model.scales import transform_of
 
-    response = model_of(fit, "predict", takes_effects=True).formula.response
-    transform = transform_of(response)
-    if scale is None and transform is not None and transform.function is not None:
-        print_note(
-            f"These are of {response.label}. For {transform.original.label}, add --scale mean or --scale median."
-        )
+    for response in responses_of(loaded):
+        transform = transform_of(response)
+        if scale is None and transform is not None and transform.function is not None:
+            print_note(
+                f"These are of {response.label}. For {transform.original.label}, add --scale mean or --scale median."
+            )
 
 
 def _print_notes(table: "fm.Table") -> None:
@@ -97,15 +97,24 @@ def fit(
     reading: Reading,
     out: ModelOutput,
     level: Level = 0.95,
+    by: Annotated[list[str] | None, option("Fit each of its values apart. Can be repeated.", "COLUMN")] = None,
 ) -> None:
-    """Fit a model and print its summary.
+    """Fit a model and print its summary, or with --by the tables of one for each group.
 
     \b
     Examples:
       fastmlr fit motor.csv "log(claim_cost) ~ power + region" --weights exposure
       fastmlr fit "claims/*.parquet" "cost ~ ." --where "cost > 0" --robust HC3 --json
+      fastmlr fit motor.csv "log(claim_cost) ~ power" --by cover --save covers.json
     """
     check_arguments(files, formula, out.output, out.save)
+    if by:
+        with fitting.fit_groups(formula, reading.open(files), by) as classical:
+            fits = errors.applied_to(classical)
+            table = fits.tidy(level)
+            write_files(fits, table, out)
+        show_fits(fits, table, out.as_json)
+        return
     with fitting.fit(formula, reading.open(files)) as fitted:
         model = errors.applied_to(fitted.fit)
         table = model.tidy(level)
@@ -159,9 +168,13 @@ def predict(
     level: Level = 0.95,
     weights: Annotated[str | None, option("The new rows' weights, for a prediction interval.", "EXPRESSION")] = None,
     scale: Scale = None,
-    unseen: Unseen = "raise",
+    unseen: Annotated[
+        str | None, option("For a level not seen: by default raise, or with groups null.", "raise|null|other")
+    ] = None,
 ) -> None:
     """Print the files' rows as CSV, in order, each with its prediction as `fit`.
+
+    A model from fit --by gives each row that of its own group.
 
     \b
     Example:
@@ -174,8 +187,10 @@ def predict(
     require_writable([model, *files], out.output)
     loaded = fm.load(model)
     source = reading.open(files)
+    if unseen is None:
+        unseen = "raise" if isinstance(loaded, fm.Fit) else "null"
     if interval is None:
-        predicted = {"fit": loaded.predict(source, scale=scale, unseen=unseen)}
+        predicted = as_columns(loaded, loaded.predict(source, scale=scale, unseen=unseen))
     else:
         table = loaded.predict_interval(source, kind=interval, level=level, weights=weights, scale=scale, unseen=unseen)
         _print_notes(table)
@@ -216,6 +231,8 @@ def evaluate(
 
     require_writable([model, *files], out.output)
     loaded = fm.load(model)
+    if not isinstance(loaded, fm.Fit):
+        raise FastmlrError(f"evaluate takes one model, but {model} has one for each group. Use predict.")
     source = reading.open(files)
     table = fm.evaluate(loaded, source, by=by, scale=scale, level=level, where=where, weights=weights, unseen=unseen)
     _print_notes(table)

@@ -6,13 +6,14 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import typer
 
 import fastmlr as fm
 from fastmlr.errors import FastmlrError, import_extra
 
+FitOrFits = TypeVar("FitOrFits", "fm.Fit", "fm.Fits")
 _SCHEDULER_SECONDS = 10
 
 
@@ -128,24 +129,29 @@ class Fitting:
         except (OSError, ValueError) as error:
             raise FastmlrError(f"Cannot reach the scheduler {self.scheduler}: {error}") from None
 
+    def _options(self) -> dict[str, Any]:
+        return {
+            "weights": self.weights,
+            "frequencies": self.frequencies,
+            "where": self.where,
+            "base": self._bases(),
+            "min_count": self.min_count,
+            "missing": self.missing,
+            "method": self.method,
+            "threads": self.threads,
+        }
+
     @contextlib.contextmanager
     def fit(self, formula: str, source: Any) -> Iterator[Fitted]:
         """The fit. Any scheduler stays connected meanwhile, since later steps may read the rows again."""
         with self._connect() as client:
-            fit = fm.lm(
-                formula,
-                source,
-                weights=self.weights,
-                frequencies=self.frequencies,
-                where=self.where,
-                base=self._bases(),
-                min_count=self.min_count,
-                missing=self.missing,
-                method=self.method,
-                threads=self.threads,
-                client=client,
-            )
-            yield Fitted(fit, client)
+            yield Fitted(fm.lm(formula, source, client=client, **self._options()), client)
+
+    @contextlib.contextmanager
+    def fit_groups(self, formula: str, source: Any, by: list[str]) -> Iterator["fm.Fits"]:
+        """As `fit`, for each group."""
+        with self._connect() as client:
+            yield fm.lm_many(formula, source, by=by, client=client, **self._options())
 
 
 @dataclasses.dataclass
@@ -154,7 +160,7 @@ class Errors:
     cluster: Annotated[str | None, option("Errors clustered by this column.", "COLUMN")] = None
     lags: Annotated[int | None, option("Newey-West errors over this many rows.")] = None
 
-    def applied_to(self, fit: "fm.Fit") -> "fm.Fit":
+    def applied_to(self, fit: FitOrFits) -> FitOrFits:
         if self == Errors():
             return fit
         return fm.robust(fit, kind=self.robust, cluster=self.cluster, lags=self.lags)

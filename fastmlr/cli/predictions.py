@@ -25,7 +25,7 @@ def _distinct(names: Iterable[str]) -> list[str]:
 
 def with_predictions(source: Source, predicted: dict[str, Floats]) -> Iterator[pa.Table]:
     """Every column of the source, then the predicted ones, which are null where they are NaN."""
-    n_rows = len(predicted["fit"])
+    n_rows = len(next(iter(predicted.values())))
     if n_rows == 0:
         raise DataError("The file has no rows.")
     stop = 0

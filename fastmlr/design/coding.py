@@ -136,7 +136,7 @@ def require_known_bases(design: Design) -> None:
             raise FormulaError(f"base= names {name!r}, which is not a categorical of the formula. {has}")
 
 
-def _contrasted(formula: Formula, design: Design) -> frozenset[tuple[Term, Node]]:
+def contrasted_in(formula: Formula, design: Design) -> frozenset[tuple[Term, Node]]:
     """R's rule: a categorical loses its base level where an earlier term holds the rest of its term."""
     found = set()
     has_constant = formula.has_constant
@@ -158,7 +158,7 @@ class _Part(NamedTuple):
     level: tuple[Node, Label] | None = None
 
 
-def _parts(variable: Node, levels: list[Label] | None, is_contrasted: bool) -> list[_Part]:
+def parts_of(variable: Node, levels: list[Label] | None, is_contrasted: bool) -> list[_Part]:
     if levels is not None:
         names = level_names(levels)
         kept = levels[1:] if is_contrasted else levels
@@ -178,11 +178,11 @@ def code(
         names.append(INTERCEPT)
         meanings.append(Meaning(ONE))
 
-    contrasted = _contrasted(formula, design)
+    contrasted = contrasted_in(formula, design)
     spans = {}
     for term in formula.terms:
         start = len(names)
-        choices = [_parts(v, levels.get(v), (term, v) in contrasted) for v in formula.variables(term)]
+        choices = [parts_of(v, levels.get(v), (term, v) in contrasted) for v in formula.variables(term)]
         for backwards in itertools.product(*reversed(choices)):  # the first variable varies fastest, as in R
             names.append(":".join([part.name for part in reversed(backwards)]))
             product = frozenset([part.number for part in backwards if part.number])

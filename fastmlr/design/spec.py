@@ -164,7 +164,7 @@ class Design:
         slots = dict.fromkeys(Slot(frozenset([node]), ONE) for node in self.categoricals)
         for term in formula.terms:
             categoricals = term.intersection(self.categoricals)
-            for product in self._products(term):
+            for product in self.products(term):
                 if categoricals:
                     slots[Slot(categoricals, product)] = None
                 else:
@@ -198,7 +198,7 @@ class Design:
             return variable.args[0].is_condition
         return variable.is_condition
 
-    def _products(self, term: Term) -> list[Product]:
+    def products(self, term: Term) -> list[Product]:
         numeric = [variable for variable in self.formula.variables(term) if not self.is_categorical(variable)]
         _require_narrow(math.prod(map(width, numeric)), self.formula.label(term))
         choices = [[(variable, k) for k in range(width(variable))] for variable in numeric]

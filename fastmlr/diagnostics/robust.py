@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, overload
 
 from fastmlr.design.nodes import quoted
 from fastmlr.errors import FastmlrError, require_choice, require_count
 from fastmlr.model.fit import Fit, model_of
 from fastmlr.model.sandwich import KINDS, Choice
+
+if TYPE_CHECKING:
+    from fastmlr.many.fits import Fits
 
 
 def _cluster_text(cluster: Any, names: tuple[str, ...]) -> str:
@@ -40,13 +43,26 @@ def choice_of(kind: str | None, cluster: Any, lags: Any, names: tuple[str, ...] 
     return Choice(kind=kind, cluster=None, lags=None)
 
 
+@overload
 def robust(
     fit: Fit, *, kind: str | None = None, cluster: str | Sequence[str] | None = None, lags: int | str | None = None
-) -> Fit:
+) -> Fit: ...
+@overload
+def robust(
+    fit: Fits, *, kind: str | None = None, cluster: str | Sequence[str] | None = None, lags: int | str | None = None
+) -> Fits: ...
+def robust(
+    fit: Fit | Fits,
+    *,
+    kind: str | None = None,
+    cluster: str | Sequence[str] | None = None,
+    lags: int | str | None = None,
+) -> Fit | Fits:
     """Give a model robust standard errors, which its tests and intervals then use. Pass at most one option.
 
     Args:
-        fit: The model, whose rows are read again. Only `lags` needs them in their order.
+        fit: The model, whose rows are read again. Only `lags` needs them in their order. Given Fits, one pass
+            gives each group its own errors; a group that cannot have them joins `failed`.
         kind: "HC0" to "HC3", for unequal variances. The default is "HC3".
         cluster: A column whose groups of rows may have correlated errors; "a:b" for the combinations of two; or a
             list of those, for multi-way clusters. Tests have one degree of freedom fewer than the fewest clusters.
@@ -62,7 +78,7 @@ def robust(
             fewer than the rows.
         RowsUnavailableError: If the rows are gone or have changed.
         FastmlrError: If there are so many lags that they would take over 4 GB; or for HC2 and HC3, if the
-            absorbed effects put leverages out of reach.
+            absorbed effects put leverages out of reach; or for multi-way clusters of Fits.
 
     Example:
         >>> import fastmlr as fm
@@ -70,6 +86,15 @@ def robust(
         >>> round(fit.se["power"], 2), round(fm.robust(fit).se["power"], 2)
         (0.23, 0.37)
     """
+    if isinstance(fit, Mapping):
+        from fastmlr.many.fits import Fits, collection_of
+        from fastmlr.many.robust import with_robust_errors
+
+        collection = collection_of(fit, "robust")
+        collection.all_rows.require_readable()
+        return Fits(
+            with_robust_errors(collection, choice_of(kind, cluster, lags, collection.all_rows.sources[0].names))
+        )
     model = model_of(fit, "robust", takes_effects=True)
     sources = model.sample.rows.sources
     names = sources[0].names if sources and cluster is not None else ()

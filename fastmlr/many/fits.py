@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
-from fastmlr.errors import DataError, require_probability
-from fastmlr.many.keys import Keys
-from fastmlr.many.solved import Models, Solved
-from fastmlr.model import statistics
+from fastmlr.data.opening import open_source
+from fastmlr.errors import DataError, FastmlrError
+from fastmlr.many import document, prediction, tables
+from fastmlr.many.collection import Collection
+from fastmlr.many.reading import with_more_rows
+from fastmlr.many.robust import with_robust_errors
+from fastmlr.many.scales import with_smearing
+from fastmlr.many.tables import OK
+from fastmlr.model import saving
 from fastmlr.model.fit import Fit
-from fastmlr.model.statistics import Statistics
 from fastmlr.table import MOST_ROWS_SHOWN, Table
-from fastmlr.threads import ordered_map
-from fastmlr_kernels.jit import Floats, Ints
+from fastmlr_kernels.jit import Floats
 
-OK = "ok"
 _FITS_KEPT = 64
-_WORTH_THREADS = 5000  # coefficients
 
 
 class NotFittedError(DataError, KeyError):
@@ -32,7 +32,7 @@ class Fits(Mapping[Any, Fit]):
     """A mapping from keys to the models that could be fitted, in the order of the keys. It comes from `lm_many`.
 
     A key is a group's value, or a tuple of them. With `cbind`, the response's name comes last, or alone.
-    It pickles without its rows.
+    It is immutable, and pickles without its rows. `robust`, `stepwise` and `best_subsets` take it, and give another.
 
     Example:
         >>> import fastmlr as fm
@@ -41,36 +41,41 @@ class Fits(Mapping[Any, Fit]):
         (['Comprehensive', 'Fire and theft', 'Third party'], ('power',))
     """
 
-    def __init__(self, keys: Keys, models: Models, has_several_responses: bool, threads: int | None) -> None:
-        self._keys = keys
-        self._models = models
-        self._has_several_responses = has_several_responses
-        self._threads = threads
+    def __init__(self, collection: Collection) -> None:
+        self._collection = collection
         self._recent: dict[int, Fit] = {}
 
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_recent": {}}
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle without the rows."""
+        is_quick = all(source.rows.is_quick_to_read for source in self._collection.sources)
+        return restored, (document.to_document(with_smearing(self._collection, may_read=is_quick)),)
+
+    def __copy__(self) -> Fits:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Fits:
+        return self
 
     def __len__(self) -> int:
-        return len(self._keys) - len(self._models.failures)
+        return len(self._collection.keys) - len(self._collection.failures)
 
     def __iter__(self) -> Iterator[Any]:
-        failures = self._models.failures
-        return (key for key, number in self._keys.places.items() if number not in failures)
+        failures = self._collection.failures
+        return (key for key, number in self._collection.keys.places.items() if number not in failures)
 
     def __contains__(self, key: object) -> bool:
-        number = self._keys.find(key)
-        return number is not None and number not in self._models.failures
+        number = self._collection.keys.find(key)
+        return number is not None and number not in self._collection.failures
 
     def __getitem__(self, key: Any) -> Fit:
-        number = self._keys.find(key)
+        number = self._collection.keys.find(key)
         if number is None:
-            raise KeyError(f"{key!r} is not among the keys, which are of {list(self._keys.columns)}")
-        if number in self._models.failures:
-            raise NotFittedError(f"The model for {key!r} could not be fitted. {self._models.failures[number]}")
+            raise KeyError(f"{key!r} is not among the keys, which are of {list(self._collection.keys.columns)}")
+        if number in self._collection.failures:
+            raise NotFittedError(f"The model for {key!r} could not be fitted. {self._collection.failures[number]}")
         fit = self._recent.get(number)
         if fit is None:
-            fit = Fit(self._models.model(number))
+            fit = Fit(self._collection.model(number))
             kept = list(self._recent.items())[1 - _FITS_KEPT :]
             self._recent = dict([*kept, (number, fit)])  # a new dict, since another thread may be reading this one
         return fit
@@ -89,16 +94,12 @@ class Fits(Mapping[Any, Fit]):
     @property
     def status(self) -> dict[Any, str]:
         """For each key, fitted or not: "ok", or why it has no model."""
-        return {key: self._models.failures.get(number, OK) for key, number in self._keys.places.items()}
+        return {key: self._collection.failures.get(number, OK) for key, number in self._collection.keys.places.items()}
 
     @property
     def failed(self) -> dict[Any, str]:
         """The keys that have no model, each with the reason."""
         return {key: reason for key, reason in self.status.items() if reason != OK}
-
-    def _table(self, models: Ints, columns: dict[str, Any]) -> Table:
-        keys = self._keys.table_columns(models)
-        return Table({f"{name}_" if name in columns else name: values for name, values in keys.items()} | columns)
 
     def tidy(self, level: float = 0.95) -> Table:
         """Each coefficient of each model that was fitted.
@@ -118,41 +119,14 @@ class Fits(Mapping[Any, Fit]):
             >>> fits.tidy()["name"].tolist()
             ['Intercept', 'power', 'Intercept', 'power', 'Intercept', 'power']
         """
-        require_probability("level", level)
-        counts = np.zeros(len(self._keys), np.int64)
-        for block in self._models.solved:
-            counts[block.models] = len(block.names)
-        starts = counts.cumsum() - counts
-        n_lines = int(counts.sum())
-        columns: dict[str, Any] = {"name": np.empty(n_lines, object)}
-        columns |= {name: np.empty(n_lines) for name in statistics.TIDY_COLUMNS}
-        columns["estimable"] = np.empty(n_lines, bool)
-
-        def fill(block: Solved) -> None:
-            lines = starts[block.models, None] + np.arange(len(block.names))
-            for name, values in _tidy_block(block, level).items():
-                columns[name][lines] = values
-
-        list(ordered_map(fill, self._models.solved, self._threads if n_lines > _WORTH_THREADS else 1))
-        return self._table(np.repeat(np.arange(len(counts)), counts), columns)
-
-    def _statistics(self) -> Statistics:
-        """Of every key. One that has no model has no observations."""
-        count = len(self._keys)
-        sums = {name: np.full(count, np.nan) for name in ("rss", "explained", "least_rss", "log_weights")}
-        sums |= {name: np.zeros(count, np.int64) for name in ("n_observations", "rank")}
-        intercept = False
-        for block in self._models.solved:
-            intercept = block.statistics.intercept
-            for name, values in sums.items():
-                values[block.models] = getattr(block.statistics, name)
-        return Statistics(intercept=intercept, **sums)
+        return tables.tidy(self._collection, level)
 
     def glance(self) -> Table:
         """A row for each key, fitted or not.
 
         Returns:
             The key's columns, then `nobs rank df_resid rss sigma r2 adj_r2 f_statistic f_pvalue aic bic status`.
+            After a search it also has `terms`.
 
         Example:
             >>> import fastmlr as fm
@@ -160,28 +134,7 @@ class Fits(Mapping[Any, Fit]):
             >>> fits.glance()["status"].tolist()
             ['ok', 'ok', 'ok']
         """
-        each = self._statistics()
-        overall = each.overall_test
-        numbers = range(len(self._keys))
-        columns = {
-            "nobs": each.n_observations,
-            "rank": each.rank,
-            "df_resid": each.df_resid,
-            "rss": each.rss,
-            "sigma": each.sigma,
-            "r2": each.r2,
-            "adj_r2": each.adj_r2,
-            "f_statistic": overall.f,
-            "f_pvalue": overall.p,
-            "aic": each.aic,
-            "bic": each.bic,
-            "status": [self._models.failures.get(number, OK) for number in numbers],
-        }
-        return self._table(np.arange(len(numbers)), columns)
-
-    def _of_each_row(self, as_fitted: bool) -> Floats:
-        results = self._models.of_each_row(as_fitted)
-        return results.T if self._has_several_responses else results[0]
+        return tables.glance(self._collection)
 
     def fitted(self) -> Floats:
         """Each row's fitted mean in its own group's model, from one pass for each response.
@@ -198,7 +151,7 @@ class Fits(Mapping[Any, Fit]):
             >>> fm.lm_many("log(claim_cost) ~ power", "examples/motor.csv", by="cover").fitted().shape
             (2000,)
         """
-        return self._of_each_row(as_fitted=True)
+        return prediction.of_own_rows(self._collection, as_fitted=True)
 
     def residuals(self) -> Floats:
         """Each row's response less its fitted mean.
@@ -214,14 +167,120 @@ class Fits(Mapping[Any, Fit]):
             >>> fm.lm_many("cbind(claim_cost, mileage) ~ power", "examples/motor.csv", by="cover").residuals().shape
             (2000, 2)
         """
-        return self._of_each_row(as_fitted=False)
+        return prediction.of_own_rows(self._collection, as_fitted=False)
+
+    def predict(self, new: Any, *, scale: str | None = None, unseen: str = "null") -> Floats:
+        """Give the mean for each new row, from the model of its own group, in one pass.
+
+        Args:
+            new: Any data that `lm` takes, or a list of dicts, with the columns that name the groups.
+            scale: As for `Fit.predict`. Each group has its own smearing.
+            unseen: A level that the row's group has not seen gives NaN, or with "raise" is an error. With "other"
+                it counts as that group's level Other, if there is one.
+
+        Returns:
+            A value for each row, and with `cbind` a column for each response. It is NaN where the group has no
+            model, an input that its model needs is missing, or the mean is not estimable.
+
+        Raises:
+            DataError: A column is absent or of the wrong kind, or a value that a model needs is not finite.
+            FastmlrError: `scale` cannot undo the response's transform, or needs rows that are gone.
+
+        Example:
+            >>> import fastmlr as fm
+            >>> fits = fm.lm_many("log(claim_cost) ~ power", "examples/motor.csv", by="cover")
+            >>> fits.predict({"power": 90, "cover": ["Third party", "Fire"]}).round(1).tolist()
+            [6.2, nan]
+        """
+        return prediction.predict(self._collection, new, scale, unseen)
+
+    def predict_interval(
+        self,
+        new: Any,
+        *,
+        kind: str = "prediction",
+        level: float = 0.95,
+        weights: Any = None,
+        scale: str | None = None,
+        unseen: str = "null",
+    ) -> Table:
+        """Give the mean for each new row, with an interval, from the model of its own group, in one pass.
+
+        Args:
+            new, scale, unseen: As for `predict`.
+            kind, level, weights: As for `Fit.predict_interval`.
+
+        Returns:
+            `fit se lower upper outside`, where `outside` is by the group's own ranges. With `cbind` there are
+            those for each response, called `fit[y]` and so on.
+
+        Raises:
+            DataError: As for `predict`, or the new rows' weights are needed and absent.
+            FastmlrError: An option is not valid.
+
+        Example:
+            >>> import fastmlr as fm
+            >>> fits = fm.lm_many("log(claim_cost) ~ power", "examples/motor.csv", by="cover")
+            >>> fits.predict_interval({"power": [90, 900], "cover": "Third party"})["outside"].tolist()
+            [False, True]
+        """
+        return prediction.predict_interval(self._collection, new, kind, level, weights, scale, unseen)
+
+    def add_rows(self, data: Any) -> Fits:
+        """Fit each group's terms with more rows, in one pass over those. Its centres, knots and rare levels stay.
+
+        Args:
+            data: Any data that `lm_many` takes, with the same columns. It may have new groups and new levels.
+                After a search, a new group has all the terms of the formula.
+
+        Returns:
+            The models of all the rows, with the same kind of errors.
+
+        Raises:
+            DataError: A column is absent or of the wrong kind.
+            RowsUnavailableError: The errors are robust, and the earlier rows are gone or have changed.
+
+        Example:
+            >>> import fastmlr as fm
+            >>> fits = fm.lm_many("log(claim_cost) ~ power", "examples/motor.csv", by="cover")
+            >>> list(fits.add_rows({"claim_cost": [900, 700], "power": [75, 60], "cover": ["Fire", "Fire"]}))
+            ['Comprehensive', 'Fire', 'Fire and theft', 'Third party']
+        """
+        robust = self._collection.models[0].robust
+        if robust is None:
+            return Fits(with_more_rows(self._collection, open_source(data)))
+        self._collection.all_rows.require_readable()  # before a stream is used up
+        return Fits(with_robust_errors(with_more_rows(self._collection, open_source(data)), robust.choice))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write every model to one file of JSON, with no rows and no code. `fastmlr.load` reads it.
+
+        For a log response this reads the rows again, if it can, to keep the smearing that `scale="mean"` needs.
+
+        Args:
+            path: The file, which is replaced whole or not at all.
+
+        Raises:
+            FastmlrError: If it cannot be written.
+
+        Example:
+            >>> import tempfile
+            >>> import fastmlr as fm
+            >>> with tempfile.TemporaryDirectory() as folder:
+            ...     fm.lm_many("log(claim_cost) ~ power", "examples/motor.csv", by="cover").save(f"{folder}/fits.json")
+            ...     list(fm.load(f"{folder}/fits.json"))
+            ['Comprehensive', 'Fire and theft', 'Third party']
+        """
+        saving.write(document.to_document(with_smearing(self._collection, may_read=True)), path)
 
 
-def _tidy_block(block: Solved, level: float) -> dict[str, Any]:
-    df = block.statistics.df_resid
-    se = np.sqrt(block.variances * block.statistics.variance[:, None])
-    noise = np.where(block.statistics.rss == 0, block.floor, 0.0)[:, None] * block.variances
-    distinct, which = np.unique(df, return_inverse=True)  # the quantile is slow, and few groups differ in it
-    multipliers = np.array([statistics.t_multiplier(level, each) for each in distinct.tolist()])
-    columns = statistics.tidy(block.coefficients, se, df[:, None], multipliers[which, None], noise)
-    return {"name": np.array(block.names, object), **columns, "estimable": block.is_identified}
+def restored(saved: dict[str, Any]) -> Fits:
+    """Pickles refer to this by name."""
+    return Fits(document.from_document(saved))
+
+
+def collection_of(fits: object, purpose: str) -> Collection:
+    """The models behind the public face. `purpose` names the caller, for the message if it is something else."""
+    if not isinstance(fits, Fits):
+        raise FastmlrError(f"{purpose} takes a Fit, or Fits from lm_many, not a {type(fits).__name__}.")
+    return fits._collection  # noqa: SLF001, RUF100  # the one way behind the public face

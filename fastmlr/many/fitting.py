@@ -2,40 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
-from fastmlr.design.functions import columns_of, label_columns
-from fastmlr.design.state import stateful_parts
-from fastmlr.design.syntax import Node
-from fastmlr.errors import FastmlrError
+from fastmlr.design.coding import require_known_bases
+from fastmlr.design.functions import columns_of
+from fastmlr.design.level_rules import level_rules_from
 from fastmlr.many.fits import Fits
-from fastmlr.many.keys import ByColumns, Keys
+from fastmlr.many.keys import ByColumns, key_labels, names_in
+from fastmlr.many.reading import first_reading
 from fastmlr.many.responses import Responses
-from fastmlr.many.separate import SeparateModels
-from fastmlr.many.stacked import StackedModels
-from fastmlr.model.problem import read_problem, settings_from, unused_name
-
-
-def _names_in(by: Any) -> tuple[str, ...]:
-    if by is None:
-        return ()
-    given = list(by) if isinstance(by, Iterable) and not isinstance(by, str) else [by]
-    if not all(isinstance(name, str) for name in given):
-        raise FastmlrError("by must be the name of a column, or a list of names.")
-    return tuple(dict.fromkeys(given))
-
-
-def _keys_of(models: StackedModels | SeparateModels, by: tuple[str, ...], responses: Sequence[Node] | None) -> Keys:
-    """`responses` are given where they are part of the key."""
-    columns: dict[str, list[Any]] = {}
-    for k, name in enumerate(by):
-        columns[name] = models.keys if len(by) == 1 else [key[k] for key in models.keys]  # type: ignore[index]
-    if responses is not None:
-        columns = {name: [value for value in column for _ in responses] for name, column in columns.items()}
-        columns[unused_name("response", by)] = [node.label for node in responses] * len(models.keys)
-    return Keys(columns, dict(zip(by, models.declared, strict=False)))
+from fastmlr.model.problem import read_problem, settings_from
 
 
 def lm_many(
@@ -47,6 +24,8 @@ def lm_many(
     frequencies: Any = None,
     where: str | None = None,
     missing: str = "drop",
+    base: Any = None,
+    min_count: int | None = None,
     method: str = "auto",
     threads: int | None = None,
     client: Any = None,
@@ -59,6 +38,7 @@ def lm_many(
         formula, data: As for `lm`.
         by: The column, or columns, whose values name the groups.
         where: As for `lm`. A row that does not meet it is in no group.
+        base, min_count: As for `lm`. Each group has its own largest level, and its own rare ones.
         weights, frequencies, missing, method, threads, client: As for `lm`.
 
     Returns:
@@ -74,24 +54,18 @@ def lm_many(
         >>> {cover: round(fit.coef["power"], 4) for cover, fit in fits.items()}
         {'Comprehensive': 0.0067, 'Fire and theft': 0.0069, 'Third party': 0.0057}
     """
-    by_names = _names_in(by)
-    settings = settings_from(missing, method, threads)
-    parsed, rules, source = read_problem(formula, data, weights, frequencies, where, client, by_names)
+    by_names = names_in(by)
+    levels = level_rules_from(base, min_count, missing)
+    settings = settings_from(missing, method, threads, levels)
+    parsed, rules, source = read_problem(formula, data, weights, frequencies, where, client, by_names, levels)
     is_bound = parsed.response.calls("cbind")
-    responses = tuple(dict.fromkeys(parsed.response.args)) if is_bound else (parsed.response,)
+    nodes = tuple(dict.fromkeys(parsed.response.args)) if is_bound else (parsed.response,)
 
-    expressions = (*parsed.predictors, *responses, *rules.expressions)
-    used = columns_of(*expressions)
-    names = tuple(dict.fromkeys((*used, *by_names)))
-    labels = label_columns(expressions) | (set(by_names) - set(used))
+    expressions = (*parsed.predictors, *nodes, *rules.expressions)
+    names = tuple(dict.fromkeys((*columns_of(*expressions), *by_names)))
+    labels = key_labels(by_names, expressions)
     kinds = dict(zip(names, source.scan(names, labels)[0], strict=True))
-    grouping = ByColumns(by_names, kinds, labels, rules) if by_names else None
-
-    models: StackedModels | SeparateModels
-    if stateful_parts(expressions):
-        formulas = [replace(parsed, response=node) for node in responses]
-        models = SeparateModels(formulas, rules, source, kinds, labels, grouping, settings)
-    else:
-        models = StackedModels(Responses(parsed, responses, rules, kinds, settings), source, grouping)
-    keys = _keys_of(models, by_names, responses if is_bound or not by_names else None)
-    return Fits(keys, models, is_bound, threads)
+    responses = Responses(parsed, nodes, rules, kinds, settings)
+    require_known_bases(responses.plan_like(nodes[0]).design)
+    grouping = ByColumns(by_names, kinds, labels, rules, kinds) if by_names else None
+    return Fits(first_reading(responses, is_bound, source, grouping))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,17 +11,41 @@ import numpy as np
 import pyarrow as pa
 
 from fastmlr.data.batches import Batch
-from fastmlr.data.columns import Kind
+from fastmlr.data.columns import Column, Kind, for_taking
 from fastmlr.data.levels import Label, as_label, encode, key_column, matched, sort_key
 from fastmlr.data.sources import Source
 from fastmlr.data.views import ChosenRows
 from fastmlr.design.evaluate import Evaluator
-from fastmlr.design.functions import columns_of
+from fastmlr.design.functions import columns_of, label_columns
 from fastmlr.design.rules import RowRules
-from fastmlr.design.spec import Levels
+from fastmlr.design.spec import Design, Levels
+from fastmlr.design.syntax import Node, column_node, quoted
+from fastmlr.errors import FastmlrError
 from fastmlr.solve.grouped_pass import Assignment
 from fastmlr.table import Table
 from fastmlr_kernels.jit import Ints
+from fastmlr_kernels.sorting import number_integers
+
+_MOST_SPREAD = 4  # integers are numbered through a table if their range is at most this many times their count
+
+Relabel = Callable[[int, list[Label]], list[Label]]  # given a part of the key by its number, and some of its values
+
+
+def _numbered(column: Column, kind: Kind) -> tuple[Ints, dict[Label, int]]:
+    """Each row's code, which is the number of levels where it is missing; and the levels."""
+    if kind == "integer":
+        column = for_taking(column)
+    if isinstance(column, np.ndarray) and column.dtype.kind == "i" and len(column):
+        least = int(column.min())
+        spread = int(column.max()) - least + 1
+        if spread <= _MOST_SPREAD * len(column):  # several times as fast as hashing
+            codes = np.empty(len(column), np.int64)
+            distinct = np.empty(min(spread, len(column)), np.int64)
+            words = np.ascontiguousarray(column, np.int64)
+            count = number_integers(words.ctypes.data, least, np.zeros(spread, np.int64), codes, distinct)
+            return codes, dict(zip(distinct[:count].tolist(), range(count), strict=True))
+    encoded = encode(column, kind)
+    return encoded.whole_codes(len(encoded.levels)), encoded.levels
 
 
 class ByColumns(NamedTuple):
@@ -30,26 +55,26 @@ class ByColumns(NamedTuple):
     """
 
     names: tuple[str, ...]
-    kinds: Mapping[str, Kind]  # of these and of the rules' columns
+    kinds: Mapping[str, Kind]  # of the rules' columns
     labels: frozenset[str]  # the columns that are read only as categories
     rules: RowRules
+    own_kinds: Mapping[str, Kind]  # of the keys in this source
+    relabel: Relabel | None = None  # for another source than the first, whose values may be of other types
 
     def assign(self, batch: Batch, start: int, stop: int, origin: int = 0) -> Assignment:
         codes = np.zeros(0, np.int64)
         keys: list[Any] = []
         declared = []
-        for name in self.names:
-            encoded = encode(batch.column(name)[start:stop], self.kinds[name])
-            own_codes = encoded.whole_codes(len(encoded.levels))
-            values = [*encoded.levels, None]
-            declared.append(encoded.levels if self.kinds[name] == "ordered" else {})
-            if name == self.names[0]:
+        for k, name in enumerate(self.names):
+            own_codes, levels = _numbered(batch.column(name)[start:stop], self.own_kinds[name])
+            values = [*(levels if self.relabel is None else self.relabel(k, list(levels))), None]
+            declared.append(levels if self.own_kinds[name] == "ordered" else {})
+            if k == 0:
                 codes = own_codes
                 keys = values if len(self.names) == 1 else [(value,) for value in values]
             else:
-                joint = encode(codes * len(values) + own_codes)
-                codes = joint.whole_codes(0)
-                pairs = (divmod(int(code), len(values)) for code in joint.levels)  # type: ignore[arg-type]
+                codes, joint = _numbered(codes * len(values) + own_codes, "integer")
+                pairs = (divmod(int(code), len(values)) for code in joint)  # type: ignore[arg-type]
                 keys = [(*keys[first], values[last]) for first, last in pairs]
 
         chosen = self.rules.chosen(Evaluator(batch, start, stop, self.kinds, {}))
@@ -59,9 +84,8 @@ class ByColumns(NamedTuple):
 
     def rows_with(self, key: Hashable, batch: Batch) -> Ints:
         assignment = self.assign(batch, 0, batch.n_rows)
-        if key not in assignment.keys:
-            return np.zeros(0, np.int64)
-        return np.flatnonzero(assignment.codes == assignment.keys.index(key))
+        codes = [code for code, each in enumerate(assignment.keys) if each == key]
+        return np.flatnonzero(np.isin(assignment.codes, codes))
 
     def source_of(self, key: Hashable, source: Source) -> Source:
         """One group's rows, whose positions count from 0."""
@@ -70,8 +94,94 @@ class ByColumns(NamedTuple):
         return ChosenRows(narrowed, deciding, self.labels, lambda batch: self.rows_with(key, batch))
 
 
-def in_order(keys: Sequence[Any], declared: Levels) -> list[int]:
+def names_in(by: Any) -> tuple[str, ...]:
+    if by is None:
+        return ()
+    given = list(by) if isinstance(by, Iterable) and not isinstance(by, str) else [by]
+    if not all(isinstance(name, str) for name in given):
+        raise FastmlrError("by must be the name of a column, or a list of names.")
+    return tuple(dict.fromkeys(given))
+
+
+def key_labels(names: tuple[str, ...], expressions: Sequence[Node]) -> frozenset[str]:
+    """The columns to read only as categories, where these name the groups and the expressions are needed too."""
+    as_factors = [Node("call", "factor", (column_node(name),), f"factor({quoted(name)})") for name in names]
+    return label_columns((*expressions, *as_factors))
+
+
+def grouping_of(source: Source, names: tuple[str, ...], design: Design, rules: RowRules) -> ByColumns | None:
+    """For another source than the first, whose keys may be of other kinds."""
+    if not names:
+        return None
+    labels = design.labels_elsewhere | (set(names) - set(design.columns))
+    kinds = dict(zip(names, source.scan(names, labels)[0], strict=True))
+    return ByColumns(names, design.kinds, labels, rules, kinds)
+
+
+def key_parts(keys: Sequence[Any], n_parts: int) -> list[list[Label | None]]:
+    """For each column, its value in each key."""
+    if n_parts == 1:
+        return [list(keys)]
+    return [[key[k] for key in keys] for k in range(n_parts)]
+
+
+def keys_of_parts(parts: Sequence[Sequence[Label | None]], n_keys: int) -> list[Any]:
+    if len(parts) == 1:
+        return list(parts[0])
+    return list(zip(*parts, strict=True)) if parts else [()] * n_keys
+
+
+class KnownValues:
+    """The values of each part of some keys. As a `Relabel`, it calls another source's values by these."""
+
+    def __init__(self, parts: Iterable[Iterable[Label | None]]) -> None:
+        self._known = [dict.fromkeys(value for value in part if value is not None) for part in parts]
+
+    def __call__(self, k: int, values: list[Label]) -> list[Label]:
+        known = self._known[k]
+        if all(value in known for value in values):
+            return values
+        return matched(values, known)
+
+    def renaming(self, keys: Sequence[Hashable]) -> Renamed:
+        """How the values in all the keys of another source are called here."""
+        names = []
+        for k, part in enumerate(key_parts(keys, len(self._known))):
+            values = [value for value in dict.fromkeys(part) if value is not None]
+            names.append(dict(zip(values, self(k, values), strict=True)))
+        return Renamed(names)
+
+
+@dataclass(frozen=True)
+class Renamed:
+    """A `Relabel` that was settled once, for a whole source."""
+
+    names: list[dict[Label, Label]]
+
+    def __call__(self, k: int, values: list[Label]) -> list[Label]:
+        return [self.names[k].get(value, value) for value in values]
+
+
+def renamed(keys: Sequence[Hashable], renaming: Renamed) -> list[Hashable]:
+    parts = [renaming(k, part) for k, part in enumerate(key_parts(keys, len(renaming.names)))]  # type: ignore[arg-type]
+    return keys_of_parts(parts, len(keys))
+
+
+def _as_integers(keys: Sequence[Any]) -> Ints | None:
+    """If that is what they all are. With many small groups, a loop over their keys would be felt."""
+    if set(map(type, keys)) != {int}:
+        return None
+    try:
+        return np.array(keys, np.int64)
+    except OverflowError:
+        return None
+
+
+def in_order(keys: Sequence[Any], declared: Levels) -> Sequence[int] | Ints:
     """The numbers of the keys, sorted by their declared order, or else as numbers, times, text and missing."""
+    integers = None if any(declared) else _as_integers(keys)
+    if integers is not None:
+        return integers.argsort()
     numbers = range(len(keys))
     if any(declared):
 
@@ -99,13 +209,12 @@ class Keys:
     @cached_property
     def places(self) -> dict[Any, int]:
         """Each key, in order, with its model's number."""
-        parts = list(self.columns.values())
-        keys = parts[0] if len(parts) == 1 else zip(*parts, strict=True)
+        keys = keys_of_parts(list(self.columns.values()), len(self))
         return {key: place for place, key in enumerate(keys)}
 
     @cached_property
-    def _known_values(self) -> list[dict[Label, None]]:
-        return [dict.fromkeys(value for value in column if value is not None) for column in self.columns.values()]
+    def _known_values(self) -> KnownValues:
+        return KnownValues(self.columns.values())
 
     def find(self, key: Any) -> int | None:
         """The place of a key, whose parts may be of the types that another kind of source would give them."""
@@ -114,10 +223,9 @@ class Keys:
         parts = [as_label(part) for part in (key if isinstance(key, tuple) else (key,))]
         if len(parts) != len(self.columns):
             return None
-        for k, known in enumerate(self._known_values):
-            part = parts[k]
-            if isinstance(part, Label) and part not in known:
-                (parts[k],) = matched([part], known)
+        for k, part in enumerate(parts):
+            if isinstance(part, Label):
+                (parts[k],) = self._known_values(k, [part])
         return self.places.get(parts[0] if len(parts) == 1 else tuple(parts))
 
     def table_columns(self, models: Ints) -> dict[str, Any]:
@@ -130,6 +238,9 @@ class Keys:
                 code_of = {category: code for code, category in enumerate(categories)}
                 codes = pa.array([code_of.get(value) for value in values], pa.int32()).take(models)
                 found[name] = pa.DictionaryArray.from_arrays(codes, key_column(categories), ordered=True)
-            else:
-                found[name] = Table({name: key_column(values)})[name][models]
+                continue
+            column = _as_integers(values)
+            if column is None:
+                column = Table({name: key_column(values)})[name]
+            found[name] = column[models]
         return found

@@ -9,15 +9,17 @@ from dataclasses import replace
 from fastmlr.data.columns import READ_IN_PLACE, Kind
 from fastmlr.design.formula import Formula
 from fastmlr.design.functions import columns_of
+from fastmlr.design.group_state import NO_STATE, GroupState
 from fastmlr.design.rules import RowRules
 from fastmlr.design.spec import Design, alone
+from fastmlr.design.state import stateful_parts
 from fastmlr.design.syntax import Node
 from fastmlr.errors import DataError
-from fastmlr.many.keys import ByColumns
 from fastmlr.solve import group_products
-from fastmlr.solve.group_products import GroupProducts, Stack
+from fastmlr.solve.group_products import GroupProducts
+from fastmlr.solve.group_reader import Stack
+from fastmlr.solve.own_group_rows import GroupedSource
 from fastmlr.solve.plan import ReadingPlan
-from fastmlr.solve.rows import Rows
 from fastmlr.solve.sample import Settings
 
 _BUNDLE = 27  # responses accumulated together: their products with each other are wasted
@@ -32,25 +34,36 @@ class Responses:
     ) -> None:
         self.nodes = nodes
         self.settings = settings
-        self._formula = formula
-        self._rules = rules
-        self._kinds = kinds
+        self.formula = formula
+        self.rules = rules
+        self.kinds = kinds
         self._other_columns = set(columns_of(*formula.predictors, *rules.expressions))
+        self._learners_in_terms = stateful_parts(formula.predictors)
         self._plans: dict[Bundle, ReadingPlan] = {}
+        self._first_of_kind: dict[Kind, Node] = {}
 
     def plan(self, *bundle: Node) -> ReadingPlan:
         if bundle not in self._plans:
-            formula = replace(self._formula, response=bundle[0])
-            design = Design(formula, self._rules, self._kinds, {}, more_responses=bundle[1:])
+            formula = replace(self.formula, response=bundle[0])
+            design = Design(formula, self.rules, self.kinds, {}, more_responses=bundle[1:])
             self._plans[bundle] = ReadingPlan(design, self.settings.drop_missing)
         return self._plans[bundle]
 
     def plain_kind(self, node: Node) -> Kind | None:
         """Its kind, if it is only a column of numbers, so that its design is laid out like that of any other such."""
-        if node.op != "column" or node.value in self._other_columns or self._formula.offsets:
+        if node.op != "column" or node.value in self._other_columns or self.formula.offsets:
             return None
-        kind = self._kinds[node.value]
+        kind = self.kinds[node.value]
         return kind if kind in READ_IN_PLACE else None
+
+    def plan_like(self, node: Node) -> ReadingPlan:
+        """Its plan, or one that is laid out alike. Making one for each would take longer than their fits."""
+        kind = self.plain_kind(node)
+        return self.plan(node if kind is None else self._first_of_kind.setdefault(kind, node))
+
+    def learners(self, *nodes: Node) -> tuple[Node, ...]:
+        """The calls in the models of these responses that learn from the rows."""
+        return tuple(dict.fromkeys(self._learners_in_terms + stateful_parts(nodes)))
 
     def _bundles(self, nodes: Sequence[Node]) -> list[Bundle]:
         plain = [node for node in nodes if self.plain_kind(node)]
@@ -58,24 +71,30 @@ class Responses:
         bundles = [tuple(plain[k::count]) for k in range(count)]
         return bundles + [(node,) for node in nodes if not self.plain_kind(node)]
 
-    def _read(self, bundles: list[Bundle], rows: Rows, by: ByColumns | None) -> GroupProducts:
+    def _read(self, bundles: list[Bundle], source: GroupedSource, state: GroupState) -> GroupProducts:
         plans = [self.plan(*bundle) for bundle in bundles]
         everything = self.plan(*self.nodes) if len(plans) > 1 else plans[0]
-        key_columns = () if by is None else by.names
-        doubled = self.settings.method != "cholesky"
-        return group_products.of_rows(plans, rows, everything.design, by, key_columns, doubled, self.settings.threads)
+        read = source.design_to_read(everything.design)
+        doubled = self.settings.method != "cholesky" or not source.is_first
+        threads = self.settings.threads
+        return group_products.of_rows(
+            plans, source.rows, read, source.grouping, source.key_columns, doubled, threads, state
+        )
 
-    def accumulate(self, rows: Rows, by: ByColumns | None) -> GroupProducts:
-        """The groups, with a stack for each response, in the layout of its own design."""
+    def accumulate(self, source: GroupedSource, state: GroupState = NO_STATE) -> GroupProducts:
+        """The groups, with a stack for each response, in the layout of its own design. There may be none."""
+        rows = source.rows
         bundles: list[Bundle] = [(node,) for node in self.nodes]
-        if rows.keeps_order and all(source.traits.repeats_reliably for source in rows.sources):
+        if rows.keeps_order and rows.sources[0].traits.repeats_reliably:
             bundles = self._bundles(self.nodes)  # a bundle may have to be read again
         stacks: dict[Node, Stack] = {}
         keys = None
         while bundles:
-            found = self._read(bundles, rows, by)
+            found = self._read(bundles, source, state)
             if keys is not None and keys != found.keys:
                 raise DataError("The data changed while it was being fitted.")
+            if not found.stacks:
+                return found
             keys = found.keys
 
             # A gap or a fault in one response has cost the others of its bundle that row.

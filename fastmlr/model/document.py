@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
@@ -74,31 +75,57 @@ def _robust(robust: Sandwich | None) -> dict[str, Any] | None:
     }
 
 
+class SavedProblem(NamedTuple):
+    """What a saved model was asked for, whether it is one or many."""
+
+    scope: Formula
+    formula: Formula
+    rules: RowRules
+    kinds: Mapping[str, Kind]
+    settings: Settings
+
+    def to_json(self) -> dict[str, Any]:
+        scope = self.scope
+        return {
+            "response": scope.response.text,
+            "intercept": scope.intercept,
+            "terms": _terms(self.formula),
+            "scope": _terms(scope),
+            "variables": [node.text for node in dict.fromkeys((*scope.order, *self.formula.order))],
+            "offsets": [node.text for node in scope.offsets],
+            "absorbed": [[node.text for node in variables] for variables in scope.absorbed],
+            **{role: None if node is None else node.text for role, node in self.rules._asdict().items()},
+            "kinds": dict(self.kinds),
+            "level_rules": level_rules_to_json(scope.level_rules),
+            "method": self.settings.method,
+            "drop_missing": self.settings.drop_missing,
+        }
+
+    @classmethod
+    def read(cls, saved: Fields, many: bool = False) -> SavedProblem:
+        """With `many`, the response may be several in `cbind`."""
+        kinds = {name: saved.fields("kinds").choice(name, get_args(Kind)) for name in saved.fields("kinds")}
+        names = tuple(kinds)
+        scope, formula = _read_formulas(saved, names, many)
+        nodes = (None if saved.is_null(role) else _node(saved.text(role), names) for role in RowRules._fields)
+        settings = Settings(saved.choice("method", ("auto", "cholesky", "qr")), saved.flag("drop_missing"))
+        return cls(scope, formula, RowRules(*nodes), kinds, settings)
+
+
 def to_document(model: Model) -> Document:
     sample = model.sample
     design = sample.design
-    scope = design.formula
+    kinds = {name: design.kinds[name] for name in design.columns}
     cross = sample.cross
     high, low = cross.gram[:, np.tri(cross.width, dtype=bool)]
     learnt = {call: parts for call, parts in design.state.items() if call.calls(*LEARNING)}
     return {
         "version": VERSION,
-        "response": scope.response.text,
-        "intercept": scope.intercept,
-        "terms": _terms(model.formula),
-        "scope": _terms(scope),
-        "variables": [node.text for node in dict.fromkeys((*scope.order, *model.formula.order))],
-        "offsets": [node.text for node in scope.offsets],
-        "absorbed": [[node.text for node in variables] for variables in scope.absorbed],
+        **SavedProblem(design.formula, model.formula, design.rules, kinds, sample.settings).to_json(),
         "level_sums": effects.to_document(sample.absorbed),
-        **{role: None if node is None else node.text for role, node in design.rules._asdict().items()},
-        "kinds": {name: design.kinds[name] for name in design.columns},
         "state": {call.text: [list(part) for part in parts] for call, parts in learnt.items()},
-        "level_rules": level_rules_to_json(scope.level_rules),
         "handlings": [handling_to_json(design.handling(variable)) for variable in design.categoricals],
         "levels": [[[label_to_json(label), place] for label, place in each.items()] for each in cross.levels],
-        "method": sample.settings.method,
-        "drop_missing": sample.settings.drop_missing,
         "selected": model.is_selected,
         "smearing": model.smearing,
         "robust": _robust(model.robust),
@@ -115,22 +142,23 @@ def to_document(model: Model) -> Document:
     }
 
 
-def _node(text: Any, names: tuple[str, ...]) -> Node:
+def _node(text: Any, names: tuple[str, ...], many: bool = False) -> Node:
     if not isinstance(text, str):
         raise ValueError(f"{text!r} is not an expression")
     parser = Parser(text, names)
     node = parser.expression()
     parser.expect_end()
-    validate(node)
+    for each in node.args if many and node.calls("cbind") else (node,):
+        validate(each)
     return node
 
 
-def _read_formulas(saved: Fields, names: tuple[str, ...]) -> tuple[Formula, Formula]:
+def _read_formulas(saved: Fields, names: tuple[str, ...], many: bool) -> tuple[Formula, Formula]:
     """The scope's, and the model's own."""
     variables = {text: _node(text, names) for text in saved.items("variables")}
     offsets = tuple(_node(text, names) for text in saved.items("offsets"))
     empty = Formula(
-        _node(saved.text("response"), names), (), tuple(variables.values()), offsets, saved.flag("intercept")
+        _node(saved.text("response"), names, many), (), tuple(variables.values()), offsets, saved.flag("intercept")
     )
     absorbed = tuple(tuple(_node(text, names) for text in texts) for texts in saved.items("absorbed"))
     if absorbed and (empty.intercept or not all(absorbed)):
@@ -239,18 +267,23 @@ def _read_cross_product(saved: Fields, design: Design) -> CrossProduct:
     )
 
 
-def _read_lags(saved: Fields) -> Any:
-    return saved.whole("lags") if saved.is_null("lags_chosen") else saved.choice("lags", ("auto",))
-
-
-def _read_robust(saved: Fields, rank: int) -> Sandwich:
+def read_choice(saved: Fields, is_automatic: bool) -> Choice:
+    """`is_automatic` says that any lags were chosen by the rule."""
+    lags = None
+    if not saved.is_null("lags"):
+        lags = saved.choice("lags", ("auto",)) if is_automatic else saved.whole("lags")
     choice = Choice(
         kind=None if saved.is_null("kind") else saved.choice("kind", KINDS),
         cluster=None if saved.is_null("cluster") else saved.text("cluster"),
-        lags=None if saved.is_null("lags") else _read_lags(saved),
+        lags=lags,
     )
     if choice.count(None) != len(choice) - 1:
         raise ValueError("its robust errors must be of one kind")
+    return choice
+
+
+def _read_robust(saved: Fields, rank: int) -> Sandwich:
+    choice = read_choice(saved, is_automatic=not saved.is_null("lags_chosen"))
     directions = None if saved.is_null("isolated_directions") else saved.numbers("isolated_directions", None, rank)
     rows = tuple(int(row) for row in saved.numbers("isolated_rows", None, least=0))
     root = saved.numbers("root", rank, rank)
@@ -270,13 +303,10 @@ def _read_robust(saved: Fields, rank: int) -> Sandwich:
 def from_document(document: Document) -> Model:
     """Raises ValueError, or a LookupError or TypeError, for whatever `to_document` cannot have written."""
     saved = Fields(migrated(document))
-    kinds = {name: saved.fields("kinds").choice(name, get_args(Kind)) for name in saved.fields("kinds")}
+    scope, formula, rules, kinds, settings = SavedProblem.read(saved)
     names = tuple(kinds)
-    scope, formula = _read_formulas(saved, names)
-    rules = RowRules(*(None if saved.is_null(role) else _node(saved.text(role), names) for role in RowRules._fields))
     design = Design(scope, rules, kinds, _read_state(saved.fields("state"), names, scope))
     design = Design(scope, rules, kinds, {**design.state, **read_handlings(saved, design)})
-    settings = Settings(saved.choice("method", ("auto", "cholesky", "qr")), saved.flag("drop_missing"))
     plan = ReadingPlan(design, settings.drop_missing)
     cross = _read_cross_product(saved, design)
     if scope.absorbed:

@@ -259,30 +259,6 @@ def _restore(document: dict[str, Any]) -> Fit:
     return Fit(saving.from_document(document))
 
 
-def load(path: str | os.PathLike[str]) -> Fit:
-    """Read a model that `Fit.save` wrote.
-
-    Args:
-        path: The file.
-
-    Returns:
-        A fit that does everything that needs no rows: tables, predictions, submodels, searches and `add_rows`.
-
-    Raises:
-        FastmlrError: If the file cannot be read, is damaged, or is from a newer version.
-
-    Example:
-        >>> import tempfile
-        >>> import fastmlr as fm
-        >>> with tempfile.TemporaryDirectory() as folder:
-        ...     fm.lm("log(claim_cost) ~ power", "examples/motor.csv").save(f"{folder}/model.json")
-        ...     fm.load(f"{folder}/model.json").formula
-        'log(claim_cost) ~ power'
-    """
-    with saving.read(path) as document:
-        return _restore(document)
-
-
 def model_of(fit: object, purpose: str, *, takes_effects: bool = False) -> Model:
     """The model behind a fit. `purpose` names the caller, which must say if it can take absorbed effects."""
     if not isinstance(fit, Fit):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,8 +23,13 @@ def full_leverage(factor: Factor) -> float:
     sizes = np.linalg.norm(factor.root()[:, :-1], axis=0)
     cancellation = (np.abs(factor.inverse_root()) @ sizes).max(initial=0.0)
     pivot_error = factor.errors[:-1][factor.estimable].max(initial=0.0)
+    return float(full_leverage_of(pivot_error, cancellation))
+
+
+def full_leverage_of(pivot_error: Any, cancellation: Any) -> Any:
+    """From the largest relative error of a pivot, and the most by which a whitened value's parts exceed it."""
     slack = _LEAST_SLACK + 10 * pivot_error + 16 * sys.float_info.epsilon * cancellation
-    return max(1 - float(slack), NEARLY_FULL_LEVERAGE)
+    return np.maximum(1 - slack, NEARLY_FULL_LEVERAGE)
 
 
 class IsolatedRows(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sized
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -11,27 +11,37 @@ from fastmlr.data.columns import as_column, numbers
 from fastmlr.data.frames import FrameSource, MatrixSource, matrix_source
 from fastmlr.data.opening import is_list_of_paths, open_source
 from fastmlr.data.sources import Source
+from fastmlr.design.evaluate import Evaluator
 from fastmlr.design.formula import parse_expression
 from fastmlr.design.functions import columns_of
+from fastmlr.design.rules import RowRules
 from fastmlr.design.syntax import Node
 from fastmlr.errors import DataError
 from fastmlr.model.model import Model
-from fastmlr.solve.new_rows import NewValues
 from fastmlr_kernels.jit import Floats
 
 
-def new_source(model: Model, new: Any) -> Source:
+def _is_records(new: Any) -> bool:
+    return isinstance(new, list | tuple) and len(new) > 0 and all(isinstance(row, Mapping) for row in new)
+
+
+def table_source(new: Any) -> Source:
+    """New rows whose columns have names."""
     if isinstance(new, dict):
         return FrameSource(_with_scalars_repeated(new))
+    if _is_records(new):
+        return _of_records(new)
+    return open_source(new)
+
+
+def new_source(model: Model, new: Any) -> Source:
     if isinstance(new, np.ndarray) and new.dtype.names is None:
         return _of_matrix(model, new)
-    if isinstance(new, list | tuple) and not is_list_of_paths(new):
-        if new and all(isinstance(row, Mapping) for row in new):
-            return _of_records(new)
+    if isinstance(new, list | tuple) and not is_list_of_paths(new) and not _is_records(new):
         return _of_matrix(model, new)
     if type(new).__name__ == "Series" and not hasattr(new, "dask"):
         return _of_series(model, new)
-    return open_source(new)
+    return table_source(new)
 
 
 def is_scalar(value: Any) -> bool:
@@ -86,10 +96,19 @@ def _of_matrix(model: Model, new: Any) -> Source:
     )
 
 
+class NewSlice(Protocol):
+    """Some consecutive new rows."""
+
+    @property
+    def first_position(self) -> int: ...
+
+    def evaluator(self) -> Evaluator: ...
+
+
 class NewWeights:
     """The weights of new rows: an expression of their columns, one number for all, or a number for each."""
 
-    def __init__(self, model: Model, given: Any, source: Source) -> None:
+    def __init__(self, fitted: RowRules, given: Any, source: Source) -> None:
         self._expression: Node | None = None
         self._numbers = np.ones(1)
         if isinstance(given, str):
@@ -98,7 +117,7 @@ class NewWeights:
             array = np.array([given]) if np.isscalar(given) else given
             self._numbers = numbers("weights", as_column("weights", array), "float64")
         else:
-            self._expression = model.sample.design.rules.weights
+            self._expression = fitted.weights
         self.columns = () if self._expression is None else columns_of(self._expression)
         for name in self.columns:
             if name not in source.names:
@@ -107,7 +126,7 @@ class NewWeights:
                     "data, or pass weights=."
                 )
 
-    def of(self, values: NewValues, n_rows: int) -> Floats:
+    def of(self, values: NewSlice, n_rows: int) -> Floats:
         """For one slice. Where too few were given they are NaN, until `require_length` can give both counts."""
         first = values.first_position
         if self._expression is not None:

@@ -22,7 +22,7 @@ from fastmlr.solve.new_rows import NewRows, NewValues
 from fastmlr.table import Table
 from fastmlr_kernels.jit import Floats, Ints
 
-_ESTIMABLE_SLACK = 8.0  # how many times the fit's own rounding a new row may break a dependency by
+ESTIMABLE_SLACK = 8.0  # how many times the fit's own rounding a new row may break a dependency by
 _LEAST_FLOOR = 1e-280  # for a column of zeros, which has no rounding
 
 
@@ -31,7 +31,7 @@ def _estimability_forms(model: Model) -> dict[str, Floats]:
     factor = model.factor
     mean_weight = factor.cross.total_weight / factor.cross.n_observations
     floors = np.maximum(factor.floors[:-1][~factor.estimable], _LEAST_FLOOR)
-    allowed = _ESTIMABLE_SLACK * np.sqrt(floors / mean_weight)
+    allowed = ESTIMABLE_SLACK * np.sqrt(floors / mean_weight)
     return {
         "breach": factor.dependencies() / allowed[:, None],
         "leverage": factor.inverse_root() * math.sqrt(mean_weight),
@@ -174,7 +174,7 @@ def predict_interval(
     require_choice("kind", kind, ("prediction", "confidence"))
     intervals = Intervals(model, level, scale_of(model, scale_name), unseen)
     source = new_source(model, new)
-    new_weights = NewWeights(model, weights, source) if kind == "prediction" else None
+    new_weights = NewWeights(model.sample.design.rules, weights, source) if kind == "prediction" else None
     ranges = ranges_of(model)
     outside_positions: list[Ints] = []
 

@@ -190,11 +190,8 @@ def _mean_residual(model: Model) -> float:
     return float(factor.residual_weights @ factor.cross.means()[factor.coding.columns])
 
 
-def scale_of(model: Model, name: str | None) -> Scale:
-    """`name` is the user's scale=."""
-    response = model.formula.response
-    if name is None:
-        return Scale(Transform(response))
+def require_transform(response: Node, name: str) -> Transform:
+    """What the user's scale= is to undo."""
     require_choice("scale", name, ("median", "mean", None))
     transform = transform_of(response)
     if transform is None:
@@ -202,6 +199,15 @@ def scale_of(model: Model, name: str | None) -> Scale:
             f"scale= cannot undo {response.text}. It undoes log, log1p, log2, log10 and sqrt, and any constant "
             "that is added or multiplied within them."
         )
+    return transform
+
+
+def scale_of(model: Model, name: str | None) -> Scale:
+    """`name` is the user's scale=."""
+    response = model.formula.response
+    if name is None:
+        return Scale(Transform(response))
+    transform = require_transform(response, name)
     if name == "median" or transform.function is None:
         return Scale(transform)
     if transform.is_log:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -12,13 +13,16 @@ from fastmlr.data.batches import Batch
 from fastmlr.data.columns import Column, for_taking, take
 from fastmlr.design.spec import Levels
 from fastmlr.solve.plan import ReadingPlan
-from fastmlr.solve.reading import BatchReader
 from fastmlr.solve.slices import count_slices
+from fastmlr.threads import ordered_map
 from fastmlr_kernels.jit import Floats, Ints
-from fastmlr_kernels.sorting import sort_rows
+from fastmlr_kernels.sorting import count_buckets, deal_words, sort_rows
 
 _SORTED_ROWS = 1 << 22  # how many are sorted at once
 _TAKEN_CELLS = 1 << 20  # how many values a thread copies at once
+_BUCKETS = 32  # few enough that the end of each stays in the first cache
+_LEAST_DEALT_ROWS = 1 << 19  # with fewer, a whole column is in the cache anyway
+_MOST_DEALT_CELLS = 1 << 24
 
 
 class Assignment(NamedTuple):
@@ -60,32 +64,45 @@ class Census:
         return numbers, before
 
 
+class _Rows(NamedTuple):
+    batch: Batch
+    origin: int  # the position in the source that the batch's own count from
+    positions: Callable[[], Ints] | None = None  # those of its rows, if they have been moved
+
+
 class Run(NamedTuple):
     """Rows of some groups, as consecutive segments of one batch."""
 
-    batch: Batch
-    origin: int  # the source position of that batch's row 0
-    order: Ints | None  # the rows to take from it, if it is not read as it is
+    source: _Rows
+    order: Ints | range  # the rows to take from it
     copies: Floats | None
     segments: Ints  # positions here count within the group
-    groups: Ints  # each segment's
+    groups: Ints  # each segment's, as the census numbers them
+    codes: Ints  # and as its assignment did
 
-    def readers(self, plans: Sequence[ReadingPlan]) -> list[BatchReader]:
-        batch = self.batch
-        if self.order is not None:
-            names = {name for plan in plans for name in plan.design.columns}
-            batch = Batch({name: take(batch.column(name), self.order) for name in names}, len(self.order))
-        return [BatchReader(plan, batch, self.origin, copies=self.copies) for plan in plans]
+    def rows(self, names: Iterable[str]) -> Batch:
+        """The batch that the segments are of, with at least these columns."""
+        batch = self.source.batch
+        order = self.order
+        if not isinstance(order, range):
+            return Batch({name: take(batch.column(name), order) for name in names}, len(order))
+        if len(order) == batch.n_rows:
+            return batch
+        return Batch({name: batch.column(name)[order.start : order.stop] for name in names}, len(order))
 
-    def source_positions(self, rows: int | slice) -> Ints:
-        """Of these rows of its readers."""
-        if self.order is None:
-            return self.origin + np.r_[rows]
-        return self.origin + np.atleast_1d(self.order[rows])
+    def source_position(self, row: int) -> int:
+        """Of one of those rows."""
+        _, origin, positions = self.source
+        place = self.order[row]
+        return origin + int(place if positions is None else positions()[place])
 
 
 def runs_of(
-    batches: Iterable[Batch], grouping: Grouping | None, plans: Sequence[ReadingPlan], census: Census
+    batches: Iterable[Batch],
+    grouping: Grouping | None,
+    plans: Sequence[ReadingPlan],
+    census: Census,
+    threads: int | None,
 ) -> Iterator[Run]:
     """Without a grouping there is one group, whose key is () and whose positions are the source's."""
     origin = 0
@@ -100,7 +117,10 @@ def runs_of(
                 names = {name for plan in plans for name in plan.design.columns}
                 columns: dict[str, Column] = {name: for_taking(batch.column(name)[start:stop]) for name in names}
                 assignment = grouping.assign(batch, start, stop, origin)
-                yield from _sorted_runs(Batch(columns, stop - start), origin + start, assignment, plans[0], census)
+                rows = _Rows(Batch(columns, stop - start), origin + start)
+                if _may_deal(columns, assignment):
+                    rows, assignment = _dealt(rows, tuple(columns), assignment, threads)
+                yield from _sorted_runs(rows, assignment, plans[0], census)
         origin += batch.n_rows
 
 
@@ -108,14 +128,45 @@ def _runs_as_they_lie(batch: Batch, origin: int, plan: ReadingPlan) -> Iterator[
     step = max(math.ceil(batch.n_rows / count_slices(plan, batch.n_rows)), 1)
     for start in range(0, batch.n_rows, step):
         segments = np.array([[origin, start, min(start + step, batch.n_rows)]])
-        yield Run(batch, origin, None, None, segments, np.zeros(1, np.int64))
+        yield Run(
+            _Rows(batch, origin), range(batch.n_rows), None, segments, np.zeros(1, np.int64), np.zeros(1, np.int64)
+        )
 
 
-def _sorted_runs(batch: Batch, origin: int, assignment: Assignment, plan: ReadingPlan, census: Census) -> Iterator[Run]:
+def _may_deal(columns: Mapping[str, Column], assignment: Assignment) -> bool:
+    if assignment.rows is not None or len(assignment.keys) <= _BUCKETS:
+        return False
+    if not _LEAST_DEALT_ROWS <= len(assignment.codes) <= _MOST_DEALT_CELLS / len(columns):
+        return False
+    return all(isinstance(each, np.ndarray) and each.strides == (8,) == (each.itemsize,) for each in columns.values())
+
+
+def _dealt(
+    rows: _Rows, names: tuple[str, ...], assignment: Assignment, threads: int | None
+) -> tuple[_Rows, Assignment]:
+    """A copy of shuffled rows, in a few buckets of groups. Taking a group's rows then stays within the cache."""
+    codes = assignment.codes
+    shift = (len(assignment.keys) // _BUCKETS).bit_length()
+    sizes = np.zeros(_BUCKETS, np.int64)
+    if count_buckets(codes, shift, sizes) < len(codes) // 8:
+        return rows, assignment
+
+    def deal(column: Any) -> Any:
+        out = np.empty(sizes.sum(), np.int64)
+        deal_words(column.ctypes.data, codes, shift, sizes.cumsum() - sizes, out)
+        return out.view(column.dtype)
+
+    own_codes, *columns = ordered_map(deal, [codes, *map(rows.batch.column, names)], threads)
+    batch = Batch(dict(zip(names, columns, strict=True)), len(own_codes))
+    positions = functools.cache(lambda: deal(np.arange(len(codes))))  # only a fault needs them
+    return _Rows(batch, rows.origin, positions), assignment._replace(codes=own_codes)
+
+
+def _sorted_runs(rows: _Rows, assignment: Assignment, plan: ReadingPlan, census: Census) -> Iterator[Run]:
     keys = assignment.keys
     stops = np.zeros(len(keys), np.int64)
     shares = np.empty(len(assignment.codes), np.int64)
-    sort_rows(assignment.codes, stops, shares)
+    is_in_place = sort_rows(assignment.codes, stops, shares) and assignment.rows is None
     sizes = np.diff(stops, prepend=0)
     present = np.flatnonzero(sizes)
     if len(present) < len(keys):
@@ -134,6 +185,8 @@ def _sorted_runs(batch: Batch, origin: int, assignment: Assignment, plan: Readin
         starts = stops[within] - sizes[within] - first  # negative for a group that began in the run before
         ends = np.minimum(stops[within], last) - first
         segments = np.column_stack([n_before[within] - starts, np.maximum(starts, 0), ends])
-        order = own if assignment.rows is None else assignment.rows[own]
+        order: Ints | range = own if assignment.rows is None else assignment.rows[own]
+        if is_in_place:
+            order = range(first, last)
         copies = None if assignment.copies is None else assignment.copies[own]
-        yield Run(batch, origin, order, copies, segments, numbers[within])
+        yield Run(rows, order, copies, segments, numbers[within], present[within])

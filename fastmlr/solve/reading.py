@@ -109,7 +109,7 @@ class BatchReader:
         levels: list[dict[Label, int]] = []
         for k, each in enumerate(self.plan.computed):
             if not isinstance(each.values, Node):
-                values = _product_of(each.values, rows)
+                values = product_of(each.values, rows)
                 if each is design.inputs[0] and each.column is None:
                     # Another input checks these weights, once it is known whether the row is dropped anyway.
                     values = np.where(np.isfinite(values), values, 1.0)
@@ -129,7 +129,7 @@ class BatchReader:
         return buffers, tuple(levels)
 
 
-def _product_of(product: Product, rows: Evaluator) -> Floats:
+def product_of(product: Product, rows: Evaluator) -> Floats:
     factors = sorted(product, key=lambda factor: (factor[0].key, factor[1]))  # the order decides the last bit
     with np.errstate(all="ignore"):
         return functools.reduce(np.multiply, (rows.columns(variable)[k] for variable, k in factors))

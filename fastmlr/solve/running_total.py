@@ -23,17 +23,21 @@ def joined_levels(mine: Levels, theirs: Levels) -> Levels:
     return tuple({**own, **other, **own} for own, other in zip(mine, theirs, strict=True))
 
 
-def in_levels_of(known: Levels, other: CrossProduct) -> CrossProduct:
-    """The cross-product of another source, with each of its levels called what it is already known as."""
+def levels_called_as(known: Levels, others: Levels) -> Levels:
+    """The levels of another source, each called what it is already known as."""
     levels = []
-    for before, own in zip(known, other.levels, strict=True):
+    for before, own in zip(known, others, strict=True):
         places = dict(zip(matched(own, before), own.values(), strict=True))
         is_same_order = all(before.get(label, place) == place for label, place in places.items())
         if not is_same_order or places.keys().isdisjoint(before):  # then new levels follow the declared ones
             after_the_last = max(before.values(), default=-1) + 1
             places = {label: after_the_last + place for label, place in places.items()}
         levels.append(places)
-    return other._replace(levels=tuple(levels))
+    return tuple(levels)
+
+
+def in_levels_of(known: Levels, other: CrossProduct) -> CrossProduct:
+    return other._replace(levels=levels_called_as(known, other.levels))
 
 
 def places_among(design: Design, old: Levels, new: Levels) -> Ints:

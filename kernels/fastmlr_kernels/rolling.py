@@ -6,16 +6,41 @@ LANES at a time, one in each lane of a vector.
 """
 
 import math
+from typing import NamedTuple
 
-from .cholesky import EPSILON
-from .codegen.memory import clear, new_arena, release, zero_cube, zero_matrix
-from .codegen.simd import LANES, constant, load, store
-from .codegen.tracing import Array, Value, Variable, absolute, loop, routine, sqrt, where
-from .doubled import Pair, add_row, divide, multiply, subtract
-from .jit import INT, Floats, floats, helper, inlined, kernel
+from .cholesky import EPSILON, VISIBLE_SHARE
+from .codegen.memory import clear, new_arena, release, zero_cube, zero_vector
+from .codegen.simd import LANES, constant, load, padded_steps, store
+from .codegen.tracing import Array, Value, Variable, absolute, fma, loop, routine, sqrt, when, where
+from .doubled import Pair, add, divide, exact_product, get, multiply, negate, subtract
+from .jit import INT, Floats, Floats1, Floats2, Int, Ints, Ints1, floats, helper, inlined, ints, kernel, record
 
 _TURNOVER = 4.0  # times a column's sum of squares may be taken out before the sum is rebuilt
-_ARITHMETIC_ERROR = 16 * EPSILON  # of a column, relative to its norm: for weighting its values, with a margin
+_ARITHMETIC_ERROR = 16 * EPSILON  # of a column, relative to its norm: what the moving sums lose, with a margin
+
+# Layers of `found`, which has a vector for each column.
+#   NORM, ROUNDING   the column's norm, and that of the residual that rounding alone could leave in it
+#   INVERSE          1 over its pivot, or 0 where it is aliased
+#   COEFFICIENT      NaN where it is aliased
+#   EXPLAINED        what it explains of the response, beyond the columns before it
+#   VARIANCE         that of its coefficient, over sigma²
+_NORM, _ROUNDING, _INVERSE, _COEFFICIENT, _EXPLAINED, _VARIANCE = range(6)
+
+# Rows of `roll`'s statistics. The variance of each coefficient follows.
+RSS, EXPLAINED, RESPONSE_FLOOR, RANK, RESIDUAL, VARIANCES = range(6)
+
+
+class Stretch(NamedTuple):
+    """Rows in their order, and some windows on them, whose ends never move back."""
+
+    columns: Floats2  # (p + 1, rows): [X y], without weights, and zero in a row that is not used
+    weights: Floats1  # 0 in such a row
+    precision: Floats1  # the relative error of each column's values
+    intercept: Int  # 1 if column 0 is one
+    rows: Ints1  # for each window, the row that it belongs to, which is where its results go
+    firsts: Ints1
+    stops: Ints1
+    is_left_out: Floats2  # (p, windows): 1 where the column is a base level's there. It may be empty
 
 
 class _Windows:
@@ -40,33 +65,35 @@ class _Windows:
         store(low, number[1])
 
 
-def _eliminate(windows: _Windows, precision: Array, rounding: Array, solved: Array) -> None:
-    """Factor the lower triangles as U'DU, with U above the diagonal. solved[k] is NaN where k is aliased, or else 0.
-
-    rounding[k] is the norm of the residual that rounding alone could leave in column k.
-    """
-    with loop(windows.response) as j:
+def _eliminate(windows: _Windows, precision: Array, found: Array) -> None:
+    """Factor the lower triangles as U'DU, with U above the diagonal and D on it."""
+    with loop(windows.response + 1) as j:
         norm = sqrt(absolute(windows[j, j][0]))
-        store(rounding.at(j, 0), norm * (precision[j] + _ARITHMETIC_ERROR))
+        store(found.at(_NORM, j, 0), norm)
+        store(found.at(_ROUNDING, j, 0), norm * (precision[j] + _ARITHMETIC_ERROR))
     with loop(windows.response) as k:
         pivot = windows[k, k]
-        own_rounding = load(rounding.at(k, 0))
+        own_rounding = load(found.at(_ROUNDING, k, 0))
         is_independent = pivot[0] > own_rounding * own_rounding
         high, low = divide((constant(1.0), constant(0.0)), pivot)
         inverse = where(is_independent, high, 0.0), where(is_independent, low, 0.0)
-        store(solved.at(k, 0), where(is_independent, 0.0, math.nan))
+        store(found.at(_INVERSE, k, 0), inverse[0])
+        store(found.at(_COEFFICIENT, k, 0), where(is_independent, 0.0, math.nan))
         with loop(windows.response - k) as below:
             i = k + 1 + below
             multiple = multiply(windows[i, k], inverse)
             windows[k, i] = multiple
-            store(rounding.at(i, 0), load(rounding.at(i, 0)) + absolute(multiple[0]) * own_rounding)
+            rounding = found.at(_ROUNDING, i, 0)
+            store(rounding, load(rounding) + absolute(multiple[0]) * own_rounding)
             with loop(below + 1) as across:
                 j = k + 1 + across
                 windows[i, j] = subtract(windows[i, j], multiply(multiple, windows[j, k]))
+        slope = windows[k, windows.response][0]
+        store(found.at(_EXPLAINED, k, 0), slope * pivot[0] * slope)
 
 
-def _back_substitute(windows: _Windows, solved: Array) -> None:
-    """solved[k] += b[k], where b[k] = U[k, response] - sum over j > k of U[k, j] b[j]."""
+def _back_substitute(windows: _Windows, found: Array) -> None:
+    """b[k] = U[k, response] - sum over j > k of U[k, j] b[j]. It takes the place of the first of those."""
     response = windows.response
     with loop(response) as n_later:
         k = response - 1 - n_later
@@ -75,77 +102,163 @@ def _back_substitute(windows: _Windows, solved: Array) -> None:
             j = k + 1 + later
             high.value, low.value = subtract((high.value, low.value), multiply(windows[k, j], windows[j, response]))
         windows[k, response] = high.value, low.value
-        store(solved.at(k, 0), load(solved.at(k, 0)) + high.value)
+        store(found.at(_COEFFICIENT, k, 0), load(found.at(_COEFFICIENT, k, 0)) + high.value)
+
+
+def _find_variances(windows: _Windows, found: Array) -> None:
+    """The diagonal of V inv(D) V', for V = inv(U). V[k, j] is put below the diagonal, at (j, k)."""
+    with loop(windows.response) as j:
+        inverse = load(found.at(_INVERSE, j, 0))
+        store(found.at(_VARIANCE, j, 0), inverse)
+        with loop(j) as n_between:
+            k = j - 1 - n_between
+            high, low = map(Variable, negate(windows[k, j]))
+            with loop(n_between) as between:
+                m = k + 1 + between
+                high.value, low.value = subtract((high.value, low.value), multiply(windows[k, m], windows[j, m]))
+            windows[j, k] = high.value, low.value
+            variance = found.at(_VARIANCE, k, 0)
+            store(variance, load(variance) + high.value * inverse * high.value)
 
 
 @routine()
-def _solve_windows(entries: Array, size: Value, precision: Array, rounding: Array, solved: Array) -> None:
-    """solved[:size - 1, lane] = the coefficients of that lane's cross-product, or NaN where aliased. O(size³)."""
+def _solve_windows(entries: Array, size: Value, precision: Array, found: Array, with_variances: Value) -> None:
+    """Fill `found` from the cross-product in each lane. O(size³)."""
     windows = _Windows(entries, size)
-    _eliminate(windows, precision, rounding, solved)
-    _back_substitute(windows, solved)
+    _eliminate(windows, precision, found)
+    _back_substitute(windows, found)
+    with when(with_variances):
+        _find_variances(windows, found)
 
 
-@helper
-def _add_outer(gram: Floats, rows: Floats, i: int, sign: float, scratch: Floats) -> None:
-    """gram += sign * outer(rows[:, i], rows[:, i]), up to the diagonal and on to the end of a vector. O(size²)."""
-    for j in range(len(rows)):
-        scratch[0, 0, j] = rows[j, i]
-    for j in range(len(rows)):
-        whole_vectors = j // LANES + 1
-        add_row(gram, j, (sign * rows[j, i], 0.0), scratch, 0, 0, whole_vectors * LANES)
+@routine()
+def _add_outer(gram: Array, columns: Array, i: Value, weight: Value, row: Array) -> None:
+    """gram += weight * outer(columns[:, i], columns[:, i]), to the diagonal and on to the end of a vector. O(size²)."""
+    with loop(columns.shape[0]) as j:
+        row[j] = columns[j, i]
+    with loop(columns.shape[0]) as j:
+        high, low = exact_product(weight, row[j])
+        for step in padded_steps(j + 1):
+            value = step.load(row.at(0))
+            product, error = exact_product(high, value)
+            before = step.load(gram.at(0, j, 0)), step.load(gram.at(1, j, 0))
+            total = add(before, (product, fma(low, value, error)))
+            step.store(gram.at(0, j, 0), total[0])
+            step.store(gram.at(1, j, 0), total[1])
 
 
 @inlined
-def _move_window(gram: Floats, rows: Floats, i: int, window: int, is_stale: bool, scratch: Floats) -> None:
-    """Make `gram` the cross-product of rows (i - window, i], from that of the window before unless it `is_stale`."""
-    taken_out = len(rows)  # the row of `gram` that sums the squares taken out
-    _add_outer(gram, rows, i, 1.0, scratch)
-    if i >= window:
-        _add_outer(gram, rows, i - window, -1.0, scratch)
-        for j in range(len(rows)):
-            gram[0, taken_out, j] += rows[j, i - window] ** 2
-            if gram[0, taken_out, j] > _TURNOVER * gram[0, j, j]:
-                is_stale = True
+def _move_window(stretch: Stretch, gram: Floats, ends: Ints, first: int, stop: int, row: Floats) -> None:
+    """Make `gram` the cross-product of rows [first, stop), from that of the rows between the two `ends`."""
+    columns = stretch.columns
+    weights = stretch.weights
+    taken_out = len(columns)  # the row of `gram` that sums the squares taken out
+    is_stale = first - ends[0] > ends[1] - first  # more would go than stay
+    if not is_stale:
+        for i in range(ends[1], stop):
+            _add_outer(gram, columns, i, weights[i], row)
+        for i in range(ends[0], first):
+            _add_outer(gram, columns, i, -weights[i], row)
+            for j in range(len(columns)):
+                gram[0, taken_out, j] += weights[i] * columns[j, i] * columns[j, i]
+                if gram[0, taken_out, j] > _TURNOVER * gram[0, j, j]:
+                    is_stale = True
     if is_stale:
         clear(gram)
-        for earlier in range(max(i - window + 1, 0), i + 1):
-            _add_outer(gram, rows, earlier, 1.0, scratch)
+        for i in range(first, stop):
+            _add_outer(gram, columns, i, weights[i], row)
+    ends[0] = first
+    ends[1] = stop
 
 
-@kernel(floats(2), floats(1), floats(1), INT, INT, INT, floats(3), floats(2))
-def roll(
-    rows: Floats, used: Floats, precision: Floats, window: int, start: int, stop: int, gram: Floats, out: Floats
-) -> None:
-    """out[:, i] = the coefficients on rows (i - window, i], for i in [start, stop); NaN where aliased.
+@helper
+def _leave_out_bases(is_left_out: Floats, window: int, entries: Floats, lane: int) -> None:
+    """A column whose sum of squares is 0 is aliased."""
+    size = len(is_left_out) + 1
+    for j in range(size - 1):
+        if is_left_out[j, window]:
+            entries[0, j * size + j, lane] = 0.0
+            entries[1, j * size + j, lane] = 0.0
 
-    rows (p + 1, n) is the weighted [X y], zero in a dropped row, and used[i] counts the others before
-    row i. precision is the relative error of each column's values. gram (2, p + 2, padded) is the window before
-    `start`, or zero to have it built. O(p³ / LANES + p²) a row.
+
+@inlined
+def _record_statistics(stretch: Stretch, entries: Floats, found: Floats, lane: int, i: int, out: Floats) -> None:
+    """As in `cholesky`, a fit is perfect if rounding alone could leave its RSS, unless that is visible."""
+    size = len(stretch.columns)
+    last = size - 1
+    norm = found[_NORM, last, lane]
+    own_rounding = norm * stretch.precision[last]
+    rounding = own_rounding + norm * _ARITHMETIC_ERROR
+    residual = (stretch.columns[last, i], 0.0)
+    explained = 0.0
+    rank = 0
+    for j in range(last):
+        coefficient = get(entries, j * size + last, lane)
+        residual = subtract(residual, multiply(coefficient, (stretch.columns[j, i], 0.0)))
+        rounding += abs(coefficient[0]) * found[_NORM, j, lane] * _ARITHMETIC_ERROR
+        if found[_INVERSE, j, lane] > 0:
+            rank += 1
+            out[VARIANCES + j, i] = found[_VARIANCE, j, lane]
+        if j >= stretch.intercept:
+            explained += found[_EXPLAINED, j, lane]
+
+    rss = entries[0, last * size + last, lane]
+    visible = VISIBLE_SHARE * abs(explained + rss) + (norm * _ARITHMETIC_ERROR) * (norm * _ARITHMETIC_ERROR)
+    out[RSS, i] = rss if rss > min(rounding * rounding, visible) else 0.0
+    out[EXPLAINED, i] = explained
+    out[RESPONSE_FLOOR, i] = min(own_rounding * own_rounding, visible)
+    out[RANK, i] = rank
+    if stretch.weights[i] > 0:
+        out[RESIDUAL, i] = residual[0]
+
+
+@kernel(record(Stretch), INT, INT, floats(3), ints(1), floats(2), floats(2))
+def roll(stretch: Stretch, start: int, stop: int, gram: Floats, ends: Ints, out: Floats, statistics: Floats) -> None:
+    """out[:, row] = the coefficients on each of the windows [start, stop); NaN where aliased.
+
+    gram (2, p + 2, padded) is the cross-product of the rows between the two `ends`, and all start at zero.
+    `statistics` is empty if it is not wanted, and otherwise starts as NaN. O(p³ / LANES + p²) a row.
     """
-    size = len(rows)
-    n_coefficients = size - 1
+    size = len(stretch.columns)
     arena = new_arena()
-    scratch = zero_cube(arena, 2, 1, gram.shape[2])
+    row = zero_vector(arena, gram.shape[2])
     entries = zero_cube(arena, 2, size * size, LANES)
-    rounding = zero_matrix(arena, size, LANES)
-    solved = zero_matrix(arena, size, LANES)
-    is_stale = gram[0, 0, 0] == 0
+    found = zero_cube(arena, _VARIANCE + 1, size, LANES)
     for first in range(start, stop, LANES):
         count = min(LANES, stop - first)
         for lane in range(count):
-            _move_window(gram, rows, first + lane, window, is_stale, scratch)
-            is_stale = False
+            _move_window(stretch, gram, ends, stretch.firsts[first + lane], stretch.stops[first + lane], row)
             for a in range(size):
                 for b in range(a + 1):
                     entries[0, a * size + b, lane] = gram[0, a, b]
                     entries[1, a * size + b, lane] = gram[1, a, b]
-        _solve_windows(entries, size, precision, rounding, solved)
+            if len(stretch.is_left_out):
+                _leave_out_bases(stretch.is_left_out, first + lane, entries, lane)
+        _solve_windows(entries, size, stretch.precision, found, len(statistics) > 0)
         for lane in range(count):
-            i = first + lane
-            n_used = used[i + 1]
-            if i >= window:
-                n_used -= used[i + 1 - window]
-            for j in range(n_coefficients):
-                out[j, i] = solved[j, lane] if n_used >= n_coefficients else math.nan
+            i = stretch.rows[first + lane]
+            for j in range(size - 1):
+                out[j, i] = found[_COEFFICIENT, j, lane]
+            if len(statistics):
+                _record_statistics(stretch, entries, found, lane, i, statistics)
     release(arena)
+
+
+@kernel(ints(1), ints(1), ints(1), ints(1), ints(1))
+def bound_by_time(group_stops: Ints, times: Ints, horizons: Ints, firsts: Ints, stops: Ints) -> None:
+    """[firsts[i], stops[i]) = the rows of row i's group whose times are in (horizons[i], times[i]]. O(rows).
+
+    The groups lie end to end, and each is in the order of its times.
+    """
+    start = 0
+    for group_stop in group_stops:
+        first = start
+        stop = start
+        for i in range(start, group_stop):
+            while first < i and times[first] <= horizons[i]:
+                first += 1
+            while stop < group_stop and times[stop] <= times[i]:
+                stop += 1
+            firsts[i] = first
+            stops[i] = stop
+        start = group_stop

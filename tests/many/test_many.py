@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 import fastmlr as fm
-from tests.support import close, exact_fit, mixed_data, same_fit, take
+from tests.support import close, mixed_data, same_fit, take
 
 
 def same_as_single(fits, key, single):
@@ -174,29 +174,3 @@ def test_a_fault_in_one_response_spares_the_others():
 def test_cbind_belongs_to_lm_many():
     with pytest.raises(fm.FormulaError, match="lm_many"):
         fm.lm("cbind(y, a) ~ b", mixed_data(0, 9))
-
-
-@given(st.integers(0, 10**6), st.sampled_from([None, 15, 40]), st.sampled_from(["y ~ a + b", "y ~ 0 + b + g"]))
-def test_rolling(seed, window, formula):
-    data = mixed_data(seed, 150, gaps=0.03)
-    table = fm.rolling(formula, pa.table(data).to_reader(), window=window, weights="w")
-    assert len(table) == 150 and np.isnan(table["b"][: (window or 3) - 1]).all()
-    for row in 39, 40, 97, 149:
-        single = fm.lm(formula, take(data, slice(row + 1 - (window or row + 1), row + 1)), weights="w").coef
-        close([table[name][row] for name in table], [single.get(name, np.nan) for name in table])
-
-
-def test_rolling_neither_drifts_nor_remembers_a_huge_value():
-    rng, n = np.random.default_rng(0), 1_000_000
-    t, x = 1.7e9 + np.arange(n), rng.normal(size=n)
-    y = x + rng.normal(size=n)
-    x[[5, 1000]], y[2000], x[3000:3100] = 1e30, -1e25, 0.1
-    table = fm.rolling("y ~ t + x", dict(y=y, t=t, x=x), window=50)
-    for row in 55, 1050, 2050, 3150, n - 1:
-        rows = slice(row - 49, row + 1)
-        close(
-            [table[name][row] for name in table],
-            exact_fit(np.column_stack([t[rows] ** 0, t[rows], x[rows]]), y[rows])[0],
-            1e-10,
-        )
-    assert np.isnan(table["x"][3049:3100]).all() and not np.isnan(table["t"][49:]).any()

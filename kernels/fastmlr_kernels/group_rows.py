@@ -1,0 +1,188 @@
+"""Results for rows in any order, each from the model of its own group. Nothing is sorted."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .codegen.memory import new_arena, release, zero_ints
+from .columns import hash_of_bits
+from .jit import INT, Floats, Floats1, Floats2, Ints, Ints1, Ints2, floats, inlined, ints, kernel, record
+from .many_fits import Whitening
+from .ragged import Layouts
+from .tally import FINGERPRINT_BASE
+
+# Columns of `seen`, which has a row for each group. POWER is FINGERPRINT_BASE to the power of its rows so far.
+POWER, N_USED, N_OBSERVATIONS, ORDER_HASH = range(4)
+N_SEEN = ORDER_HASH + 1
+
+
+class GroupedRows(NamedTuple):
+    """Some rows of the design, without weights or shifts."""
+
+    groups: Ints1  # each row's, or -1 to pass over it
+    values: Floats2  # (inputs, rows). Input 0 is all ones, and the dense columns come first
+    cells: Ints2  # (slots, rows): the column of its group's layout that each row touches, or -1
+    multipliers: Ints1  # each slot's input
+
+
+@inlined
+def _own_code(layouts: Layouts, g: int, c: int, code: int) -> int:
+    """The place of a level among those of a group, or -1."""
+    first = layouts.level_starts[g, c]
+    low = 0
+    high = layouts.level_counts[g, c]
+    while low < high:
+        middle = (low + high) >> 1
+        if layouts.level_codes[first + middle] == code:
+            return middle
+        if layouts.level_codes[first + middle] < code:
+            low = middle + 1
+        else:
+            high = middle
+    return -1
+
+
+@kernel(record(Layouts), INT, ints(1), ints(2), ints(2))
+def find_own_cells(layouts: Layouts, n_dense: int, groups: Ints, codes: Ints, cells: Ints) -> None:
+    """cells (slots, rows) from codes (categoricals, rows). -1 where the group lacks a level. O(rows x slots)."""
+    arena = new_arena()
+    own = zero_ints(arena, len(codes))
+    for i in range(len(groups)):
+        g = groups[i]
+        if g < 0:
+            continue
+        for c in range(len(codes)):
+            own[c] = _own_code(layouts, g, c, codes[c, i])
+        first = n_dense
+        for s in range(len(cells)):
+            cell = first
+            stride = 1
+            is_known = True
+            for c in range(len(codes)):
+                if layouts.in_slot[s, c]:
+                    cell += stride * own[c]
+                    stride *= layouts.level_counts[g, c]
+                    is_known &= own[c] >= 0
+            cells[s, i] = cell if is_known else -1
+            first += stride
+    release(arena)
+
+
+@kernel(record(GroupedRows), floats(2), ints(1), floats(1), INT, floats(2))
+def fit_rows(rows: GroupedRows, shift: Floats, column_starts: Ints, weights: Floats, target: int, out: Floats) -> None:
+    """out[0] = each row's fitted target, and out[1] its residual; NaN where it is passed over. O(rows x inputs)."""
+    groups, values, cells, multipliers = rows
+    for i in range(len(groups)):
+        g = groups[i]
+        if g < 0:
+            out[0, i] = math.nan
+            out[1, i] = math.nan
+            continue
+        first = column_starts[g]
+        fitted = 0.0
+        for j in range(shift.shape[1]):
+            fitted += weights[first + j] * (values[j, i] - shift[g, j])
+        for s in range(len(cells)):
+            if cells[s, i] >= 0:
+                fitted += weights[first + cells[s, i]] * values[multipliers[s], i]
+        out[0, i] = fitted + shift[g, target]
+        out[1, i] = (values[target, i] - shift[g, target]) - fitted
+
+
+@kernel(record(GroupedRows), floats(2), ints(1), ints(1), record(Whitening), ints(2), floats(2), floats(2))
+def whiten_rows(
+    rows: GroupedRows,
+    shift: Floats,
+    column_starts: Ints,
+    entries: Ints,
+    whitening: Whitening,
+    shapes: Ints,
+    whitened: Floats,
+    lengths: Floats,
+) -> None:
+    """whitened[i, :p] = the shifted row i times its group's forms. O(rows x inputs x p).
+
+    `entries` has the coefficient of each column of the layouts, or -1; and `shapes` each group's rank and p.
+    lengths[0] is the sum of the squares of the first `rank` results, and lengths[1] that of the others.
+    """
+    groups, values, cells, multipliers = rows
+    n_dense = shift.shape[1]
+    for i in range(len(groups)):
+        g = groups[i]
+        lengths[0, i] = 0.0
+        lengths[1, i] = 0.0
+        if g < 0:
+            continue
+        rank = shapes[g, 0]
+        size = shapes[g, 1]
+        row = whitened[i]
+        for k in range(size):
+            row[k] = 0.0
+        for j in range(n_dense + len(cells)):
+            if j < n_dense:
+                column = j
+                value = values[j, i] - shift[g, j]
+            else:
+                column = cells[j - n_dense, i]
+                value = values[multipliers[j - n_dense], i]
+            if column >= 0 and entries[column_starts[g] + column] >= 0:
+                form = whitening.forms[whitening.starts[g] + size * entries[column_starts[g] + column] :]
+                for k in range(size):
+                    row[k] += value * form[k]
+        for k in range(size):
+            lengths[int(k >= rank), i] += row[k] * row[k]
+
+
+class Amounts(NamedTuple):
+    """What each of some rows adds to a fit. The weights, or the copies, are empty where each is 1."""
+
+    residuals: Floats1
+    weights: Floats1
+    copies: Floats1
+    witnesses: Floats1  # the values that show whether rows have changed places
+
+
+@kernel(ints(1), ints(1), record(Amounts), ints(2), floats(1))
+def note_rows(codes: Ints, groups: Ints, amounts: Amounts, seen: Ints, rss: Floats) -> None:
+    """Add rows, in their order, to seen[code] and rss[code], as a fit's tally would. O(rows).
+
+    A row whose code is -1 is in no group. One whose group is -1 takes a position, but is not used.
+    """
+    for i in range(len(codes)):
+        code = codes[i]
+        if code < 0:
+            continue
+        if groups[i] >= 0:
+            copies = amounts.copies[i] if len(amounts.copies) else 1.0
+            weight = amounts.weights[i] if len(amounts.weights) else 1.0
+            bits = np.float64(amounts.witnesses[i]).view(np.int64)
+            seen[code, N_USED] += 1
+            seen[code, N_OBSERVATIONS] += int(copies)
+            seen[code, ORDER_HASH] += hash_of_bits(bits) * seen[code, POWER]
+            rss[code] += copies * weight * amounts.residuals[i] * amounts.residuals[i]
+        seen[code, POWER] *= FINGERPRINT_BASE
+
+
+@kernel(floats(1), ints(1), floats(2), INT, floats(2))
+def evaluate_splines(x: Floats, groups: Ints, knots: Floats, degree: int, out: Floats) -> None:
+    """out[:, i] = the B-splines at x[i] on the knots of its group, by de Boor's recurrence. O(rows x degree²).
+
+    Each row of `knots` has its ends degree + 1 times. The end pieces go on beyond them. `out` starts at zero.
+    """
+    for i in range(len(x)):
+        own = knots[groups[i]]
+        if not (abs(x[i]) < math.inf and own[0] < own[-1]):
+            for j in range(len(out)):
+                out[j, i] = math.nan
+            continue
+        piece = degree
+        for j in range(degree + 1, len(out)):
+            if own[j] < own[j + 1] and (own[j] <= x[i] or own[piece] == own[piece + 1]):
+                piece = j
+        out[piece, i] = 1.0
+        for order in range(1, degree + 1):
+            for j in range(piece - order + 1, piece + 1):
+                share = out[j, i] / (own[j + order] - own[j])
+                out[j - 1, i] += share * (own[j + order] - x[i])
+                out[j, i] = share * (x[i] - own[j])
