@@ -164,6 +164,20 @@ def test_na_in_a_text_column(file):
     close(fm.lm("y ~ 0 + region", fm.read(path, na=[])).coef["region[NA]"], 2.5)
 
 
+def test_na_among_two_letter_codes_is_refused_until_it_is_settled(file):
+    path = file("y,continent\n" + "1,EU\n2,NA\n3,AS\n" * 3)
+    with pytest.raises(fm.DataError, match=r"'continent' could be missing, or a code like 'EU'"):
+        fm.lm("y ~ 0 + continent", path)
+    close(fm.lm("y ~ 0 + continent", fm.read(path, na=[])).coef["continent[NA]"], 2)
+    assert fm.lm("y ~ 0 + continent", fm.read(path, na=["NA"])).n_dropped == 3
+
+
+def test_a_bare_na_among_quoted_codes_is_missing(file):
+    path = file('"y","state"\n' + '1,"NY"\n2,NA\n3,"CA"\n' * 3)
+    with pytest.warns(UserWarning, match="'state'"):
+        assert fm.lm("y ~ state", path).n_dropped == 3
+
+
 def test_an_accent_is_the_same_however_it_is_encoded(file):
     assert fm.lm("y ~ g", file("y,g\n" + "1,\u00c5s\n2,A\u030as\n3,Oslo\n" * 3)).rank == 2
 

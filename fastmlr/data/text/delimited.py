@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -211,6 +212,7 @@ class TextFile(File):
         bare_na = []
         for reading, parsed in zip(wanted, table.columns, strict=False):
             if self._has_bare_na(reading, parsed, cut):
+                self._refuse_na_among_codes(reading.name)
                 bare_na.append(reading.name)
             column = self._converted(reading, parsed, cut) if parsed.type == CELLS else parsed
             if reading.kind in ("float64", "integer"):
@@ -236,6 +238,15 @@ class TextFile(File):
         if not parsed.null_count or b"NA" not in cut.data:
             return False
         return self._parser.n_empty(cut, self._places[reading.name]) < parsed.null_count
+
+    def _refuse_na_among_codes(self, name: str) -> None:
+        """Beside EU or ZA, NA may well be North America or Namibia. Where codes are quoted, a bare one is missing."""
+        first = self._first_cells[name]
+        if first and name not in self._quoted_names and all(re.fullmatch("[A-Z]{2}", cell) for cell in first):
+            raise DataError(
+                f"NA in column {name!r} could be missing, or a code like {first[0]!r}. "
+                "Read the file with na=['NA'] if it is missing, or with na=[] if it is a code."
+            )
 
     def _converted(self, reading: Reading, parsed: pa.ChunkedArray, cut: Cut) -> pa.ChunkedArray:
         try:
