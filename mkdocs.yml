@@ -11,7 +11,9 @@ hooks:
 nav:
   - Home: index.md
   - Worked analyses:
-      - Choosing a model: analysis.md
+      - analysis.md
+      - houses.md
+      - experiment.md
   - Guide:
       - formulas-and-data.md
       - selection.md
@@ -44,6 +46,7 @@ extra_css:
 markdown_extensions:
   - pymdownx.highlight:
       noclasses: true
+      pygments_lang_class: true
   - pymdownx.superfences
   - toc:
       permalink: true

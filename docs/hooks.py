@@ -50,6 +50,11 @@ def on_files(files, config):
     return files
 
 
+def on_page_content(html, **_):
+    """In a table's cell a bar must be escaped, and within code the backslash would show."""
+    return re.sub(r"<td>.*?</td>", lambda cell: cell[0].replace("\\|", "|"), html)
+
+
 def on_page_markdown(markdown, **_):
     """Links are written to work in the repository. On the site, every page is in one folder."""
     for source, name in OUTSIDE.items():

@@ -34,7 +34,7 @@ class Output(NamedTuple):
 
 
 def _run_commands(script):
-    for command in re.findall(r"(?:^|&& )fastmlr (.*)", script.replace("\\\n", " ")):
+    for command in re.findall(r"(?:^|&& )fastmlr (.*)", script.replace("\\\n", " "), re.MULTILINE):
         assert not app(shlex.split(command), standalone_mode=False), command
 
 
