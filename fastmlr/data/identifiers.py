@@ -33,6 +33,13 @@ _FEW_TO_MATCH = 10_000  # levels among which any other spelling is looked for
 _MOST_TO_MATCH = 100_000  # and those among which text is matched with values
 
 
+def _read_only(array: Ints) -> Ints:
+    """A kernel has one signature, and Arrow's buffers cannot be written."""
+    view = array.view()
+    view.setflags(write=False)
+    return view
+
+
 class Keys(NamedTuple):
     """Some levels' names, laid out as the kernels' KeyArrays, for each row or else for each entry of a dictionary."""
 
@@ -48,10 +55,8 @@ class Keys(NamedTuple):
         return len(self.numbers if self.entries is None else self.entries)
 
     def for_kernels(self) -> KeyArrays:
-        read_only = [array.view() for array in (self.numbers, self.offsets)]
-        for array in read_only:
-            array.flags.writeable = False
-        return KeyArrays(read_only[0], self.is_text, read_only[1], self.text.ctypes.data)
+        address = self.text.ctypes.data if len(self.is_text) else 0
+        return KeyArrays(_read_only(self.numbers), self.is_text, _read_only(self.offsets), address)
 
     def names(self, places: Any) -> list[str | int]:
         """Of these rows or entries."""

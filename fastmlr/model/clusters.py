@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +15,10 @@ from fastmlr.design.expansion import TermParser
 from fastmlr.design.formula import require_columns
 from fastmlr.errors import DataError, FormulaError
 from fastmlr.model.scores import Scores
-from fastmlr.solve.effects.grouping import Grouping
+from fastmlr.solve.effects.grouping import Grouping, with_room
 from fastmlr.solve.own_rows import UsedRows
 from fastmlr.solve.sample import Sample
-from fastmlr_kernels.identifiers import Flags
+from fastmlr_kernels.identifiers import Codes, Flags
 from fastmlr_kernels.jit import Floats
 from fastmlr_kernels.products import sum_by_code
 
@@ -76,10 +76,11 @@ class _Nesting(NamedTuple):
 class _Scored(NamedTuple):
     """The scores of one slice."""
 
-    scores: Floats  # (rank, rows used)
+    whitened: Floats  # (rank, rows used)
+    errors: Floats  # by which those are multiplied
     is_used: Flags
     keys: dict[str, Keys]  # by column
-    levels: list[Keys]  # of each absorbed factor
+    levels: Sequence[Codes]  # of each absorbed factor
 
 
 class _Question(NamedTuple):
@@ -93,20 +94,23 @@ class _Question(NamedTuple):
     has_several_sources: bool
 
     def of_slice(self, used: UsedRows) -> ClusterTotals:
-        levels = [Keys(codes.astype(np.int64)) for codes in used.absorbed_levels]
+        levels = used.absorbed_levels
         keys = {}
         gaps = []
         for name, kind in self.kinds.items():
             if name in self.absorbed_as:
-                keys[name] = levels[self.absorbed_as[name]]
+                keys[name] = Keys(levels[self.absorbed_as[name]].astype(np.int64))
                 continue
             column = used.column(name)
             keys[name] = keys_of(column, kind)
             is_missing = missing_rows(column)
             if is_missing is not None and is_missing[used.kept].any():
                 gaps.append((int(used.positions[is_missing[used.kept].argmax()]), name))
-        scores, isolated = self.scores.of(used, used.copies)
-        return ClusterTotals(self, _Scored(scores, used.is_used, keys, levels), isolated, min(gaps, default=None))
+        errors, isolated = self.scores.errors_of(used)
+        if used.copies is not None:
+            errors *= used.copies
+        scored = _Scored(used["whitened"], errors, used.is_used, keys, levels)
+        return ClusterTotals(self, scored, isolated, min(gaps, default=None))
 
 
 class ClusterTotals:
@@ -124,7 +128,7 @@ class ClusterTotals:
         self._intersections = question.intersections
         self._is_foreign = question.has_several_sources
         self._groupings = [Grouping(len(each.columns)) for each in question.intersections]
-        self._totals = [np.zeros((0, len(waiting.scores))) for _ in question.intersections]
+        self._totals = [np.zeros((0, len(waiting.whitened))) for _ in question.intersections]
         # The pairs of a level and a cluster, for as long as the factor may be nested.
         self._pairs = {nesting: Grouping(1 + len(nesting.way)) for nesting in question.nestings}
         self.isolated = isolated
@@ -135,16 +139,12 @@ class ClusterTotals:
             self._add_slice(self._waiting)
             self._waiting = None
 
-    def _add_totals(self, k: int, keys: list[Keys], is_used: Flags, scores: Floats) -> None:
-        codes = self._groupings[k].add(keys, is_used, is_foreign=self._is_foreign)
-        if len(is_used):
-            codes = codes[is_used]
-        n_held, rank = self._totals[k].shape
-        if len(self._groupings[k]) > n_held:
-            longer = np.zeros((4 * len(self._groupings[k]), rank))  # the system lends no memory until it is written
-            longer[:n_held] = self._totals[k]
-            self._totals[k] = longer
-        sum_by_code(scores, codes.astype(np.int64), self._totals[k])
+    def _add_totals(self, k: int, keys: list[Keys], is_used: Flags, values: Floats, times: Floats) -> None:
+        grouping = self._groupings[k]
+        n_before = len(grouping)
+        codes = grouping.add(keys, is_used, is_foreign=self._is_foreign)
+        self._totals[k] = with_room(self._totals[k], len(grouping), n_before)
+        sum_by_code(values, times, codes[is_used] if len(is_used) else codes, self._totals[k])
 
     def _add_pairs(self, nesting: _Nesting, keys: list[Keys], is_used: Flags) -> None:
         pairs = self._pairs[nesting]
@@ -154,9 +154,10 @@ class ClusterTotals:
 
     def _add_slice(self, part: _Scored) -> None:
         for k, intersection in enumerate(self._intersections):
-            self._add_totals(k, [part.keys[name] for name in intersection.columns], part.is_used, part.scores)
+            keys = [part.keys[name] for name in intersection.columns]
+            self._add_totals(k, keys, part.is_used, part.whitened, part.errors)
         for nesting in list(self._pairs):
-            keys = [part.levels[nesting.factor], *(part.keys[name] for name in nesting.way)]
+            keys = [Keys(part.levels[nesting.factor].astype(np.int64)), *(part.keys[name] for name in nesting.way)]
             self._add_pairs(nesting, keys, part.is_used)
 
     def plus(self, other: ClusterTotals) -> ClusterTotals:
@@ -169,7 +170,7 @@ class ClusterTotals:
             self._add_slice(other._waiting)
             return self
         for k, totals in enumerate(other.totals()):
-            self._add_totals(k, other._groupings[k].keys(), EVERY_ROW, np.ascontiguousarray(totals.T))
+            self._add_totals(k, other._groupings[k].keys(), EVERY_ROW, np.ascontiguousarray(totals.T), np.ones(len(totals)))
         self._pairs = {nesting: pairs for nesting, pairs in self._pairs.items() if nesting in other._pairs}
         for nesting in list(self._pairs):
             self._add_pairs(nesting, other._pairs[nesting].keys(), EVERY_ROW)

@@ -17,6 +17,7 @@ from fastmlr.model.scores import Scores
 from fastmlr.solve.factor import Factor
 from fastmlr.solve.sample import Sample
 from fastmlr_kernels.jit import Floats
+from fastmlr_kernels.products import products
 
 LEVERAGE_POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
 KINDS = tuple(LEVERAGE_POWERS)
@@ -208,7 +209,7 @@ def _clustered(sample: Sample, factor: Factor, choice: Choice, clustered: Cluste
 
     meat = np.zeros((factor.rank, factor.rank))
     for intersection, totals, correction in zip(clustered.intersections, clustered.totals, corrections, strict=True):
-        meat += intersection.sign * correction * (totals.T @ totals)
+        meat += intersection.sign * correction * products(totals.T)
     root, negative_root = _signed_roots(meat)
     if negative_root is not None and sample.absorbed is not None:
         return Sandwich(choice, _repaired_root(meat, factor), fewest - 1, was_repaired=True)
@@ -247,7 +248,7 @@ def _root_of_totals(totals: Floats) -> Floats:
     """B with B'B = totals' totals. That product is quick, but may leave too few digits to tell a variance from 0."""
     n_clusters, rank = totals.shape
     if n_clusters > _MANY_CLUSTERS:
-        sizes, directions = np.linalg.eigh(totals.T @ totals)
+        sizes, directions = np.linalg.eigh(products(totals.T))
         if sizes[0] > 1e-4 * sizes[-1]:
             return (directions * np.sqrt(sizes)).T
     triangle = np.linalg.qr(totals, mode="r")

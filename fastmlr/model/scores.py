@@ -38,42 +38,45 @@ class Scores:
         wanted = Wanted(linear={"whitened": self._factor.inverse_root()})
         return OwnRows(sample, sample.design.formula, self._factor, wanted, also=also, ordered=ordered)
 
-    def _with_effects(self, used: UsedRows, own: Floats, is_needed_everywhere: bool) -> Floats:
-        """The leverage, where it is needed or could be 1, which leaves next to no residual. It is slow to find."""
-        if is_needed_everywhere:
-            return own + used.effect_leverage()
+    def _doubtful_rows(self, used: UsedRows) -> Ints:
+        """Those whose leverage could be 1, which leaves next to no residual."""
         factor = self._factor
         largest = math.sqrt((1 - self._full_leverage) * factor.rss) + math.sqrt(factor.floors[-1])
-        places = np.flatnonzero(np.abs(used.weighted_residuals) <= largest)
-        leverage = own.copy()
-        leverage[places] += used.effect_leverage(places)
-        return leverage
+        return np.flatnonzero(np.abs(used.weighted_residuals) <= largest)
+
+    def errors_of(self, used: UsedRows, leverage_power: float = 0) -> tuple[Floats, dict[int, Floats]]:
+        """e / (1 - leverage) ** leverage_power, which times used["whitened"] gives the scores.
+
+        Also, by position, the direction of each row of leverage 1 that bears on the coefficients.
+        """
+        errors = used.weighted_residuals
+        rows: Ints | slice = slice(None)
+        if used.absorbed_levels and not leverage_power:  # the effects' leverage is slow to find
+            rows = self._doubtful_rows(used)
+        whitened = used["whitened"][:, rows]
+        leverage = own = np.einsum("ji,ji->i", whitened, whitened)
+        if used.absorbed_levels:
+            leverage = own + used.effect_leverage(rows)
+        if leverage_power:
+            errors /= (1 - leverage) ** leverage_power
+        if leverage.max(initial=0.0) <= NEARLY_FULL_LEVERAGE:
+            return errors, {}
+
+        is_isolated = leverage > self._full_leverage
+        places = np.arange(len(used))[rows]
+        errors[places[is_isolated]] = 0
+        is_isolated &= own > 1 - NEARLY_FULL_LEVERAGE  # a singleton's leverage is all its effect's
+        directions = whitened.T[is_isolated] / np.sqrt(own[is_isolated, None])
+        return errors, dict(zip(used.positions[places[is_isolated]].tolist(), directions, strict=True))
 
     def of(
         self, used: UsedRows, times: Floats | None = None, leverage_power: float = 0
     ) -> tuple[Floats, dict[int, Floats]]:
-        """(rank, rows): u e / (1 - leverage) ** leverage_power, multiplied by `times`.
-
-        Also, by position, the direction of each row of leverage 1 that bears on the coefficients.
-        """
-        whitened = used["whitened"]
-        leverage = own = np.einsum("ji,ji->i", whitened, whitened)
-        if used.absorbed_levels:
-            leverage = self._with_effects(used, own, leverage_power > 0)
-        errors = used.weighted_residuals.copy()
-        if leverage_power:
-            errors /= (1 - leverage) ** leverage_power
-        if times is not None:
-            errors *= times
-        isolated = {}
-        if leverage.max(initial=0.0) > NEARLY_FULL_LEVERAGE:
-            is_isolated = leverage > self._full_leverage
-            errors[is_isolated] = 0
-            places = np.flatnonzero(is_isolated & (own > 1 - NEARLY_FULL_LEVERAGE))  # a singleton's is its effect's
-            directions = whitened.T[places] / np.sqrt(own[places, None])
-            isolated = dict(zip(used.positions[places].tolist(), directions, strict=True))
-        whitened *= errors  # in place: it is the largest array of the pass
-        return whitened, isolated
+        """The scores (rank, rows), multiplied by `times`, and the isolated rows."""
+        errors, isolated = self.errors_of(used, leverage_power)
+        scores = used["whitened"]
+        scores *= errors if times is None else errors * times  # in place: it is the largest array of the pass
+        return scores, isolated
 
     def independent_meat(self, sample: Sample, leverage_power: float) -> tuple[Floats, dict[int, Floats]]:
         """The sum of s s' over the observations, and the isolated rows."""

@@ -165,12 +165,45 @@ def _append(table: Table, keys: KeyArrays, k: int) -> bool:
     return True
 
 
+@inlined
+def _look_up_numbers(table: Table, keys: KeyArrays, is_wanted: Flags, may_add: bool, start: int, out: Codes) -> int:
+    """As `look_up`, where neither side has any text."""
+    slots = table.slots
+    known = table.numbers
+    mask = len(slots) - 1
+    code = ABSENT
+    last_number = 0
+    for k in range(np.uint64(start), np.uint64(len(out))):  # Numba checks a signed index for being negative
+        if len(is_wanted) and not is_wanted[k]:
+            out[k] = ABSENT
+            continue
+        number = keys.numbers[k]
+        if number != last_number or code == ABSENT:
+            last_number = number
+            slot = _first_slot(number) & mask
+            code = slots[np.uint64(slot)]
+            while code != ABSENT and known[np.uint64(code)] != number:
+                slot = (slot + _stride(number)) & mask
+                code = slots[slot]
+            if code == ABSENT and may_add:
+                code = table.size[0]
+                if code == len(known):
+                    return np.int64(k)  # type: ignore[return-value]
+                known[code] = number
+                slots[slot] = code
+                table.size[0] = code + 1
+        out[k] = code
+    return len(out)
+
+
 @kernel(record(Table), record(KeyArrays), FLAGS, FLAG, INT, codes(1))
 def look_up(table: Table, keys: KeyArrays, is_wanted: Flags, may_add: bool, start: int, out: Codes) -> int:
     """out[k] = the code of key k from `start` on, or ABSENT. An empty `is_wanted` wants them all. O(keys + bytes).
 
     If `may_add`, a new key gets the next code. Returns where it stopped, which is early if the table needs room.
     """
+    if len(table.is_text) == 0 and len(keys.is_text) == 0:
+        return _look_up_numbers(table, keys, is_wanted, may_add, start, out)
     mask = len(table.slots) - 1
     code = ABSENT
     for k in range(start, len(out)):

@@ -5,8 +5,10 @@ import numpy as np
 from .blocks import BLOCK_STRIDE, SPARE_ROWS
 from .codegen.memory import new_arena, release, zero_matrix, zero_table, zero_vector
 from .codegen.simd import LANES
+from .codegen.tracing import Array, Value, loop, multiply_add, routine
 from .columns import BLOCK_ROWS
-from .jit import Floats, Ints, floats, ints, kernel
+from .identifiers import Codes, codes
+from .jit import Floats, floats, kernel
 from .tiles import STREAMS, TILE_FIELDS, add_dense_products, count_tiles, unpack_tiles
 
 
@@ -41,9 +43,14 @@ def products(values: Floats) -> Floats:
     return lower + np.tril(lower, -1).T
 
 
-@kernel(floats(2), ints(1), floats(2))
-def sum_by_code(values: Floats, codes: Ints, sums: Floats) -> None:
-    """np.add.at(sums, codes, values.T), for values (size, rows). O(rows x size)."""
-    for i in range(len(codes)):
-        for j in range(len(values)):
-            sums[codes[i], j] += values[j, i]
+@routine()
+def _add_column(values: Array, i: Value, times: Value, sums: Array, code: Value) -> None:
+    with loop(values.shape[0]) as j:
+        sums[code, j] = multiply_add(times, values[j, i], sums[code, j])
+
+
+@kernel(floats(2), floats(1), codes(1), floats(2))
+def sum_by_code(values: Floats, times: Floats, levels: Codes, sums: Floats) -> None:
+    """np.add.at(sums, levels, (values * times).T), for values (size, rows). O(rows x size)."""
+    for i in range(len(levels)):
+        _add_column(values, i, times[i], sums, np.int64(levels[i]))

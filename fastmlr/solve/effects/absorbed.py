@@ -14,14 +14,16 @@ from fastmlr.solve.effects.complement import TEN_DIGITS, Complement, DirectSolve
 from fastmlr.solve.effects.level_sums import LevelSums
 from fastmlr.solve.effects.links import NO_LINKS, Numbering, as_combinations, as_links, components
 from fastmlr.solve.running_total import unshifted
-from fastmlr_kernels.codegen.simd import LANES
 from fastmlr_kernels.effects import elimination
 from fastmlr_kernels.effects.elimination import Trial
-from fastmlr_kernels.effects.sums import OBSERVATIONS, WEIGHT, add_levels
+from fastmlr_kernels.effects.sums import OBSERVATIONS, WEIGHT, add_levels, combine_columns
+from fastmlr_kernels.effects.tables import GROUP
 from fastmlr_kernels.identifiers import Codes, Flags
 from fastmlr_kernels.jit import Floats, Ints
 
 _MOST_ROUNDS = 8
+_PLAIN_ERROR = 1e-16
+_WELL_CONDITIONED = 1e-3  # the least share of its squares that any combination of the columns keeps
 _EFFECT_ROUNDING = 1e-30  # the energy of storing the effects as plain numbers, as a share of their squares
 _FIRST_VARYING = WEIGHT + 1  # the column of a table that follows the constant
 
@@ -67,12 +69,13 @@ class Absorbed:
         return slice(WEIGHT, WEIGHT + self.raw.width)
 
     def _try(self, others: Floats) -> _Fitted:
-        padded = others.shape[1]
+        n_others, padded = others.shape
+        given = others if others.any() else others[:0]
         width = self._layout.stop
         main = np.zeros((len(self._main_sums), padded))
 
         def of_chunk(first: int, stop: int) -> Trial:
-            trial = Trial(others, main, np.zeros((len(others), 2, padded)), np.zeros((padded, 2, padded)))
+            trial = Trial(given, main, np.zeros((n_others, 2, padded)), np.zeros((padded, 2, padded)))
             elimination.try_effects(self._complement.links, self._main_sums, width, first, stop, trial)
             return trial
 
@@ -91,7 +94,7 @@ class Absorbed:
         return _Fitted(main, others, residuals, within)
 
     def _converged(self) -> tuple[_Fitted, Floats]:
-        """The effects, and the energy of their error. They are found in plain precision, and checked in doubled."""
+        """The effects, and the energy of their error. Steps are in plain precision, and checked in doubled."""
         padded = self._main_sums.shape[2]
         fitted = self._try(np.zeros((len(self._other_sums), padded)))
         if self._solver is None:
@@ -101,7 +104,7 @@ class Absorbed:
 
         for _ in range(_MOST_ROUNDS):
             squares = fitted.within[:, 0].diagonal()
-            floor = _EFFECT_ROUNDING * (raw_squares + self._complement.weights @ fitted.others**2)
+            floor = _EFFECT_ROUNDING * (raw_squares + np.einsum("l,lj->j", self._complement.weights, fitted.others**2))
 
             def allowed(gained: Floats, squares: Floats = squares, floor: Floats = floor) -> Floats:
                 return TEN_DIGITS * np.maximum(squares - gained, 0.0) + floor
@@ -110,8 +113,30 @@ class Absorbed:
             if (step.energy <= allowed(step.energy)).all():
                 is_direct = isinstance(self._solver, DirectSolver)
                 return fitted, np.abs(step.energy) if is_direct else allowed(step.energy)
+            stepped = self._after_plain_step(fitted, step.change)
+            if stepped is not None:
+                return stepped, _PLAIN_ERROR * squares
             fitted = self._try(fitted.others + step.change)
         raise not_converged()
+
+    def _after_plain_step(self, fitted: _Fitted, change: Floats) -> _Fitted | None:
+        """The result of a change, in plain precision. None if that has too few digits for some model of the columns."""
+        varying = slice(_FIRST_VARYING, self._layout.stop)
+        before = fitted.within[varying, 0, varying]
+        if not (before.diagonal() > 0).all():
+            return None
+        scale = np.sqrt(before.diagonal())
+        gained = np.einsum("li,lj->ij", fitted.residuals[:, varying], change[:, varying])
+        if not np.linalg.eigvalsh((before - gained) / scale / scale[:, None])[0] > _WELL_CONDITIONED:
+            return None
+
+        means = np.empty((len(fitted.main) + 1, change.shape[1]))
+        residuals = fitted.residuals - self._complement.times(change, means)
+        gained += np.einsum("li,lj->ij", change[:, varying], residuals[:, varying])
+        within = fitted.within.copy()
+        within[varying, 0, varying] -= gained
+        main = np.subtract(fitted.main, means[:-1], out=means[:-1])
+        return _Fitted(main, fitted.others + change, residuals, within)
 
     def _as_cross_product(self, within: Floats, error: Floats) -> CrossProduct:
         gram = np.tril(within[self._layout, :, self._layout].transpose(1, 0, 2))
@@ -161,10 +186,14 @@ class Absorbed:
 
     def effects(self, combinations: Floats) -> list[Floats]:
         """For each factor, (levels, k): its effects on k combinations of the layout's columns, the constant apart."""
-        weights = np.zeros((self._fitted.main.shape[1], len(combinations)))
-        weights[self._layout] = combinations.T
-        weights[WEIGHT] = 0
-        return self._by_factor(self._fitted.main @ weights, self._fitted.others @ weights)
+        weights = np.zeros((len(combinations), self._fitted.main.shape[1]))
+        weights[:, self._layout] = combinations
+        weights[:, WEIGHT] = 0
+        combined = []
+        for table in self._by_factor(self._fitted.main, self._fitted.others):
+            combined.append(np.empty((len(table), len(weights))))
+            combine_columns(table, weights, combined[-1])
+        return combined
 
     def normalised(self, effects: list[Floats], orders: Mapping[int, Ints]) -> list[Floats]:
         """Effects with the same sums, where each later factor's first level in each component with the first is 0.
@@ -200,7 +229,7 @@ class Absorbed:
         sizes = self._numbering.sizes
         if solver is None or (self.is_rank_exact and self.rank == sum(sizes) - len(sizes) + 1):
             return None
-        others = np.random.default_rng(0).standard_normal((len(self._other_sums), max(LANES, 4)))
+        others = np.random.default_rng(0).standard_normal((len(self._other_sums), GROUP))
         negligible = np.full(others.shape[1], 1e-24 * self.raw.total_weight)
         others -= solver.solve(self._complement.times(others), lambda gained: negligible).change
         means = np.empty((len(self._main_sums) + 1, others.shape[1]))

@@ -27,6 +27,7 @@ _WORK_A_CHUNK = 1 << 22  # links or levels, times columns
 _ATTAINABLE = 1e-22  # of the energy that a solve starts with: rounding hides the rest
 _QUICK_RATE = 0.25  # of the energy left by each iteration, above which a factorisation is worth trying
 _TRIAL_ITERATIONS = 4
+_FEW_LEVELS = 32  # which iteration settles quickly, however they are connected
 _RIDGE = 1e-8
 _DEPENDENT_PIVOT = 1e-10  # as a share of a level's links
 
@@ -196,7 +197,7 @@ def _band_of(complement: Complement, factor: int, diagonal: Floats) -> _Band | N
     numbering = complement.numbering
     size = numbering.sizes[factor]
     span = numbering.span(factor)
-    if not complement.is_cheap_to_form(1, size):
+    if size < _FEW_LEVELS or not complement.is_cheap_to_form(1, size):
         return None
     values = np.repeat(np.sqrt(complement.shares), np.diff(links.starts))
     if len(links.weights):
@@ -218,6 +219,15 @@ def _band_of(complement: Complement, factor: int, diagonal: Floats) -> _Band | N
     levels = span.start + order
     bands[0] = diagonal[levels] + _RIDGE * complement.weights[levels]
     return _Band(levels, linalg.cholesky_banded(bands, overwrite_ab=True, lower=True, check_finite=False))
+
+
+def _energy_left(gains: list[Floats]) -> Floats:
+    """It is about what the last iterations gained. The slower they are, the more of them must be counted."""
+    if len(gains) < 3:
+        return gains[-1]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        rate = np.maximum(gains[-1] / gains[-2], gains[-2] / gains[-3])
+        return np.where(rate < 0.1, 2 * rate * gains[-1], np.sum(gains[-2 - len(gains) // 5 :], axis=0))
 
 
 class IterativeSolver:
@@ -270,9 +280,7 @@ class IterativeSolver:
             gains.append(length * size)
             energy += gains[-1]
 
-            # What is left is about what the last iterations gained. The slower they are, the more must be counted.
-            recent = np.sum(gains[-1 - len(gains) // 5 :], axis=0)
-            is_open &= recent > np.maximum(allowed(energy), _ATTAINABLE * energy)
+            is_open &= _energy_left(gains) > np.maximum(allowed(energy), _ATTAINABLE * energy)
             if not is_open.any():
                 return Step(change, energy)
             is_slow = len(gains) >= _TRIAL_ITERATIONS and (gains[-1] > _QUICK_RATE**2 * gains[-3])[is_open].any()

@@ -14,7 +14,7 @@ from fastmlr.design.syntax import Node
 from fastmlr.errors import DataError
 from fastmlr.solve.slices import Slice
 from fastmlr_kernels.identifiers import ABSENT, Codes, Flags
-from fastmlr_kernels.jit import Ints
+from fastmlr_kernels.jit import Floats, Ints
 
 _CODE_BITS = 32
 
@@ -34,6 +34,15 @@ def keys_in(rows: Slice, variable: Node, kinds: Mapping[str, Kind], is_used: Fla
         position = rows.first_position + is_undefined.argmax()
         raise DataError(f"{variable.label} has no value in row {position} (counting from 0).")
     return encoded_keys(encoded)
+
+
+def with_room(table: Floats, n_levels: int, n_filled: int) -> Floats:
+    """A table with a row for at least so many levels. The system lends no memory for the rest until it is written."""
+    if n_levels <= len(table):
+        return table
+    longer = np.zeros((3 * n_levels, *table.shape[1:]))
+    longer[:n_filled] = table[:n_filled]
+    return longer
 
 
 def _pair_keys(first: Codes, second: Codes) -> Keys:

@@ -16,7 +16,7 @@ from fastmlr.design.spec import Design, Levels
 from fastmlr.errors import DataError
 from fastmlr.solve import accumulation, faults
 from fastmlr.solve.cross_product import MAX_BYTES, CrossProduct
-from fastmlr.solve.effects.grouping import Grouping, keys_in
+from fastmlr.solve.effects.grouping import Grouping, keys_in, with_room
 from fastmlr.solve.effects.links import EACH_ONE, Combinations, LinkList
 from fastmlr.solve.forms import ROOT_WEIGHTS, Forms, evaluate
 from fastmlr.solve.plan import ReadingPlan
@@ -26,8 +26,8 @@ from fastmlr.solve.running_total import RunningTotal, in_levels_of, joined_level
 from fastmlr.solve.slices import Slice, cut
 from fastmlr.solve.tally import Tally
 from fastmlr.threads import ordered_map
-from fastmlr_kernels.codegen.simd import LANES
 from fastmlr_kernels.effects.sums import OBSERVATIONS, WEIGHT, LevelsOfRows, add_levels, sum_by_level
+from fastmlr_kernels.effects.tables import GROUP
 from fastmlr_kernels.identifiers import Flags
 from fastmlr_kernels.jit import Floats, Ints
 from fastmlr_kernels.tally import TallyArrays
@@ -67,7 +67,7 @@ class LevelSums(NamedTuple):
 
 
 def padded_width(layout_width: int) -> int:
-    return LANES * math.ceil((WEIGHT + layout_width) / LANES)
+    return GROUP * math.ceil((WEIGHT + layout_width) / GROUP)
 
 
 def unpadded(table: Floats, layout_width: int) -> Floats:
@@ -129,11 +129,12 @@ def of_slice(rows: Slice) -> LevelSums:
     return LevelSums(cross, groupings, np.split(sums, ends[:-1]), links.parts)
 
 
-def _in_layout(sums: Floats, places: Ints, width: int) -> Floats:
+def _in_layout(sums: Floats, places: Ints, width: int, n_levels: int) -> Floats:
     """A table with its columns of the layout at these places of another."""
     if sums.shape[2] == padded_width(width) and (places == np.arange(len(places))).all():
         return sums
-    wider = np.zeros((len(sums), 2, padded_width(width)))
+    sums = sums[:n_levels]
+    wider = np.zeros((n_levels, 2, padded_width(width)))
     wider[:, :, :WEIGHT] = sums[:, :, :WEIGHT]
     wider[:, :, WEIGHT + places] = sums[:, :, WEIGHT : WEIGHT + len(places)]
     return wider
@@ -157,6 +158,7 @@ class _RunningSums:
         self._cross.add(cross)
         levels = joined_levels(self._levels, cross.levels)
         width = design.layout(levels).width
+        n_before = list(map(len, self._groupings))
         codes = []
         for known, own in zip(self._groupings, part.groupings, strict=True):
             codes.append(known.add(own.keys(), is_foreign=is_foreign))
@@ -166,9 +168,9 @@ class _RunningSums:
         own_places = places_among(design, cross.levels, levels)
         self._levels = levels
         for factor, grouping in enumerate(self._groupings):
-            sums = _in_layout(self._sums[factor], old_places, width)
-            sums.resize((len(grouping), *sums.shape[1:]), refcheck=False)  # in place, where the system can
-            add_levels(sums, codes[factor], _in_layout(part.sums[factor], own_places, width))
+            sums = _in_layout(self._sums[factor], old_places, width, n_before[factor])
+            sums = with_room(sums, len(grouping), n_before[factor])
+            add_levels(sums, codes[factor], _in_layout(part.sums[factor], own_places, width, len(codes[factor])))
             self._sums[factor] = sums
         for own_levels, weights in part.combinations:
             renumbered = np.empty_like(own_levels)
@@ -177,7 +179,8 @@ class _RunningSums:
             self._links.add(Combinations(renumbered, weights), list(map(len, self._groupings)))
 
     def frozen(self) -> LevelSums:
-        return LevelSums(self._cross.frozen(), self._groupings, self._sums, self._links.parts)
+        tables = [sums[: len(grouping)] for sums, grouping in zip(self._sums, self._groupings, strict=True)]
+        return LevelSums(self._cross.frozen(), self._groupings, tables, self._links.parts)
 
 
 def merged(parts: Iterable[LevelSums], design: Design, are_foreign: bool = False) -> LevelSums | None:

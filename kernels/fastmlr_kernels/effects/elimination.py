@@ -4,51 +4,60 @@ With M = the residual maker of the main factor and E = the other factors' indica
 complement S = E'WME. Each kernel takes the main levels [first, stop), so that threads can share the work.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..codegen.memory import new_arena, release, row_address, zero_cube, zero_ints, zero_vector
-from ..codegen.simd import LANES, constant, padded_steps
-from ..codegen.tracing import INT64, Array, Value, Variable, loop, multiply_add, routine, when
-from ..doubled import Pair, add, divide, exact_sum, multiply, negate
+from ..codegen.memory import new_arena, release, zero_cube, zero_ints, zero_vector
+from ..codegen.simd import LANES, padded_steps
+from ..codegen.tracing import Array, Value, Variable, loop, routine, when, where
+from ..codegen.values import as_value
+from ..doubled import add, divide, exact_sum, multiply, negate
 from ..identifiers import Codes, codes
 from ..jit import INT, Floats, Floats2, Floats3, Ints, floats, inlined, ints, kernel, record
 from .links import Links, weight_of
 from .sums import WEIGHT
+from .tables import (
+    Group,
+    RunningGroup,
+    add_to_level,
+    doubled_plus,
+    groups,
+    level_at,
+    load_group,
+    plus,
+    store_group,
+    zero_group,
+)
 
 
 class Trial(NamedTuple):
     """Some effects of the other factors, and what follows from them. All but the first are results."""
 
-    others: Floats2  # (other levels, padded)
+    others: Floats2  # (other levels, padded); or with no rows, if they are all 0
     main: Floats2  # (main levels, padded): the best effects of the main factor, given those
     fitted: Floats3  # (other levels, 2, padded): E'W times the effects of all the factors
     explained: Floats3  # (padded, 2, padded): the main levels' sums' @ main, on and below the diagonal
 
 
-def _other_level(others: Array, k: Value, f: Value) -> Value:
-    return others[k, f].convert("sext", INT64)
+def _weighted(weights: Array, k: Value, high: Group, low: Group) -> tuple[Group, Group]:
+    weight = weights[k, 0].broadcast(LANES), weights[k, 1].broadcast(LANES)
+    products = [multiply(weight, number) for number in zip(high, low, strict=True)]
+    return [part for part, _ in products], [part for _, part in products]
 
 
-def _doubled_weight(weights: Array, k: Value) -> Pair:
-    return weights[k, 0].broadcast(LANES), weights[k, 1].broadcast(LANES)
+def _links_of(span: tuple[Value, Value]) -> Iterator[Value]:
+    start, n_links = span
+    with loop(n_links) as k:
+        yield start + k
 
 
-class _DoubledVariable:
-    def __init__(self, initial: Pair) -> None:
-        self._high = Variable(initial[0])
-        self._low = Variable(initial[1])
-
-    @property
-    def value(self) -> Pair:
-        return self._high.value, self._low.value
-
-    def set(self, number: Pair) -> None:
-        self._high.value = number[0]
-        self._low.value = number[1]
-
-    def add_plain(self, number: Value) -> None:
-        self._high.value, lost = exact_sum(self._high.value, number)
-        self._low.value += lost
+def _other_levels(linked: Array, k: Value, n_factors: int | None = None) -> Iterator[Value]:
+    """Those of link k. The loop is unrolled if their number is given."""
+    if n_factors is not None:
+        yield from (level_at(linked, k, f) for f in range(n_factors))
+        return
+    with loop(linked.shape[1]) as f:
+        yield level_at(linked, k, f)
 
 
 @routine()
@@ -57,19 +66,24 @@ def _fit_level(
 ) -> None:
     """out[0] = the doubled mean, over the level's links, of its columns less the other factors' effects."""
     linked, weights = link_arrays
-    start, n_links = span
-    level_weight = sums[level, 0, WEIGHT].broadcast(LANES), sums[level, 1, WEIGHT].broadcast(LANES)
-    for step in padded_steps(sums.shape[2]):
-        rest = _DoubledVariable((step.load(sums.at(level, 0, 0)), step.load(sums.at(level, 1, 0))))
-        with loop(n_links) as k, loop(linked.shape[1]) as f:
-            effect = -step.load(others.at(_other_level(linked, start + k, f), 0))
-            with when(weights.shape[0] > 0):
-                rest.set(add(rest.value, multiply(_doubled_weight(weights, start + k), (effect, constant(0.0)))))
-            with when(weights.shape[0].equals(0)):
-                rest.add_plain(effect)
-        mean = divide(exact_sum(*rest.value), exact_sum(*level_weight))
-        step.store(out.at(0, 0, 0), mean[0])
-        step.store(out.at(0, 1, 0), mean[1])
+    level_weight = exact_sum(sums[level, 0, WEIGHT], sums[level, 1, WEIGHT])
+    high_share, low_share = divide((as_value(1.0), as_value(0.0)), level_weight)
+    share = high_share.broadcast(LANES), low_share.broadcast(LANES)
+    for column in groups(sums.shape[2]):
+        high = RunningGroup(load_group(sums.at(level, 0, column)))
+        low = RunningGroup(load_group(sums.at(level, 1, column)))
+        for k in _links_of(span):
+            for other in _other_levels(linked, k):
+                effect = [-vector for vector in load_group(others.at(other, column))]
+                with when(weights.shape[0] > 0):
+                    more, rest = _weighted(weights, k, effect, zero_group())
+                    high.value, low.value = doubled_plus(high.value, plus(low.value, rest), more)
+                with when(weights.shape[0].equals(0)):
+                    high.value, low.value = doubled_plus(high.value, low.value, effect)
+        means = [multiply(share, exact_sum(*total)) for total in zip(high.value, low.value, strict=True)]
+        means = [exact_sum(*mean) for mean in means]
+        store_group(out.at(0, 0, column), [part for part, _ in means])
+        store_group(out.at(0, 1, column), [part for _, part in means])
 
 
 @routine()
@@ -78,20 +92,17 @@ def _add_fitted(
 ) -> None:
     """For each of a main level's links, fitted[its other levels] += its weight * all its effects."""
     linked, weights = link_arrays
-    start, n_links = span
-    for step in padded_steps(others.shape[1]):
-        own = step.load(mean.at(0, 0, 0)), step.load(mean.at(0, 1, 0))
-        with loop(n_links) as k:
-            total = _DoubledVariable(own)
-            with loop(linked.shape[1]) as f:
-                total.add_plain(step.load(others.at(_other_level(linked, start + k, f), 0)))
+    for column in groups(fitted.shape[2]):
+        for k in _links_of(span):
+            high = RunningGroup(load_group(mean.at(0, 0, column)))
+            low = RunningGroup(load_group(mean.at(0, 1, column)))
+            with when(others.shape[0] > 0):
+                for other in _other_levels(linked, k):
+                    high.value, low.value = doubled_plus(high.value, low.value, load_group(others.at(other, column)))
             with when(weights.shape[0] > 0):
-                total.set(multiply(_doubled_weight(weights, start + k), total.value))
-            with loop(linked.shape[1]) as f:
-                other = _other_level(linked, start + k, f)
-                high, low = add((step.load(fitted.at(other, 0, 0)), step.load(fitted.at(other, 1, 0))), total.value)
-                step.store(fitted.at(other, 0, 0), high)
-                step.store(fitted.at(other, 1, 0), low)
+                high.value, low.value = _weighted(weights, k, high.value, low.value)
+            for other in _other_levels(linked, k):
+                add_to_level(fitted, other, column, high.value, low.value)
 
 
 @routine()
@@ -122,7 +133,7 @@ def try_effects(links: Links, sums: Floats, width: int, first: int, stop: int, t
         span = 0, 0
         if len(links.starts):
             span = links.starts[level], links.starts[level + 1] - links.starts[level]
-        _fit_level(link_arrays, span, sums, level, trial.others, mean)
+        _fit_level(link_arrays, span if len(trial.others) else (0, 0), sums, level, trial.others, mean)
         _add_fitted(link_arrays, span, mean, trial.others, trial.fitted)
         _add_outer_product(trial.explained, sums, level, mean, 0, width)
         for j in range(width):
@@ -142,7 +153,7 @@ def finish_trial(sums: Floats, width: int, trial: Trial) -> None:
     fitted = trial.fitted
     for level in range(len(sums)):
         for j in range(width):
-            effect[0, 0, j] = trial.others[level, j]
+            effect[0, 0, j] = trial.others[level, j] if len(trial.others) else 0.0
             own = sums[level, 0, j], sums[level, 1, j]
             fitted[level, 0, j], fitted[level, 1, j] = add(own, negate((fitted[level, 0, j], fitted[level, 1, j])))
         _add_outer_product(trial.explained, sums, level, effect, 0, width)
@@ -152,32 +163,44 @@ def finish_trial(sums: Floats, width: int, trial: Trial) -> None:
 
 @routine()
 def _multiply_level(
-    link_arrays: tuple[Array, Array], span: tuple[Value, Value], share: Value, vectors: Array, out: Array, means: Value
+    link_arrays: tuple[Array, Array],
+    span: tuple[Value, Value],
+    share: Value,
+    vectors: Array,
+    out: Array,
+    means: tuple[Array, Value],
 ) -> None:
     linked, weights = link_arrays
-    start, n_links = span
 
-    def weight_and_total(k: Value) -> tuple[Value, Value]:
+    def total_of(k: Value, n_factors: int | None) -> Group:
+        total = RunningGroup([-vector for vector in zero_group()])  # adding to -0.0 is no operation
+        for other in _other_levels(linked, k, n_factors):
+            total.value = plus(total.value, load_group(vectors.at(other, column)))
+        return total.value
+
+    def weighted(k: Value, group: Group, n_factors: int | None) -> Group:
+        if n_factors is not None:
+            return group
         weight = Variable(1.0)
         with when(weights.shape[0] > 0):
-            weight.value = weights[start + k, 0]
-        total = Variable(constant(0.0))
-        with loop(linked.shape[1]) as f:
-            total.value += step.load(vectors.at(_other_level(linked, start + k, f), 0))
-        return weight.value.broadcast(LANES), total.value
+            weight.value = weights[k, 0]
+        return [weight.value * vector for vector in group]
 
-    for step in padded_steps(vectors.shape[1]):
-        weighted = Variable(constant(0.0))
-        with loop(n_links) as k:
-            weighted.value = multiply_add(*weight_and_total(k), weighted.value)
-        mean = weighted.value * share
-        step.store(means, mean)
-        with loop(n_links) as k:
-            weight, total = weight_and_total(k)
-            deviation = weight * (total - mean)
-            with loop(linked.shape[1]) as f:
-                target = out.at(_other_level(linked, start + k, f), 0)
-                step.store(target, step.load(target) + deviation)
+    # The usual cases, of two or three factors in all and no weights, have loops of their own.
+    case = where((weights.shape[0] > 0) | (linked.shape[1] > 2), 0, linked.shape[1])
+    for column in groups(vectors.shape[1]):
+        for n_factors in 1, 2, None:
+            with when(case.equals(n_factors or 0)):
+                sums = RunningGroup(zero_group())
+                for k in _links_of(span):
+                    sums.value = plus(sums.value, weighted(k, total_of(k, n_factors), n_factors))
+                mean = [share * vector for vector in sums.value]
+                store_group(means[0].at(means[1], column), mean)
+                for k in _links_of(span):
+                    deviation = weighted(k, plus(total_of(k, n_factors), [-vector for vector in mean]), n_factors)
+                    for other in _other_levels(linked, k, n_factors):
+                        target = out.at(other, column)
+                        store_group(target, plus(load_group(target), deviation))
 
 
 @kernel(record(Links), floats(1), INT, INT, floats(2), floats(2), floats(2))
@@ -190,8 +213,8 @@ def multiply_by_complement(
     """
     for level in range(first, stop):
         span = links.starts[level], links.starts[level + 1] - links.starts[level]
-        row = row_address(means, min(level, len(means) - 1))
-        _multiply_level((links.others, links.weights), span, shares[level], vectors, out, row)
+        row = min(level, len(means) - 1)
+        _multiply_level((links.others, links.weights), span, shares[level], vectors, out, (means, row))
 
 
 @inlined

@@ -6,14 +6,15 @@ import numpy as np
 
 from ..blocks import Rows, load_block, new_reader, restart
 from ..cells import VALUE_ROW, find_cells
-from ..codegen.memory import address_of, new_arena, release, row_address, zero_matrix, zero_table, zero_vector
-from ..codegen.simd import constant, padded_steps, prefetch
-from ..codegen.tracing import Array, Value, routine
-from ..columns import BLOCK_ROWS, COPIES
-from ..doubled import add, exact_product, exact_sum, multiply
+from ..codegen.memory import new_arena, release, zero_matrix, zero_table, zero_vector
+from ..codegen.simd import constant, lane_sum, padded_steps, prefetch
+from ..codegen.tracing import Array, Value, Variable, larger, loop, multiply_add, routine, smaller, when
+from ..columns import BLOCK_ROWS, COPIES, PIECE
+from ..doubled import add, exact_product, multiply
 from ..identifiers import ABSENT, Codes, codes
-from ..jit import Floats, Floats2, Floats3, Ints1, floats, inlined, kernel, record
+from ..jit import FLOAT, Floats, Floats2, Floats3, Ints1, floats, kernel, record
 from ..tally import TallyArrays
+from .tables import Group, add_to_level, groups, level_at, load_group
 
 # Columns of a level's sums. Those of the layout start at WEIGHT, since its first is the constant.
 OBSERVATIONS, WEIGHT = range(2)
@@ -31,33 +32,38 @@ class LevelsOfRows(NamedTuple):
 
 @routine()
 def _fetch_level(sums: Array, level: Value) -> None:
-    start = sums.at(level, 0, 0)
-    for step in padded_steps(sums.shape[2]):
-        prefetch(start + 16 * step.index)
+    for column in groups(sums.shape[2]):
+        prefetch(sums.at(level, 0, column))
+        prefetch(sums.at(level, 1, column))
 
 
-@routine()
-def _add_plain_row(sums: Array, level: Value, row: Value) -> None:
-    """sums[level] += row. The low part is left to grow, which costs a few of its bits and halves the work."""
-    high = sums.at(level, 0, 0)
-    low = sums.at(level, 1, 0)
-    for step in padded_steps(sums.shape[2]):
-        total, lost = exact_sum(step.load(high), step.load(row))
-        step.store(high, total)
-        step.store(low, step.load(low) + lost)
-
-
-@routine()
-def _add_weighted_row(sums: Array, level: Value, row: Value, root: Value, shift: Value) -> None:
-    """sums[level] += root * (row + root * shift)."""
-    high = sums.at(level, 0, 0)
-    low = sums.at(level, 1, 0)
+def _weighted(row: Group, root: Value, shift: Group) -> tuple[Group, Group]:
+    """root * (row + root * shift), doubled."""
     weight = exact_product(root, root)
-    for step in padded_steps(sums.shape[2]):
-        term = add(exact_product(root, step.load(row)), multiply(weight, (step.load(shift), constant(0.0))))
-        total = add((step.load(high), step.load(low)), term)
-        step.store(high, total[0])
-        step.store(low, total[1])
+    terms = [add(exact_product(root, x), multiply(weight, (s, constant(0.0)))) for x, s in zip(row, shift, strict=True)]
+    return [high for high, _ in terms], [low for _, low in terms]
+
+
+@routine()
+def _add_block(
+    levels: Array, first: Value, roots: Array, laid_out: Array, shift: Array, is_plain: Value, sums: Array
+) -> None:
+    """sums[first + levels] += roots * (laid_out + roots * shift). If `is_plain`, roots are 0 or 1, and shifts 0."""
+    count = levels.shape[0]
+    for column in groups(sums.shape[2]):
+        for as_plain in True, False:
+            with when(is_plain.equals(as_plain)), loop(count) as i:
+                coming = first + larger(level_at(levels, smaller(i + _ROWS_AHEAD, count - 1)), 0)
+                prefetch(sums.at(coming, 0, column))
+                prefetch(sums.at(coming, 1, column))
+                level = level_at(levels, i)
+                with when(level >= 0):
+                    row = load_group(laid_out.at(i, column))
+                    if as_plain:
+                        add_to_level(sums, first + level, column, row)
+                    else:
+                        high, low = _weighted(row, roots[i], load_group(shift.at(column)))
+                        add_to_level(sums, first + level, column, high, low)
 
 
 @routine()
@@ -72,19 +78,11 @@ def _add_level(sums: Array, level: Value, more: Array, k: Value) -> None:
         step.store(low, total[1])
 
 
-@inlined
-def _add_block(
-    levels: Codes, first: int, roots: Floats, laid_out: Floats, shift: Floats, is_shifted: bool, sums: Floats
-) -> None:
-    for i in range(len(levels)):
-        if i + _ROWS_AHEAD < len(levels) and levels[i + _ROWS_AHEAD] > 0:
-            _fetch_level(sums, first + levels[i + _ROWS_AHEAD])
-        if levels[i] == ABSENT:
-            continue
-        if roots[i] == 1 and not is_shifted:
-            _add_plain_row(sums, first + levels[i], row_address(laid_out, i))
-        else:
-            _add_weighted_row(sums, first + levels[i], row_address(laid_out, i), roots[i], address_of(shift))
+@routine()
+def _copy_to_column(block: Array, j: Value, count: Value, laid_out: Array, column: Value) -> None:
+    with loop((count + 3) // 4) as four:  # both have room for a few more
+        for k in range(4):
+            laid_out[4 * four + k, column] = block[j, 4 * four + k]
 
 
 @kernel(record(Rows), floats(1), record(TallyArrays), record(LevelsOfRows))
@@ -105,10 +103,10 @@ def sum_by_level(rows: Rows, shift: Floats, tally: TallyArrays, out: LevelsOfRow
     cells = zero_table(arena, len(slots), BLOCK_ROWS)
     laid_out = zero_matrix(arena, BLOCK_ROWS, padded)
     padded_shift = zero_vector(arena, padded)
-    is_shifted = False
+    is_plain = rows.inputs[0, PIECE] < 0 and len(rows.copies) == 0
     for j in range(len(shift)):
         padded_shift[WEIGHT + j] = shift[j]
-        is_shifted |= shift[j] != 0
+        is_plain &= shift[j] == 0
 
     restart(reader, 0, tally)
     for start in range(0, n_rows, BLOCK_ROWS):
@@ -116,10 +114,12 @@ def sum_by_level(rows: Rows, shift: Floats, tally: TallyArrays, out: LevelsOfRow
         if load_block(reader, shift, rows.first + start, count, tally) <= 0:
             continue
         for j in range(len(shift)):
+            _copy_to_column(block, j, count, laid_out, WEIGHT + j)
+        if is_plain:
+            _copy_to_column(block, 0, count, laid_out, OBSERVATIONS)
+        else:
             for i in range(count):
-                laid_out[i, WEIGHT + j] = block[j, i]
-        for i in range(count):
-            laid_out[i, OBSERVATIONS] = copies[i] / roots[i] if 0 < roots[i] != 1 else copies[i]
+                laid_out[i, OBSERVATIONS] = copies[i] / roots[i] if roots[i] > 0 else 0.0
         if len(out.weights):
             for i in range(count):
                 out.weights[start + i, 0], out.weights[start + i, 1] = exact_product(roots[i], roots[i])
@@ -130,7 +130,7 @@ def sum_by_level(rows: Rows, shift: Floats, tally: TallyArrays, out: LevelsOfRow
                 laid_out[i, WEIGHT + cells[s, i]] = block[slots[s, VALUE_ROW], i]
         for f in range(len(out.codes)):
             levels = out.codes[f, start : start + count]
-            _add_block(levels, out.firsts[f], roots, laid_out, padded_shift, is_shifted, out.sums)
+            _add_block(levels, out.firsts[f], roots, laid_out, padded_shift, is_plain, out.sums)
         for s in range(len(slots)):
             for i in range(count):
                 laid_out[i, WEIGHT + cells[s, i]] = 0.0
@@ -146,17 +146,33 @@ def add_levels(sums: Floats, levels: Codes, more: Floats) -> None:
         _add_level(sums, np.int64(levels[k]), more, k)
 
 
+@routine(FLOAT)
+def _dot(table: Array, level: Value, weights: Array, k: Value) -> Value:
+    total = Variable(constant(0.0))
+    for step in padded_steps(table.shape[1]):
+        total.value = multiply_add(step.load(table.at(level, 0)), step.load(weights.at(k, 0)), total.value)
+    return lane_sum(total.value)
+
+
+@kernel(floats(2), floats(2), floats(2))
+def combine_columns(table: Floats, weights: Floats, out: Floats) -> None:
+    """out = table @ weights.T, on this thread alone: BLAS's would spin through the next pass. O(levels x weights)."""
+    for level in range(len(table)):
+        for k in range(len(weights)):
+            out[level, k] = _dot(table, level, weights, k)
+
+
+@routine()
+def _subtract_run(values: Array, j: Value, levels: Array, start: Value, count: Value, effects: Array) -> None:
+    with loop(count) as step:
+        i = start + step
+        values[1 + j, i] = multiply_add(-values[0, i], effects[larger(level_at(levels, i), 0), j], values[1 + j, i])
+
+
 @kernel(floats(2), codes(1), floats(2))
 def subtract_effects(values: Floats, levels: Codes, effects: Floats) -> None:
-    """values[1 : 1 + k] -= values[0] * effects[levels].T where the level is not ABSENT, for effects (levels, k).
-
-    O(rows x k).
-    """
+    """values[1 : 1 + k] -= values[0] * effects[levels].T, for effects (levels, k). ABSENT is as 0. O(rows x k)."""
     for start in range(0, len(levels), BLOCK_ROWS):
-        stop = min(start + BLOCK_ROWS, len(levels))
-        roots = values[0, start:stop]
-        own_levels = levels[start:stop]
+        count = min(BLOCK_ROWS, len(levels) - start)
         for j in range(effects.shape[1]):
-            results = values[1 + j, start:stop]
-            for i in range(len(results)):
-                results[i] -= roots[i] * effects[max(own_levels[i], 0), j]
+            _subtract_run(values, j, levels, start, count, effects)
