@@ -74,9 +74,9 @@ def pyfixest(problem, hard=False):
 
 
 def fixest(problem):
-    call = f'feols({problem.formula}, d, cluster = ~worker, fixef.rm = "none")'
-    setup = f"setFixest_nthreads({os.cpu_count()}); if (nrow(d) < 1e6 || !grepl('firm', '{problem.effects}')) {call}"
-    return in_r(f"c(coeftable({call})[, 1:2])", setup, "fixest", numeric=False)(problem)
+    call = f'feols({problem.formula}, ROWS, cluster = ~worker, fixef.rm = "none")'
+    warm_up = f"setFixest_nthreads({os.cpu_count()}); invisible({call.replace('ROWS', 'head(d, 900)')})"
+    return in_r(f"c(coeftable({call.replace('ROWS', 'd')})[, 1:2])", warm_up, "fixest", numeric=False)(problem)
 
 
 def race(name, target, n, effects, **shape):

@@ -22,7 +22,7 @@ def scratch(name):
     return Path(_scratch().name, name)
 
 
-def in_r(timed, setup="", package="stats"):
+def in_r(timed, setup="", package="stats", numeric=True):
     """A contestant that evaluates `timed` on the data frame `d`. R times it, and leaves out reading and setup."""
 
     def prepare(problem):
@@ -33,7 +33,7 @@ def in_r(timed, setup="", package="stats"):
             pytest.skip(f"R's {package} is not installed")
         csv.write_csv(problem.arrow(), path := scratch("for-r.csv"))
         script = f"""suppressMessages(library({package}))
-            d <- read.csv(commandArgs(TRUE), colClasses = "numeric")
+            d <- read.csv(commandArgs(TRUE), colClasses = {'"numeric"' if numeric else "NA"})
             {setup}
             seconds <- system.time(answer <- {timed})[["elapsed"]]
             cat("[", seconds, ",[", paste(format(answer, digits = 15), collapse = ","), "]]")"""

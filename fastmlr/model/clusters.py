@@ -73,6 +73,22 @@ class _Nesting(NamedTuple):
     way: Way
 
 
+class _KnownLevels:
+    """As a Grouping, for clusters that are an absorbed factor, whose levels the fit has numbered."""
+
+    def __init__(self, n_levels: int) -> None:
+        self._n_levels = n_levels
+
+    def __len__(self) -> int:
+        return self._n_levels
+
+    def add(self, keys: Sequence[Keys], is_wanted: Flags, *, is_foreign: bool) -> Codes:
+        return keys[0].numbers.astype(np.int32)
+
+    def keys(self) -> list[Keys]:
+        return [Keys(np.arange(self._n_levels))]
+
+
 class _Scored(NamedTuple):
     """The scores of one slice."""
 
@@ -92,6 +108,7 @@ class _Question(NamedTuple):
     intersections: list[Intersection]
     nestings: list[_Nesting]
     has_several_sources: bool
+    n_known_levels: Mapping[Way, int]  # where each part of the rows can afford a total for every level
 
     def of_slice(self, used: UsedRows) -> ClusterTotals:
         levels = used.absorbed_levels
@@ -127,7 +144,10 @@ class ClusterTotals:
         self._waiting: _Scored | None = waiting
         self._intersections = question.intersections
         self._is_foreign = question.has_several_sources
-        self._groupings = [Grouping(len(each.columns)) for each in question.intersections]
+        self._groupings: list[Grouping | _KnownLevels] = []
+        for columns, _ in question.intersections:
+            n_known = question.n_known_levels.get(columns)
+            self._groupings.append(Grouping(len(columns)) if n_known is None else _KnownLevels(n_known))
         self._totals = [np.zeros((0, len(waiting.whitened))) for _ in question.intersections]
         # The pairs of a level and a cluster, for as long as the factor may be nested.
         self._pairs = {nesting: Grouping(1 + len(nesting.way)) for nesting in question.nestings}
@@ -141,7 +161,7 @@ class ClusterTotals:
 
     def _add_totals(self, k: int, keys: list[Keys], is_used: Flags, values: Floats, times: Floats) -> None:
         grouping = self._groupings[k]
-        n_before = len(grouping)
+        n_before = min(len(grouping), len(self._totals[k]))
         codes = grouping.add(keys, is_used, is_foreign=self._is_foreign)
         self._totals[k] = with_room(self._totals[k], len(grouping), n_before)
         sum_by_code(values, times, codes[is_used] if len(is_used) else codes, self._totals[k])
@@ -212,7 +232,11 @@ def by_cluster(sample: Sample, scores: Scores, text: str) -> Clustered:
         else:
             nestings += [_Nesting(factor, way) for way in ways]
 
-    question = _Question(scores, kinds, absorbed_as, intersections(ways), nestings, len(sample.rows.sources) > 1)
+    n_known_levels = {}
+    if sample.absorbed is not None and source.traits.in_memory:
+        n_known_levels = {(name,): len(sample.absorbed.groupings[factor]) for name, factor in absorbed_as.items()}
+    has_several_sources = len(sample.rows.sources) > 1
+    question = _Question(scores, kinds, absorbed_as, intersections(ways), nestings, has_several_sources, n_known_levels)
     parts = scores.rows(sample, ordered=False, also=names).reduce(question.of_slice, ClusterTotals.plus)
     isolated: dict[int, Floats] = {}
     for origin, part in parts:

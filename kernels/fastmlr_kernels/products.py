@@ -3,13 +3,15 @@
 import numpy as np
 
 from .blocks import BLOCK_STRIDE, SPARE_ROWS
-from .codegen.memory import new_arena, release, zero_matrix, zero_table, zero_vector
-from .codegen.simd import LANES
+from .codegen.memory import new_arena, release, row_address, zero_matrix, zero_table, zero_vector
+from .codegen.simd import LANES, prefetch
 from .codegen.tracing import Array, Value, loop, multiply_add, routine
 from .columns import BLOCK_ROWS
 from .identifiers import Codes, codes
 from .jit import Floats, floats, kernel
 from .tiles import STREAMS, TILE_FIELDS, add_dense_products, count_tiles, unpack_tiles
+
+_ROWS_AHEAD = 12  # a code's sums are fetched this long before they are needed
 
 
 @kernel(floats(2), floats(3))
@@ -52,5 +54,7 @@ def _add_column(values: Array, i: Value, times: Value, sums: Array, code: Value)
 @kernel(floats(2), floats(1), codes(1), floats(2))
 def sum_by_code(values: Floats, times: Floats, levels: Codes, sums: Floats) -> None:
     """np.add.at(sums, levels, (values * times).T), for values (size, rows). O(rows x size)."""
+    last = len(levels) - 1
     for i in range(len(levels)):
+        prefetch(row_address(sums, np.int64(levels[min(i + _ROWS_AHEAD, last)])))
         _add_column(values, i, times[i], sums, np.int64(levels[i]))

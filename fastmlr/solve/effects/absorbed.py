@@ -14,6 +14,7 @@ from fastmlr.solve.effects.complement import TEN_DIGITS, Complement, DirectSolve
 from fastmlr.solve.effects.level_sums import LevelSums
 from fastmlr.solve.effects.links import NO_LINKS, Numbering, as_combinations, as_links, components
 from fastmlr.solve.running_total import unshifted
+from fastmlr_kernels.codegen.simd import aligned_zeros
 from fastmlr_kernels.effects import elimination
 from fastmlr_kernels.effects.elimination import Trial
 from fastmlr_kernels.effects.sums import OBSERVATIONS, WEIGHT, add_levels, combine_columns
@@ -75,7 +76,7 @@ class Absorbed:
         main = np.zeros((len(self._main_sums), padded))
 
         def of_chunk(first: int, stop: int) -> Trial:
-            trial = Trial(given, main, np.zeros((n_others, 2, padded)), np.zeros((padded, 2, padded)))
+            trial = Trial(given, main, aligned_zeros(n_others, 2, padded), np.zeros((padded, 2, padded)))
             elimination.try_effects(self._complement.links, self._main_sums, width, first, stop, trial)
             return trial
 

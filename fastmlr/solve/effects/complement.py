@@ -14,6 +14,7 @@ import numpy as np
 from fastmlr.errors import DataError
 from fastmlr.solve.effects.links import EACH_ONE, Numbering, components
 from fastmlr.threads import ordered_map
+from fastmlr_kernels.codegen.simd import aligned_zeros
 from fastmlr_kernels.effects import elimination
 from fastmlr_kernels.effects.links import Links
 from fastmlr_kernels.jit import Floats, Ints
@@ -63,7 +64,7 @@ class Complement:
         """S @ vectors. `means` is filled with each main level's mean of the vectors' sum over the factors."""
 
         def of_chunk(first: int, stop: int) -> Floats:
-            out = np.zeros_like(vectors)
+            out = aligned_zeros(*vectors.shape)
             kept = np.empty((1, vectors.shape[1])) if means is None else means
             elimination.multiply_by_complement(self.links, self.shares, first, stop, vectors, out, kept)
             return out
@@ -258,7 +259,7 @@ class IterativeSolver:
         """`allowed` gives the energy that may be left in each column, from that taken out so far."""
         residuals = residuals.copy()
         change = np.zeros_like(residuals)
-        direction = np.zeros_like(residuals)
+        direction = aligned_zeros(*residuals.shape)
         last_size = np.full(residuals.shape[1], np.inf)
         is_open = np.ones(residuals.shape[1], bool)
         energy = np.zeros(residuals.shape[1])

@@ -13,6 +13,7 @@ from fastmlr.data.levels import encode
 from fastmlr.design.syntax import Node
 from fastmlr.errors import DataError
 from fastmlr.solve.slices import Slice
+from fastmlr_kernels.codegen.simd import aligned_zeros
 from fastmlr_kernels.identifiers import ABSENT, Codes, Flags
 from fastmlr_kernels.jit import Floats, Ints
 
@@ -40,7 +41,7 @@ def with_room(table: Floats, n_levels: int, n_filled: int) -> Floats:
     """A table with a row for at least so many levels. The system lends no memory for the rest until it is written."""
     if n_levels <= len(table):
         return table
-    longer = np.zeros((3 * n_levels, *table.shape[1:]))
+    longer = aligned_zeros(3 * n_levels, *table.shape[1:])
     longer[:n_filled] = table[:n_filled]
     return longer
 

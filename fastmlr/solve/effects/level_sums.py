@@ -26,6 +26,8 @@ from fastmlr.solve.running_total import RunningTotal, in_levels_of, joined_level
 from fastmlr.solve.slices import Slice, cut
 from fastmlr.solve.tally import Tally
 from fastmlr.threads import ordered_map
+from fastmlr_kernels.codegen.simd import aligned_zeros
+from fastmlr_kernels.effects.links import renumber
 from fastmlr_kernels.effects.sums import OBSERVATIONS, WEIGHT, LevelsOfRows, add_levels, sum_by_level
 from fastmlr_kernels.effects.tables import GROUP
 from fastmlr_kernels.identifiers import Flags
@@ -113,7 +115,7 @@ def of_slice(rows: Slice) -> LevelSums:
 
     sizes = np.array(list(map(len, groupings)))
     ends = sizes.cumsum()
-    sums = np.zeros((ends[-1], 2, padded_width(cross.width)))
+    sums = aligned_zeros(ends[-1], 2, padded_width(cross.width))
     has_links = len(groupings) > 1
     weights = np.empty((rows.n_rows, 2)) if has_links and design.rules.amounts else EACH_ONE
     given = rows.reader.kernel_input(rows.start, rows.stop)
@@ -175,7 +177,7 @@ class _RunningSums:
         for own_levels, weights in part.combinations:
             renumbered = np.empty_like(own_levels)
             for factor, new_codes in enumerate(codes):
-                new_codes.take(own_levels[factor], out=renumbered[factor], mode="clip")  # "raise" would copy
+                renumber(own_levels[factor], new_codes, renumbered[factor])
             self._links.add(Combinations(renumbered, weights), list(map(len, self._groupings)))
 
     def frozen(self) -> LevelSums:

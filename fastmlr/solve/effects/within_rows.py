@@ -48,8 +48,8 @@ class WithinForms:
         shift = np.zeros(len(design.dense))
         self._inner = Forms(shift, {**linear, **quadratic}, {})
         self._squared = tuple(quadratic)
-        self.n_results = self._inner.n_results
-        self._n_linear = self.n_results - sum(map(len, quadratic.values()))
+        self.n_results = self._inner.n_results // 3 + 1  # for cutting: each slice makes many calls, so is the longer
+        self._n_linear = self._inner.n_results - sum(map(len, quadratic.values()))
         self._design = design
         self.absorbed = absorbed
         self._refuse_unseen = refuse_unseen

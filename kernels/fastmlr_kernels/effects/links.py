@@ -23,6 +23,13 @@ def weight_of(links: Links, k: int) -> float:
     return links.weights[k, 0] if len(links.weights) else 1.0
 
 
+@kernel(codes(1), codes(1), codes(1))
+def renumber(levels: Codes, new_codes: Codes, out: Codes) -> None:
+    """out = new_codes[levels], which in NumPy would first copy the levels as int64. O(rows)."""
+    for i in range(len(levels)):
+        out[i] = new_codes[levels[i]]
+
+
 @kernel(codes(1), ints(1))
 def count_levels(levels: Codes, counts: Ints) -> None:
     """counts += np.bincount(levels). O(rows)."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..blocks import Rows, load_block, new_reader, restart
 from ..cells import VALUE_ROW, find_cells
-from ..codegen.memory import new_arena, release, zero_matrix, zero_table, zero_vector
+from ..codegen.memory import new_arena, release, row_address, zero_matrix, zero_table, zero_vector
 from ..codegen.simd import constant, lane_sum, padded_steps, prefetch
 from ..codegen.tracing import Array, Value, Variable, larger, loop, multiply_add, routine, smaller, when
 from ..columns import BLOCK_ROWS, COPIES, PIECE
@@ -163,16 +163,16 @@ def combine_columns(table: Floats, weights: Floats, out: Floats) -> None:
 
 
 @routine()
-def _subtract_run(values: Array, j: Value, levels: Array, start: Value, count: Value, effects: Array) -> None:
-    with loop(count) as step:
-        i = start + step
-        values[1 + j, i] = multiply_add(-values[0, i], effects[larger(level_at(levels, i), 0), j], values[1 + j, i])
+def _subtract_from_row(values: Array, i: Value, effects: Array, level: Value) -> None:
+    root = values[0, i]
+    with loop(effects.shape[1]) as j:
+        values[1 + j, i] = multiply_add(-root, effects[level, j], values[1 + j, i])
 
 
 @kernel(floats(2), codes(1), floats(2))
 def subtract_effects(values: Floats, levels: Codes, effects: Floats) -> None:
     """values[1 : 1 + k] -= values[0] * effects[levels].T, for effects (levels, k). ABSENT is as 0. O(rows x k)."""
-    for start in range(0, len(levels), BLOCK_ROWS):
-        count = min(BLOCK_ROWS, len(levels) - start)
-        for j in range(effects.shape[1]):
-            _subtract_run(values, j, levels, start, count, effects)
+    last = len(levels) - 1
+    for i in range(len(levels)):
+        prefetch(row_address(effects, np.int64(max(levels[min(i + _ROWS_AHEAD, last)], 0))))
+        _subtract_from_row(values, i, effects, np.int64(max(levels[i], 0)))
