@@ -1,4 +1,4 @@
-"""Absorbed effects. docs/scaling.md gives the method.
+"""Absorbed effects. docs/panels.md gives the method.
 
 D has an indicator for each level of each absorbed factor. The *main* factor is the one with the most levels, and
 the levels of the *other* factors are numbered together. A table of levels has a row for each, padded to a multiple of

@@ -1,0 +1,83 @@
+"""Levels by the million, through each type and source that can hold them."""
+
+import datetime
+import decimal
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from pyarrow import csv, parquet
+
+import fastmlr as fm
+from fastmlr.data.identifiers import Identifiers, keys_of
+from fastmlr.solve import rows
+from tests.support import close
+
+AWKWARD = ["", "0", "-0", "00", "7", "07", "7.0", "-7", "+7", " 7", "é", "a" * 8, "a" * 9, "a" * 17, "b" + "a" * 16]
+AWKWARD += [str(2**63 - 1), str(2**63), str(-(2**63)), str(-(2**63) - 1), str(2**64 + 7), "9" * 19]
+
+
+def first_seen(values):
+    codes = {}
+    return [codes.setdefault(value, len(codes)) for value in values]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_codes_count_distinct_values_in_the_order_met(seed):
+    rng = np.random.default_rng(seed)
+    numbers = (rng.integers(-3000, 3000, 9000) << rng.integers(0, 50)).tolist()
+    texts = [str(rng.choice(AWKWARD)) if number % 3 else f"id {number}" for number in rng.integers(9000, size=9000)]
+    for values, kind in (numbers, "integer"), (texts, "text"), (list(map(str, numbers)) + texts, "text"):
+        known = Identifiers()
+        column = pa.chunked_array([values])
+        parts = [known.add(keys_of(column[start : start + 2500], kind)) for start in range(0, len(values), 2500)]
+        assert np.concatenate(parts).tolist() == first_seen(values)
+        again = pickle.loads(pickle.dumps(known))
+        assert again.find(keys_of(column, kind)).tolist() == first_seen(values)
+        assert again.keys().labels(slice(None)) == list(dict.fromkeys(values))
+
+
+AS_LEVEL = {
+    "whole": lambda code: code,
+    "past 2^53": lambda code: 2**60 + code,
+    "some fractions": lambda code: code / 4,
+    "text": lambda code: f"firm {code}",
+    "date": lambda code: datetime.date(2020, 1, 13) + datetime.timedelta(code),
+    "decimal": lambda code: decimal.Decimal(code) / 2,
+    "truth": lambda code: code % 2 == 0,
+}
+
+
+@pytest.mark.process
+@pytest.mark.parametrize("kind", AS_LEVEL)
+def test_every_source_gives_the_same_fit(kind, tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(25, size=300)
+    levels = [None if code == 24 else AS_LEVEL[kind](code) for code in codes.tolist()]
+    columns = {"y": rng.normal(size=300) + codes, "x": rng.normal(size=300), "t": rng.integers(5, size=300)}
+    table = pa.table(columns | {"g": levels, "c": codes // 3})
+    csv.write_csv(table, tmp_path / "rows.csv")
+    parquet.write_table(table, tmp_path / "rows.parquet", row_group_size=70)
+    monkeypatch.setattr(rows, "_PART_ROWS", 70)
+    sources = [
+        table,
+        pl.from_arrow(table),
+        table.to_pandas(types_mapper=pd.ArrowDtype),
+        table.set_column(3, "g", table["g"].dictionary_encode()),
+        pa.Table.from_batches(table.to_batches(40)),
+        tmp_path / "rows.csv",
+        tmp_path / "rows.parquet",
+    ]
+    named = table.set_column(3, "g", pa.array([None if level is None else str(level) for level in levels]))
+    dummies = fm.lm("y ~ x + g + factor(t)", named)
+    clustered = fm.robust(fm.lm("y ~ x | g + t", named), cluster=["c", "t"]).se["x"]
+    for source in sources:
+        fit = fm.lm("y ~ x | g + t", source)
+        close([fit.coef["x"], fit.se["x"]], [dummies.coef["x"], dummies.se["x"]])
+        close(fm.robust(fit, cluster=["c", "t"]).se["x"], clustered)
+        for other in table, tmp_path / "rows.csv":
+            close(fit.predict(other), dummies.predict(named))
+            assert fit.add_rows(other).rank == fit.rank
