@@ -19,6 +19,7 @@ nav:
       - selection.md
       - diagnostics.md
       - scaling.md
+      - panels.md
       - from-r-and-statsmodels.md
   - Reference:
       - api.md

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import numpy as np
+import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
@@ -72,3 +74,30 @@ for k in range(12_000):
 print(megabytes('VmRSS') - before)"""
     note(f"10,000 different fits: {(growth := measure(script))} MB more")
     assert growth < 5
+
+
+def panel_file(n):
+    """Ten rows for each of n / 10 customers, scattered through the file."""
+    path = scratch(f"panel-{n}.parquet")
+    rng = np.random.default_rng(0)
+    schema = pa.schema({"customer": pa.int64(), "y": pa.float64(), "a": pa.float64(), "b": pa.float64()})
+    with parquet.ParquetWriter(path, schema, use_dictionary=False) as writer:
+        for start in range(0, n, 500_000):
+            customer = np.arange(start, start + 500_000) * 1_000_003 % (n // 10)
+            a, b, noise = rng.standard_normal((3, 500_000))
+            writer.write_table(pa.table([customer, a - b + noise + customer % 7, a, b], schema=schema))
+    return path
+
+
+def test_five_million_absorbed_levels(note):
+    script = """
+import time
+fm.robust(fm.lm('y ~ a | g', {'y': [1, 3, 2, 7], 'a': [0, 1, 0, 2], 'g': [1, 1, 2, 2]}), cluster='g')
+start = time.perf_counter()
+fit = fm.robust(fm.lm('y ~ a + b | customer', sys.argv[1]), cluster='customer')
+assert abs(fit.coef['a'] - 1) < 5 * fit.se['a']
+print(round(1000 * (time.perf_counter() - start)) << 20 | megabytes('VmHWM'))"""
+    sizes = 5_000_000, 50_000_000
+    (time, peak), (more_time, more_peak) = (divmod(measure(script, panel_file(n)), 1 << 20) for n in sizes)
+    note(f"absorbed, 5M to 50M rows: {time} ms and {peak} MB, then {more_time} ms and {more_peak} MB")
+    assert more_peak < 2000 and more_time < 15 * time

@@ -176,3 +176,13 @@ def test_a_killed_worker_changes_nothing(client, tmp_path):
     fit = fm.lm("y ~ a * g", frame.map_partitions(die_once, meta=FRAME[:0]), client=client)
     assert marker.exists() and fit.coef == fm.lm("y ~ a * g", frame, client=client).coef
     same_fit(fit, fm.lm("y ~ a * g", FRAME), 1e-10)
+
+
+def test_absorbed_effects(client):
+    formula = "y ~ a + b | k + g"
+    fit = fm.lm(formula, dd.from_pandas(FRAME, npartitions=5), weights="w", client=client)
+    expected = fm.lm(formula, FRAME, weights="w")
+    same_fit(fit, expected, 1e-10)
+    close(fm.robust(fit, cluster=["k", "g"]).se, fm.robust(expected, cluster=["k", "g"]).se)
+    close(fm.press(fit), fm.press(expected))
+    close(fit.residuals(), expected.residuals(), atol=1e-10)

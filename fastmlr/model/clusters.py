@@ -190,7 +190,9 @@ class ClusterTotals:
             self._add_slice(other._waiting)
             return self
         for k, totals in enumerate(other.totals()):
-            self._add_totals(k, other._groupings[k].keys(), EVERY_ROW, np.ascontiguousarray(totals.T), np.ones(len(totals)))
+            self._add_totals(
+                k, other._groupings[k].keys(), EVERY_ROW, np.ascontiguousarray(totals.T), np.ones(len(totals))
+            )
         self._pairs = {nesting: pairs for nesting, pairs in self._pairs.items() if nesting in other._pairs}
         for nesting in list(self._pairs):
             self._add_pairs(nesting, other._pairs[nesting].keys(), EVERY_ROW)
@@ -232,7 +234,7 @@ def by_cluster(sample: Sample, scores: Scores, text: str) -> Clustered:
         else:
             nestings += [_Nesting(factor, way) for way in ways]
 
-    n_known_levels = {}
+    n_known_levels: dict[Way, int] = {}
     if sample.absorbed is not None and source.traits.in_memory:
         n_known_levels = {(name,): len(sample.absorbed.groupings[factor]) for name, factor in absorbed_as.items()}
     has_several_sources = len(sample.rows.sources) > 1

@@ -11,7 +11,7 @@ from ..codegen.simd import constant, lane_sum, padded_steps, prefetch
 from ..codegen.tracing import Array, Value, Variable, larger, loop, multiply_add, routine, smaller, when
 from ..columns import BLOCK_ROWS, COPIES, PIECE
 from ..doubled import add, exact_product, multiply
-from ..identifiers import ABSENT, Codes, codes
+from ..identifiers import Codes, codes
 from ..jit import FLOAT, Floats, Floats2, Floats3, Ints1, floats, kernel, record
 from ..tally import TallyArrays
 from .tables import Group, add_to_level, groups, level_at, load_group
