@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from fastmlr.data.batches import Batch
-from fastmlr.design.spec import Levels
+from fastmlr.design.spec import Design
 from fastmlr.solve import faults
-from fastmlr.solve.cross_product import CrossProduct, zero_products
+from fastmlr.solve.cross_product import CrossProduct, has_many_levels, zero_products
 from fastmlr.solve.plan import ReadingPlan
-from fastmlr.solve.reading import BatchReader
+from fastmlr.solve.reading import BatchReader, KernelInput
 from fastmlr.solve.rows import CountedBatches, Rows
 from fastmlr.solve.running_total import in_levels_of, merged, plus
 from fastmlr.solve.slices import Slice, cut, only_slice
@@ -21,29 +21,43 @@ from fastmlr_kernels.blocks import END, START
 from fastmlr_kernels.jit import Ints
 from fastmlr_kernels.tally import Products
 
+_ROWS_PER_COLUMN = 100  # with fewer, a slice of many levels takes longer to allocate and merge than to read
 
-def _products(reader: BatchReader, segments: Ints, doubled: bool) -> tuple[Products, Levels]:
-    design = reader.plan.design
-    given = reader.kernel_input(segments.item(0, START), segments.item(-1, END))
+
+def _products(design: Design, given: KernelInput, segments: Ints, doubled: bool) -> Products:
     tallies = zero_tallies(len(segments), len(design.inputs))
     products = zero_products(tallies, len(design.dense), given.width, given.levels)
     gram.accumulate(given.rows, segments, doubled, products)
-    return products, given.levels
+    return products
 
 
 def of_segments(reader: BatchReader, segments: Ints, doubled: bool) -> CrossProduct:
     """A stack, with a set for each of some consecutive segments of a batch. Its tally tells of any faults."""
-    products, levels = _products(reader, segments, doubled)
-    return CrossProduct.of_stack(products, levels, segments[:, END] - segments[:, START], doubled)
+    given = reader.kernel_input(segments.item(0, START), segments.item(-1, END))
+    products = _products(reader.plan.design, given, segments, doubled)
+    return CrossProduct.of_stack(products, given.levels, segments[:, END] - segments[:, START], doubled)
 
 
 def of_slice(rows: Slice, doubled: bool) -> CrossProduct:
-    products, levels = _products(rows.reader, rows.as_segments(), doubled)
-    cross = CrossProduct.of_only_set(products, levels, rows.n_rows, doubled)
+    return _of_input(rows, rows.reader.kernel_input(rows.start, rows.stop), doubled)
+
+
+def _of_input(rows: Slice, given: KernelInput, doubled: bool) -> CrossProduct:
+    products = _products(rows.reader.plan.design, given, rows.as_segments(), doubled)
+    cross = CrossProduct.of_only_set(products, given.levels, rows.n_rows, doubled)
     fault = cross.tally.fault
     if fault is not None:
         raise faults.explain(rows.reader, fault, rows.reader.origin + fault.row)
     return cross
+
+
+def _begun(rows: Slice, doubled: bool) -> Callable[[], CrossProduct]:
+    """A call that gives `of_slice`. One of many levels is left until its merge, so that only one is held at a time."""
+    given = rows.reader.kernel_input(rows.start, rows.stop)
+    if has_many_levels(given.levels) and rows.n_rows < _ROWS_PER_COLUMN * given.width:
+        return lambda: _of_input(rows, given, doubled)
+    cross = _of_input(rows, given, doubled)
+    return lambda: cross
 
 
 def of_batches(
@@ -54,7 +68,8 @@ def of_batches(
     if only is not None:
         return of_slice(only, doubled)
     slices = cut(plan, batches, removed, origin=origin)
-    return merged(ordered_map(lambda rows: of_slice(rows, doubled), slices, threads), plan.design)
+    begun = ordered_map(lambda rows: _begun(rows, doubled), slices, threads)
+    return merged((finish() for finish in begun), plan.design)
 
 
 def of_rows(plan: ReadingPlan, rows: Rows, doubled: bool, threads: int | None) -> CrossProduct:

@@ -28,6 +28,10 @@ def require_room(n_sets: int, width: int) -> None:
         )
 
 
+def has_many_levels(levels: Levels) -> bool:
+    return any(len(each) >= _MANY_LEVELS for each in levels)
+
+
 def _sparse_zeros(shape: tuple[int, ...]) -> Floats:
     """Zeros that take memory only in the small pages that are written. On Linux, NumPy would ask for huge ones."""
     if not hasattr(mmap, "MADV_NOHUGEPAGE"):
@@ -42,7 +46,7 @@ def zero_products(tallies: Tallies, n_dense: int, width: int, levels: Levels) ->
     """For a kernel to fill, with a set for each of the tallies."""
     n_sets = len(tallies.counts)
     require_room(n_sets, width)
-    if levels and n_sets and max(map(len, levels)) >= _MANY_LEVELS:
+    if levels and n_sets and has_many_levels(levels):
         gram = _sparse_zeros((n_sets, 2, width, width))
     else:
         gram = np.zeros((n_sets, 2, width, width))

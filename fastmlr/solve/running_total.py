@@ -139,13 +139,16 @@ def merged(fresh_parts: Iterable[CrossProduct], design: Design) -> CrossProduct 
     first = next(parts, None)
     if first is None:
         return None
-    total = None
-    for part in parts:
-        if total is None:
-            total = RunningTotal.taking_over(first, design)
-            first = part  # so that the first can be freed if the layout grows
+    part = next(parts, None)
+    if part is None:
+        return first
+    total = RunningTotal.taking_over(first, design)
+    del first  # so that it is freed if the layout grows
+    while part is not None:
         total.add(part)
-    return first if total is None else total.frozen()
+        del part  # before the next is made
+        part = next(parts, None)
+    return total.frozen()
 
 
 def plus(first: CrossProduct, parts: Iterable[CrossProduct], design: Design, sign: int = 1) -> CrossProduct:

@@ -178,3 +178,8 @@ def test_thousands_of_levels_in_batches_equal_demeaning():
     close(fit.coef, [effects[0], slope, *(effects[1:] - effects[0])], 1e-9, 1e-9)
     close(fit.rss, np.sum((y - slope * x - effects[codes]) ** 2))
     close(fit.se["x"], fit.sigma / math.sqrt(within @ within))
+
+    assert fm.lm("y ~ x + factor(id)", table.to_reader(max_chunksize=8000), threads=1).coef == fit.coef
+    x[17_000] = np.inf
+    with pytest.raises(fm.DataError, match="17000"):
+        fm.lm("y ~ x + factor(id)", pa.table({"y": y, "x": x, "id": codes}).to_reader(max_chunksize=8000))
