@@ -103,9 +103,11 @@ class MatrixBatch(Batch):
         return self._columns[name]
 
     def kinds(self, names: tuple[str, ...]) -> tuple[Kind, ...]:
-        shared = kind_of("X", self._matrix)
-        others = self._columns
-        return tuple([kind_of(name, others[name]) if name in others else shared for name in names])
+        kinds = [kind_of("X", self._matrix)] * len(names)
+        for name, column in self._columns.items():
+            if name in names:
+                kinds[names.index(name)] = kind_of(name, column)
+        return tuple(kinds)
 
     def with_columns(self, columns: Mapping[str, Column]) -> Batch:
         places = {name: place for name, place in self._places.items() if name not in columns}

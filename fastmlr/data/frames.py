@@ -32,11 +32,15 @@ def require_same_index(inputs: Mapping[str, Any]) -> None:
             )
 
 
+def _lengths_differ(names_by_length: Mapping[int, str]) -> DataError:
+    lengths = ", ".join(f"{name!r} has {length:,}" for length, name in names_by_length.items())
+    return DataError(f"The columns differ in their number of rows: {lengths}.")
+
+
 def _common_length(columns: Mapping[str, Any]) -> int:
     names_by_length = {len(column): name for name, column in columns.items()}
     if len(names_by_length) > 1:
-        lengths = ", ".join(f"{name!r} has {length:,}" for length, name in names_by_length.items())
-        raise DataError(f"The columns differ in their number of rows: {lengths}.")
+        raise _lengths_differ(names_by_length)
     return next(iter(names_by_length), 0)
 
 
@@ -152,8 +156,11 @@ class MatrixSource(Source):
         if matrix.shape[1:] != (len(self._places),) or matrix.dtype not in _PLAIN_DTYPES:
             raise DataError(f"X has changed: it now holds {matrix.dtype} in the shape {matrix.shape}.")
         places_of(names, self.names)
-        others = {name: as_column(name, values) for name, values in self._others.items()}
-        _common_length({"X": matrix, **others})
+        others = {}
+        for name, values in self._others.items():
+            others[name] = as_column(name, values)
+            if len(others[name]) != len(matrix):
+                raise _lengths_differ({len(matrix): "X", len(others[name]): name})
         batch = MatrixBatch(matrix, self._places, others)
         return batch.kinds(names), (batch,)
 

@@ -188,7 +188,9 @@ def lm_fit(
         own_names = _default_names(X.shape[1])
     names = _names_for(names, own_names)
     layout = _array_layout(names, tuple(vectors), bool(intercept))
-    others = {layout.name_of[role]: as_vector(role, values) for role, values in vectors.items()}
+    others = {}
+    for role, values in vectors.items():
+        others[layout.name_of[role]] = as_vector(role, values)
 
     if frame is None:
         source = matrix_source(X, names, others)
