@@ -21,7 +21,7 @@ from fastmlr_kernels.search.scope import EVERY_MODEL, Scope
 Flags = NDArray[np.bool_]
 
 MANY_KEPT = 32  # with more kept columns than this, projecting them out is quicker than carrying them
-_FEW_ALIASED = 8  # a perfect fit with more aliased columns than this is taken to have run out of distinct rows
+FEW_ALIASED = 8  # a perfect fit with more aliased columns than this is taken to have run out of distinct rows
 
 
 class _Block(NamedTuple):
@@ -60,7 +60,7 @@ class Choices:
         self.model = model
         self.n_outside = n_outside
         self._watch = watch
-        self._margins = find_margins(model, hierarchy)
+        self._margins = find_margins(formula, model.sample.design, hierarchy)
         self._kept = self.with_margins(find_terms(() if keep is None else keep, formula))
         self.terms = [term for term in formula.terms if term not in self._kept]
         self._numbers = {term: number for number, term in enumerate(self.terms)}
@@ -127,7 +127,7 @@ class Choices:
         widths = block_widths[is_choice]
 
         most_rank = factor.cross.n_used - self.model.statistics.absorbed_rank
-        if self.model.is_perfect and factor.rank + _FEW_ALIASED < len(columns):
+        if self.model.is_perfect and factor.rank + FEW_ALIASED < len(columns):
             most_rank = factor.rank
         return Scope(
             gram=factor.cross.gram,

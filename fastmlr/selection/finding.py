@@ -20,7 +20,7 @@ from fastmlr_kernels.search.results import Listed, Results, Scoring, grade, list
 from fastmlr_kernels.search.scope import FREE, OUT
 
 _THREADS_A_CORE = 8  # any more would only take memory
-_NO_SUCH_MODEL = "No model meets the limits on size and terms, with those to keep."
+NO_SUCH_MODEL = "No model meets the limits on size and terms, with those to keep."
 
 
 class Request(NamedTuple):
@@ -74,7 +74,7 @@ def _root(choices: Choices, sizes: range) -> Subtree:
     lowest = max(sizes.start - choices.size_offset, 0)
     highest = min(sizes.stop - 1 - choices.size_offset, len(scope.owners))
     if lowest > highest:
-        raise FastmlrError(_NO_SUCH_MODEL)
+        raise FastmlrError(NO_SUCH_MODEL)
     return Subtree(np.where(scope.widths > 0, FREE, OUT), lowest, highest)
 
 
@@ -102,7 +102,7 @@ def _no_model(results: Results, is_exact: bool) -> FastmlrError:
         return FastmlrError("Local search found no model within the limits on size and terms.")
     if (results.least_cut < results.tie).any():
         return OutOfTime()
-    return FastmlrError(_NO_SUCH_MODEL)
+    return FastmlrError(NO_SUCH_MODEL)
 
 
 def _inside_window(choices: Choices, found: Listed, criterion: str, within: float) -> Listed:

@@ -6,8 +6,8 @@ from collections import Counter
 
 from fastmlr.design.formula import Formula, Term
 from fastmlr.design.nodes import Node
+from fastmlr.design.spec import Design
 from fastmlr.errors import FormulaError
-from fastmlr.model.model import Model
 
 HIERARCHIES = ("interactions", "powers", "none")
 
@@ -49,19 +49,18 @@ def _dividing_terms(formula: Formula) -> Margins:
     return margins
 
 
-def _require_numeric_interactions(model: Model) -> None:
-    for term in model.formula.terms:
-        if len(term) > 1 and any(map(model.sample.design.is_categorical, term)):
+def _require_numeric_interactions(formula: Formula, design: Design) -> None:
+    for term in formula.terms:
+        if len(term) > 1 and any(map(design.is_categorical, term)):
             raise FormulaError(
-                f"hierarchy='none' cannot free {model.formula.label(term)!r} from its margins, because a factor's "
+                f"hierarchy='none' cannot free {formula.label(term)!r} from its margins, because a factor's "
                 "interaction has other columns without them. Use 'interactions'."
             )
 
 
-def _require_stable_coding(model: Model) -> None:
+def _require_stable_coding(formula: Formula, design: Design) -> None:
     """R codes x:g differently with and without x:z, unless x is there too. A search needs one coding."""
-    formula = model.formula
-    is_categorical = model.sample.design.is_categorical
+    is_categorical = design.is_categorical
     present = set(formula.terms)
     interactions = [term for term in formula.terms if len(term) > 1]
     for term in interactions:
@@ -76,12 +75,12 @@ def _require_stable_coding(model: Model) -> None:
                     raise FormulaError(f"To search over {label!r}, add its margin {formula.label(rest)!r}.")
 
 
-def find_margins(model: Model, hierarchy: str) -> Margins:
+def find_margins(formula: Formula, design: Design, hierarchy: str) -> Margins:
     """The terms that each term needs, in formula order. A margin's own margins are among them."""
     if hierarchy == "none":
-        _require_numeric_interactions(model)
-        return {term: [] for term in model.formula.terms}
-    _require_stable_coding(model)
+        _require_numeric_interactions(formula, design)
+        return {term: [] for term in formula.terms}
+    _require_stable_coding(formula, design)
     if hierarchy == "powers":
-        return _dividing_terms(model.formula)
-    return _contained_terms(model.formula)
+        return _dividing_terms(formula)
+    return _contained_terms(formula)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
@@ -27,9 +27,13 @@ from fastmlr_kernels.search.scope import EVERY_MODEL, IN, NONE, OUT
 from fastmlr_kernels.search.stepping import best_move
 from fastmlr_kernels.search.tableau import new_tableau, step
 
+if TYPE_CHECKING:
+    from fastmlr.many.fits import Fits
+
 _QUICK_COLUMNS = 300  # up to this many, no kernel call is long enough to delay Ctrl-C
-_NO_ROWS_LEFT = "The first model leaves no residual degrees of freedom. Use direction='forward', or start=."
-_P_TIE_BITS = 20  # p-values that agree to about ten digits tie
+NO_FIRST_MODEL = "The first model leaves no residual degrees of freedom. Use direction='forward', or start=."
+P_TIE_BITS = 20  # p-values that agree to about ten digits tie
+NO_SMALL_MODEL = "No model on the path is within max_size, with the terms to keep and start from."
 
 
 class RowsUsedUp(FastmlrError):
@@ -43,6 +47,22 @@ class _Step(NamedTuple):
     size: int  # as the kernels count it
     rss: float
     status: Ints
+
+
+def move_p_values(rss: Any, rss_after: Floats, size_changes: Ints, df_now: Any) -> Floats:
+    """Those of the F-test of each move, from a model with this RSS and these residual degrees of freedom."""
+    is_entering = size_changes > 0
+    df_resid = df_now - np.maximum(size_changes, 0)
+    variance = statistics.mean_square(np.where(is_entering, rss_after, rss), df_resid)
+    sum_sq = np.abs(rss_after - rss)
+    p = statistics.f_test(sum_sq, np.abs(size_changes), variance, df_resid).p
+    explains_nothing = (sum_sq == 0) & (size_changes != 0) & (df_resid > 0)
+    return np.where(explains_nothing, 1.0, p)
+
+
+def has_used_up_rows(n_observations: Any, df_resid: Any, rss: Any) -> Any:
+    """Near the end, rounding may call the fit perfect."""
+    return (df_resid <= 1) | ((rss == 0) & (10 * df_resid <= n_observations))
 
 
 class _Walk:
@@ -81,13 +101,13 @@ class _Walk:
         """Start with these terms, and move until `next_term` gives None."""
         self._move([EVERY_MODEL, *start], "start", "", 0)
         if self.df_resid <= 0:
-            raise FastmlrError(_NO_ROWS_LEFT)
+            raise FastmlrError(NO_FIRST_MODEL)
         while not self._watch.is_halted:
             term = self._idle_term()
             if term is None:
                 term = next_term(self)
             if term is None and self.is_too_large:
-                raise FastmlrError("No model on the path is within max_size, with the terms to keep and start from.")
+                raise FastmlrError(NO_SMALL_MODEL)
             if term is None:
                 return
             action = "drop" if self.status[term] == IN else "add"
@@ -119,13 +139,7 @@ class _Walk:
 
     def p_values(self) -> Floats:
         """Those of the F-test of each move."""
-        is_entering = self.size_changes > 0
-        df_resid = self.df_resid - np.maximum(self.size_changes, 0)
-        variance = statistics.mean_square(np.where(is_entering, self.rss_after, self.rss), df_resid)
-        sum_sq = np.abs(self.rss_after - self.rss)
-        p = statistics.f_test(sum_sq, np.abs(self.size_changes), variance, df_resid).p
-        explains_nothing = (sum_sq == 0) & (self.size_changes != 0) & (df_resid > 0)
-        return np.where(explains_nothing, 1.0, p)
+        return move_p_values(self.rss, self.rss_after, self.size_changes, self.df_resid)
 
 
 def _next_by_score(scoring: Scoring, walk: _Walk) -> int | None:
@@ -143,9 +157,9 @@ def _next_by_p(enter: float, remove: float, walk: _Walk) -> int | None:
         remove = -math.inf
     leaving = np.flatnonzero((walk.size_changes < 0) & (p > remove)).tolist()
     entering = np.flatnonzero((walk.size_changes > 0) & (p < enter)).tolist()
-    leaving.sort(key=lambda term: (grade(p[term], _P_TIE_BITS), term), reverse=True)
+    leaving.sort(key=lambda term: (grade(p[term], P_TIE_BITS), term), reverse=True)
     # p-values too small to tell apart are ordered by the RSS.
-    entering.sort(key=lambda term: (grade(p[term], _P_TIE_BITS), grade(walk.rss_after[term], _P_TIE_BITS), term))
+    entering.sort(key=lambda term: (grade(p[term], P_TIE_BITS), grade(walk.rss_after[term], P_TIE_BITS), term))
     for term in leaving + entering:
         if not walk.leads_back(term):
             return int(term)
@@ -153,10 +167,10 @@ def _next_by_p(enter: float, remove: float, walk: _Walk) -> int | None:
 
 
 def _require_rows_left(walk: _Walk) -> None:
-    """With as many columns as rows, some term always seems to help. Near the end, rounding may call the fit perfect."""
+    """With as many columns as rows, some term always seems to help."""
     whole = walk.choices.model.statistics
     has_grown = walk.size > walk.steps[0].size
-    has_ended = walk.df_resid <= 1 or (walk.rss == 0 and 10 * walk.df_resid <= whole.n_observations)
+    has_ended = has_used_up_rows(whole.n_observations, walk.df_resid, walk.rss)
     is_saturated = whole.df_resid == 0 or walk.choices.n_outside > 0
     if is_saturated and has_grown and has_ended:
         raise RowsUsedUp(
@@ -209,8 +223,12 @@ def _selection(choices: Choices, steps: list[_Step], criterion: str, candidates:
     return Selection(choices.model, has_term, table, len(steps) - 1, criterion, None, candidates)
 
 
-def stepwise(
-    fit: Fit | Scope,
+@overload
+def stepwise(fit: Fit | Scope, **options: Any) -> Selection: ...
+@overload
+def stepwise(fit: Fits, **options: Any) -> Fits: ...
+def stepwise(  # type: ignore[misc]
+    fit: Fit | Scope | Fits,
     *,
     direction: str = "both",
     criterion: str = "aic",
@@ -220,11 +238,11 @@ def stepwise(
     start: Iterable[str] | None = None,
     max_size: int | None = None,
     hierarchy: str = "interactions",
-) -> Selection:
+) -> Selection | Fits:
     """Add or drop one of the fit's terms at a time, while that improves the model. No row is read.
 
     Args:
-        fit: The model with every term that may be chosen, or a `scope`.
+        fit: The model with every term that may be chosen, or a `scope`; or Fits, to search each group.
         direction: "forward", "backward" or "both".
         criterion: "aic", "aicc", "bic", "ebic", "cp", "adj_r2", or "p" for F-tests.
         enter: For "p": a term enters below this. By default 0.05.
@@ -236,6 +254,7 @@ def stepwise(
 
     Returns:
         A `Selection`, whose table has a row for each step, and whose `best` is the last model.
+        For Fits, the Fits of each group's last model. A group that cannot be searched joins `failed`.
 
     Raises:
         FormulaError: If `keep` or `start` names a term that the fit lacks.
@@ -262,6 +281,12 @@ def stepwise(
 
     keep = list(keep) if isinstance(keep, Iterator) else keep  # screening reads these again
     start = list(start) if isinstance(start, Iterator) else start
+    if isinstance(fit, Mapping):
+        from fastmlr.selection.group_steps import StepRequest, stepwise_by_group
+
+        return stepwise_by_group(
+            fit, StepRequest(direction, criterion, enter, remove, keep, start, max_size, hierarchy)
+        )
 
     def search(working: Fit | Scope, n_outside: int) -> Round:
         watch = Watch()
@@ -285,6 +310,6 @@ def stepwise(
         walk = search(fit, 0).result
         return _selection(walk.choices, walk.steps, criterion, None)
     if start is None and direction != "forward":
-        raise FastmlrError(_NO_ROWS_LEFT)
+        raise FastmlrError(NO_FIRST_MODEL)
     walk = screen(fit.wide, numbers_of(fit.wide, keep, start), search, with_swaps=False)
     return _selection(walk.choices, walk.steps, criterion, fit.terms)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from fastmlr.selection.screening import Round, WideColumns, screen
 from fastmlr.selection.selection import Selection
 from fastmlr.selection.validating import require_folds, validate
 from fastmlr.table import Table
+
+if TYPE_CHECKING:
+    from fastmlr.many.fits import Fits
 
 MAX_N_BEST = 10_000
 
@@ -85,8 +88,12 @@ def _find_by_screening(wide: WideColumns, request: Request, time_limit: float) -
     return screen(wide, first, search, with_swaps=True, n_first=n_first)
 
 
-def best_subsets(
-    fit: Fit | Scope,
+@overload
+def best_subsets(fit: Fit | Scope, **options: Any) -> Selection: ...
+@overload
+def best_subsets(fit: Fits, **options: Any) -> Fits: ...
+def best_subsets(  # type: ignore[misc]
+    fit: Fit | Scope | Fits,
     *,
     criterion: str | None = None,
     n_best: int | None = None,
@@ -103,11 +110,11 @@ def best_subsets(
     tolerance: float = 0,
     threads: int | None = None,
     client: Any = None,
-) -> Selection:
+) -> Selection | Fits:
     """Find the best subsets of the fit's terms, by branch and bound. Only "cv" reads the rows.
 
     Args:
-        fit: The model with every term that may be chosen, or a `scope`.
+        fit: The model with every term that may be chosen, or a `scope`; or Fits, to search each group.
         criterion: "aic", "aicc", "bic", "ebic", "cp" or "adj_r2", for the `n_best` models overall. Without one,
             the `n_best` of each size are found, and `best` is the best of them by BIC. With "cv" it is
             the best of them by cross-validation, in which each fold has a search of its own.
@@ -128,6 +135,7 @@ def best_subsets(
 
     Returns:
         A `Selection`, whose table has a row for each model.
+        For Fits, the Fits of each group's best model. A group that cannot be searched joins `failed`.
 
     Raises:
         FormulaError: If `keep` names a term that the fit lacks.
@@ -171,6 +179,10 @@ def best_subsets(
         threads=threads,
         client=client,
     )
+    if isinstance(fit, Mapping):
+        from fastmlr.selection.group_subsets import best_subsets_by_group
+
+        return best_subsets_by_group(fit, request, criterion == "cv", time_limit)
     candidates = None
     if isinstance(fit, Scope) and fit.wide is not None and not exact and criterion != "cv":
         candidates = fit.terms

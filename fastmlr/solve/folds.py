@@ -11,17 +11,18 @@ from fastmlr.data.batches import Batch
 from fastmlr.data.columns import Column
 from fastmlr.data.levels import Label, encode
 from fastmlr.errors import FastmlrError, RowsUnavailableError
-from fastmlr.solve import group_products
+from fastmlr.solve.accumulation import of_segments
 from fastmlr.solve.cross_product import MAX_BYTES, CrossProduct, require_room
 from fastmlr.solve.forms import ROOT_WEIGHTS, Forms, evaluate
-from fastmlr.solve.grouped_pass import Assignment
+from fastmlr.solve.grouped_pass import Assignment, Census, Run, runs_of
 from fastmlr.solve.plan import ReadingPlan
 from fastmlr.solve.reading import BatchReader
 from fastmlr.solve.rows import NO_ROWS, CountedBatches
-from fastmlr.solve.running_total import all_but_each, stack_in_frame_of
+from fastmlr.solve.running_total import RunningTotal, all_but_each
 from fastmlr.solve.sample import Sample
 from fastmlr.solve.slices import Slice
 from fastmlr.solve.verification import DATA_CHANGED, as_changed_data
+from fastmlr.threads import ordered_map
 from fastmlr_kernels.jit import Floats, Ints
 
 _SHUFFLED_AT_ONCE = 1 << 16
@@ -183,12 +184,23 @@ def _fold_products(sample: Sample, folding: Dealer | FoldColumn) -> CrossProduct
         require_room(folding.n_folds, whole.width)
     batches = CountedBatches(sample.rows.batches(design, threads, also))
     plan = sample.plan.knowing(whole.levels)
+
+    def of_run(run: Run) -> tuple[CrossProduct, Ints]:
+        reader = BatchReader(plan, run.rows(design.columns), run.source.origin, copies=run.copies)
+        return of_segments(reader, run.segments, True), run.codes
+
+    census = Census()
+    total = RunningTotal(design, whole.shift, whole.levels)
     with as_changed_data():
-        found = group_products.of_batches([plan], _FoldOfRow(sample, plan, folding), True, batches, threads)
-    if batches.n_rows != whole.n_rows or len(found.keys) != folding.n_folds or found.stacks[0].faults:
+        runs = runs_of(batches, _FoldOfRow(sample, plan, folding), [plan], census, threads)
+        for stack, numbers in ordered_map(of_run, runs, threads):
+            if stack.tally.faulty_sets:
+                raise RowsUnavailableError(DATA_CHANGED)
+            total.add_stack(stack, numbers)
+    if batches.n_rows != whole.n_rows or len(census.numbers) != folding.n_folds:
         raise RowsUnavailableError(DATA_CHANGED)
 
-    folds = stack_in_frame_of(whole, found.stacks[0].cross, np.array(found.keys, np.int64), design)
+    folds = total.frozen_stack()
     folds.tally.peaks[:] = whole.tally.peaks  # so that the same columns are aliased
 
     sizes = np.sqrt(1e-12 * np.abs(whole.sums_of_squares) + 1e3 * whole.noise)

@@ -15,11 +15,10 @@ from fastmlr.errors import RowsUnavailableError
 from fastmlr.solve.group_rows import NO_GROUP, Chunk, Located, Scorer, chunks_of, read_inputs
 from fastmlr.solve.grouped_pass import Grouping
 from fastmlr.solve.rows import CountedBatches, Rows
-from fastmlr.solve.verification import DATA_CHANGED, as_changed_data, reordered
+from fastmlr.solve.verification import DATA_CHANGED, as_changed_data, has_same_rss, reordered
 from fastmlr.threads import ordered_map
 from fastmlr_kernels import columns
 from fastmlr_kernels import group_rows as kernels
-from fastmlr_kernels.cholesky import EPSILON
 from fastmlr_kernels.jit import Floats, Ints
 from fastmlr_kernels.tally import FINGERPRINT_BASE
 
@@ -194,9 +193,7 @@ class OwnGroupRows:
         tally = solution.cross.tally
         is_same = seen.counts[:, kernels.N_USED] == tally.n_used
         is_same &= seen.counts[:, kernels.N_OBSERVATIONS] == tally.n_observations
-        norm = np.sqrt(found.rss)
-        from_fit = (1e-11 + 10 * np.minimum(found.error, 1)) * norm + np.sqrt(found.floor) * (norm == 0)
-        is_same &= np.abs(np.sqrt(seen.rss) - norm) <= 32 * EPSILON * found.spread + from_fit
+        is_same &= has_same_rss(seen.rss, found.rss, found.spread, found.floor, found.error)
         if n_read != self._n_rows or not is_same[solution.is_fitted].all():
             raise RowsUnavailableError(DATA_CHANGED)
         has_moved = seen.counts[:, kernels.ORDER_HASH] != tally.order_hashes[:, self._witness]

@@ -168,13 +168,6 @@ def in_frame_of(frame: CrossProduct, parts: Iterable[CrossProduct], design: Desi
     return total.frozen()
 
 
-def stack_in_frame_of(frame: CrossProduct, stack: CrossProduct, targets: Ints, design: Design) -> CrossProduct:
-    """As `in_frame_of` for each set of a stack, which moves to the place that `targets` gives it."""
-    total = RunningTotal(design, frame.shift, frame.levels)
-    total.add_stack(stack, targets)
-    return total.frozen_stack()
-
-
 def all_but_each(stack: CrossProduct, design: Design) -> Iterator[CrossProduct]:
     """For each set of a stack with one shift, the sum of the others. Nothing is subtracted, so nothing cancels."""
     places = np.arange(stack.width)

@@ -54,6 +54,13 @@ def as_changed_data() -> Iterator[None]:
         raise RowsUnavailableError(f"The data is gone or has changed since the fit. {error}") from None
 
 
+def has_same_rss(seen_rss: Any, rss: Any, spread: Any, floor: Any, error: Any) -> Any:
+    """To within rounding. `spread` is the sum of the norms of the residual's parts; the rest are as in `Residuals`."""
+    norm = np.sqrt(rss)
+    from_fit = (1e-11 + 10 * np.minimum(error, 1)) * norm + np.sqrt(floor) * (norm == 0)
+    return abs(np.sqrt(seen_rss) - norm) <= 32 * EPSILON * spread + from_fit
+
+
 def has_same_values(seen: Seen, cross: CrossProduct, residuals: Residuals) -> Any:
     """Whether the counts, the dense columns' sums of squares and the RSS are the same, to within rounding."""
     n_dense = cross.shift.shape[-1]
@@ -62,10 +69,8 @@ def has_same_values(seen: Seen, cross: CrossProduct, residuals: Residuals) -> An
     allowed = 1e-12 * dense_squares + 1e3 * cross.noise[..., :n_dense]
     same_squares = (np.abs(seen.tally.squares[..., :n_dense] - dense_squares) <= allowed).all(axis=-1)
 
-    norm = np.sqrt(residuals.rss)
-    from_rows = 32 * EPSILON * np.vecdot(np.abs(residuals.weights), np.sqrt(squares.take(residuals.columns, axis=-1)))
-    from_fit = (1e-11 + 10 * np.minimum(residuals.error, 1)) * norm + np.sqrt(residuals.floor) * (norm == 0)
-    same_rss = abs(np.sqrt(seen.rss) - norm) <= from_rows + from_fit
+    spread = np.vecdot(np.abs(residuals.weights), np.sqrt(squares.take(residuals.columns, axis=-1)))
+    same_rss = has_same_rss(seen.rss, residuals.rss, spread, residuals.floor, residuals.error)
 
     same_counts = (seen.tally.n_used == cross.n_used) & (seen.tally.n_observations == cross.n_observations)
     return same_counts & same_squares & same_rss
