@@ -15,7 +15,7 @@ _PARTS = re.compile(
     |`[^`]*`
     |(?P<call>\b\w+\(\))
     |[\w.]+\([^()]*\)                       # part of a formula
-    |\b(?P<name>[a-z_]+)=(?!=)(?P<value>'[^']*'|"[^"]*"|\[\]|\{[^{}]*\}|True|False|-?\d+(?:\.\d+)?)?
+    |\b(?P<name>[a-z_]+)=(?!=)(?P<value>'[^']*'|"[^"]*"|\[(?:'[^']*')?\]|\{[^{}]*\}|True|False|-?\d+(?:\.\d+)?)?
     |\b(?P<bare>[a-z]+_[a-z_]+)\b(?=[ ,.]|$)""",
     re.VERBOSE,
 )
@@ -26,6 +26,8 @@ _PLAIN_ARGUMENTS = ("max_size", "min_size", "max_terms", "n_best", "time_limit",
 def _as_typed(value: str) -> str:
     if value == "[]":
         return "''"
+    if value.startswith("["):
+        value = value[1:-1]
     if value.startswith("{"):
         key, _, item = value[1:-1].rpartition(":")
         key = "COLUMN" if key == "..." else key.strip("'\"")
