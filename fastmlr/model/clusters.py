@@ -16,7 +16,7 @@ from fastmlr.design.formula import require_columns
 from fastmlr.errors import DataError, FormulaError
 from fastmlr.model.scores import Scores
 from fastmlr.solve.effects.grouping import Grouping, with_room
-from fastmlr.solve.own_rows import UsedRows
+from fastmlr.solve.own_rows import OwnRows, PartResult, UsedRows
 from fastmlr.solve.sample import Sample
 from fastmlr_kernels.identifiers import Codes, Flags
 from fastmlr_kernels.jit import Floats
@@ -108,7 +108,7 @@ class _Question(NamedTuple):
     intersections: list[Intersection]
     nestings: list[_Nesting]
     has_several_sources: bool
-    n_known_levels: Mapping[Way, int]  # where each part of the rows can afford a total for every level
+    n_known_levels: Mapping[Way, int]  # of absorbed factors, unless each worker would then send a total for all
 
     def of_slice(self, used: UsedRows) -> ClusterTotals:
         levels = used.absorbed_levels
@@ -198,6 +198,13 @@ class ClusterTotals:
             self._add_pairs(nesting, other._pairs[nesting].keys(), EVERY_ROW)
         return self
 
+    def move_to(self, origin: int) -> None:
+        """Its positions counted from 0, but its rows begin here."""
+        self.isolated = {origin + position: row for position, row in self.isolated.items()}
+        if self.gap is not None:
+            position, name = self.gap
+            self.gap = origin + position, name
+
     def totals(self) -> list[Floats]:
         """For each intersection, (clusters, rank)."""
         self._settle()
@@ -235,18 +242,26 @@ def by_cluster(sample: Sample, scores: Scores, text: str) -> Clustered:
             nestings += [_Nesting(factor, way) for way in ways]
 
     n_known_levels: dict[Way, int] = {}
-    if sample.absorbed is not None and source.traits.in_memory:
+    if sample.absorbed is not None and not source.traits.is_remote:
         n_known_levels = {(name,): len(sample.absorbed.groupings[factor]) for name, factor in absorbed_as.items()}
     has_several_sources = len(sample.rows.sources) > 1
     question = _Question(scores, kinds, absorbed_as, intersections(ways), nestings, has_several_sources, n_known_levels)
-    parts = scores.rows(sample, ordered=False, also=names).reduce(question.of_slice, ClusterTotals.plus)
-    isolated: dict[int, Floats] = {}
-    for origin, part in parts:
-        if part.gap is not None:
-            position, name = part.gap
-            raise DataError(
-                f"The cluster {name!r} is missing in row {origin + position} (counting from 0), which the fit uses."
-            )
-        isolated |= {origin + position: row for position, row in part.isolated.items()}
-    total = functools.reduce(ClusterTotals.plus, (part.result for part in parts))
-    return Clustered(question.intersections, total.totals(), nested | total.nested_factors(), isolated)
+    total = _whole(scores.rows(sample, ordered=False, also=names), question, source.traits.is_remote)
+    if total.gap is not None:
+        position, name = total.gap
+        raise DataError(f"The cluster {name!r} is missing in row {position} (counting from 0), which the fit uses.")
+    return Clustered(question.intersections, total.totals(), nested | total.nested_factors(), total.isolated)
+
+
+def _whole(rows: OwnRows, question: _Question, is_remote: bool) -> ClusterTotals:
+    """Workers send totals of their own. Here, every slice is added straight to the one total."""
+    if not is_remote:
+        return functools.reduce(ClusterTotals.plus, rows.map(question.of_slice))
+    totals: list[ClusterTotals] = []
+
+    def take(part: PartResult[ClusterTotals]) -> None:
+        part.result.move_to(part.origin)
+        totals[:] = [functools.reduce(ClusterTotals.plus, [*totals, part.result])]
+
+    rows.hand_over(question.of_slice, ClusterTotals.plus, take)
+    return totals[0]

@@ -265,13 +265,16 @@ class OwnRows:
                 yield result
         require_same_rows(total, batches.n_rows, sample, self._factor, self._ordered)
 
-    def _checked_parts(
-        self, function: Callable[[UsedRows], Result], combine: Callable[[Result, Result], Result]
-    ) -> tuple[list[PartResult[Result]], Seen]:
+    def hand_over(
+        self,
+        function: Callable[[UsedRows], Result],
+        combine: Callable[[Result, Result], Result],
+        take: Callable[[PartResult[Result]], object],
+    ) -> Tally:
+        """As `reduce`, but each part's result goes to `take` as it comes. Returns the rows' tally."""
         sample = self._sample
         sample.rows.require_readable()
         task = functools.partial(self._visit.combined, function, combine)
-        results = []
         total = None
         n_rows = 0
         with as_changed_data():
@@ -280,20 +283,20 @@ class OwnRows:
                 if part.result is not None:
                     seen = part.result.seen.moved(part.origin)
                     total = seen if total is None else total.plus(seen)
-                    results.append(PartResult(part.origin, part.result.result))
-        return results, require_same_rows(total, n_rows, sample, self._factor, self._ordered)
+                    take(PartResult(part.origin, part.result.result))
+        return require_same_rows(total, n_rows, sample, self._factor, self._ordered).tally
 
     def reduce(
         self, function: Callable[[UsedRows], Result], combine: Callable[[Result, Result], Result]
     ) -> list[PartResult[Result]]:
         """As `map`, but combined within each part of the source, wherever that is."""
-        results, _ = self._checked_parts(function, combine)
+        results: list[PartResult[Result]] = []
+        self.hand_over(function, combine, results.append)
         return results
 
     def check(self) -> Tally:
         """Only check the rows. Returns their tally."""
-        _, seen = self._checked_parts(lambda used: None, lambda first, second: None)
-        return seen.tally
+        return self.hand_over(lambda used: None, lambda first, second: None, lambda part: None)
 
     def gather(self, count: int, fill: Callable[[UsedRows, Floats], object], align: bool = False) -> Floats:
         """(count, rows used), where fill(used, out) writes a slice's part. Aligned, unused rows are there as NaN."""
