@@ -18,6 +18,7 @@ nav:
       - formulas-and-data.md
       - selection.md
       - diagnostics.md
+      - answers.md
       - scaling.md
       - panels.md
       - from-r-and-statsmodels.md

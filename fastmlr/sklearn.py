@@ -10,10 +10,13 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
+from fastmlr.data.sparse import SparseSource
 from fastmlr.errors import DataError, import_extra
 from fastmlr.model.fit import Fit
-from fastmlr.model.fitting import lm_fit
+from fastmlr.model.fitting import lm, lm_fit
+from fastmlr.model.problem import as_vector, unused_name
 from fastmlr.selection.selection import Selection
 from fastmlr.selection.stepwise import RowsUsedUp, stepwise
 from fastmlr.selection.subsets import best_subsets
@@ -28,7 +31,7 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 
 __all__ = ["OLS", "BestSubset", "Stepwise"]
 
-_FLOATS = [np.float64, np.float32]
+_ACCEPTED = {"dtype": [np.float64, np.float32], "accept_sparse": "csr"}
 
 
 class _Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -44,23 +47,34 @@ class _Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def _fit_all(self, X: Any, y: Any, **rules: Floats | None) -> Fit:
         """The fit of every feature. Errors are in the words that scikit-learn's checks expect."""
         names = self._names(X.shape[1])
-        options: dict[str, Any] = {"intercept": self.fit_intercept, "threads": self.threads, **rules}
+        options: dict[str, Any] = {"missing": "raise", "threads": self.threads, **rules}
         try:
-            return lm_fit(X, y, names=names, missing="raise", **options)
+            if not sparse.issparse(X):
+                return lm_fit(X, y, names=names, intercept=self.fit_intercept, **options)
+            response = unused_name("y", tuple(names))
+            source = SparseSource(X, tuple(names), {response: as_vector("y", y)})
+            return lm(f"{response} ~ . + {int(self.fit_intercept)}", source, **options)
         except DataError as error:
             message, _, _ = str(error).partition(" Use missing=")
             message = message.replace("is missing", "is NaN").replace("is infinite", "is infinity")
             raise DataError(message) from None
 
-    def _fit_chosen(self, X: Any, y: Any, weights: Floats | None) -> Fit:
-        return self._fit_all(X, y, weights=weights)
+    def _fit_each(self, X: Any, responses: list[Floats], weights: Floats | None, is_one: bool) -> list[Fit]:
+        return [self._fit_all(X, y, weights=weights) for y in responses]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.target_tags.multi_output = True
+        return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. `fit_` is then the fastmlr `Fit`, beside `coef_`, `intercept_` and `rank_`.
 
         Args:
-            X: The features, a row for each sample.
-            y: The response.
+            X: The features, a row for each sample. A sparse matrix is made dense a few rows at a time.
+            y: The response; or a column for each of several, which are fitted separately. Each fitted attribute
+                then has an entry for each.
             sample_weight: Precision weights. A search counts whole-number ones as repeated rows, as
                 scikit-learn requires.
 
@@ -76,18 +90,25 @@ class _Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             array([2.])
         """
         # The kernel finds any value that is not finite, so scikit-learn need not read X first.
-        X, y = validate_data(self, X, y, dtype=_FLOATS, y_numeric=True, ensure_all_finite=False)
+        X, y = validate_data(self, X, y, **_ACCEPTED, y_numeric=True, multi_output=True, ensure_all_finite=False)
+        if sparse.issparse(y):
+            y = y.toarray()
         weights = None
         if sample_weight is not None:
             weights = _check_sample_weight(sample_weight, X, dtype=np.float64)
-        self.fit_ = self._fit_chosen(X, y, weights)
+        is_one = y.ndim == 1
+        fits = self._fit_each(X, [y] if is_one else list(y.T), weights, is_one)
 
         names = self._names(X.shape[1])
-        coef = self.fit_.coef
-        self.coef_ = np.nan_to_num([coef.get(name, 0.0) for name in names])
-        self.intercept_ = coef["Intercept"] if self.fit_intercept else 0.0
-        self.rank_ = self.fit_.rank
-        self._support = np.array([name in coef for name in names])
+        coefs = [fit.coef for fit in fits]
+        slopes = np.nan_to_num([[coef.get(name, 0.0) for name in names] for coef in coefs])
+        intercepts = [coef["Intercept"] if self.fit_intercept else 0.0 for coef in coefs]
+        self.fit_: Any = fits[0] if is_one else fits
+        self.coef_ = slopes[0] if is_one else slopes
+        self.intercept_ = intercepts[0] if is_one else np.array(intercepts)
+        self.rank_ = fits[0].rank if is_one else np.array([fit.rank for fit in fits])
+        chosen = set().union(*coefs)  # a feature is selected if any response's model has it
+        self._support = np.array([name in chosen for name in names])
         return self
 
     def predict(self, X: Any) -> Floats:
@@ -97,7 +118,7 @@ class _Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             X: The same features as were fitted.
 
         Returns:
-            A prediction for each row.
+            A prediction for each row, with a column for each response if there are several.
 
         Raises:
             ValueError: If the estimator is not fitted, or X has other features or values that are not finite.
@@ -108,7 +129,7 @@ class _Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             array([21.])
         """
         check_is_fitted(self)
-        return validate_data(self, X, dtype=_FLOATS, reset=False) @ self.coef_ + self.intercept_
+        return validate_data(self, X, **_ACCEPTED, reset=False) @ self.coef_.T + self.intercept_
 
 
 class OLS(_Regressor):
@@ -151,7 +172,7 @@ def _warn_of_ebic(criterion: str) -> None:
 
 
 class _Search(SelectorMixin, _Regressor):  # type: ignore[misc]
-    selection_: Selection
+    selection_: Any  # a Selection, or a list of them
 
     def _get_support_mask(self) -> NDArray[np.bool_]:
         check_is_fitted(self)
@@ -160,15 +181,21 @@ class _Search(SelectorMixin, _Regressor):  # type: ignore[misc]
     @abstractmethod
     def _search(self, scope: Fit) -> Selection: ...
 
-    def _fit_chosen(self, X: Any, y: Any, weights: Floats | None) -> Fit:
+    def _fit_each(self, X: Any, responses: list[Floats], weights: Floats | None, is_one: bool) -> list[Fit]:
+        found = []
+        for y in responses:
+            found.append(self._search(self._scope(X, y, weights)))
+        self.selection_ = found[0] if is_one else found
+        return [each.best for each in found]
+
+    def _scope(self, X: Any, y: Any, weights: Floats | None) -> Fit:
         if weights is not None and _are_counts(weights):
             scope = self._fit_all(X, y, frequencies=weights)
         else:
             scope = self._fit_all(X, y, weights=weights)
         if scope.nobs <= self.fit_intercept + 2:
             raise DataError(f"A search needs more than n_samples={scope.nobs} rows.")
-        self.selection_ = self._search(scope)
-        return self.selection_.best
+        return scope
 
 
 class Stepwise(_Search):

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -27,6 +28,24 @@ def test_ols(fit_intercept):
     ours, theirs = (kind(fit_intercept=fit_intercept).fit(X, Y, sample_weight=W) for kind in (OLS, LinearRegression))
     close([ours.intercept_, *ours.coef_], [theirs.intercept_, *theirs.coef_])
     close(ours.predict(X), theirs.predict(X))
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("form", [sparse.csr_array, sparse.coo_matrix])
+def test_sparse_features_and_several_responses(form, fit_intercept, monkeypatch):
+    monkeypatch.setattr("fastmlr.data.sparse._CELLS_AT_ONCE", 300)
+    thin = np.where(X > 0.5, X, 0)
+    several = np.column_stack([Y, X["a"] + W])
+    ours = OLS(fit_intercept=fit_intercept).fit(form(thin), several, sample_weight=W)
+    theirs = LinearRegression(fit_intercept=fit_intercept).fit(thin, several, sample_weight=W)
+    close(ours.coef_, theirs.coef_)
+    close(ours.predict(form(thin)), theirs.predict(thin))
+
+
+def test_each_response_has_its_own_search():
+    search = BestSubset().fit(sparse.csc_array(X), np.column_stack([Y, X["a"] + W]))
+    assert [found.best.terms for found in search.selection_] == [("x1", "x4"), ("x0",)]
+    assert search.get_support(indices=True).tolist() == [0, 1, 4]
 
 
 @pytest.mark.parametrize("search", [Stepwise(criterion="bic", keep=["a"]), BestSubset(keep=["a"])])

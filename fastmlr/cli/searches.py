@@ -1,21 +1,32 @@
 """The commands that choose terms."""
 
+import dataclasses
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import fastmlr as fm
-from fastmlr.cli.commands import app, check_arguments, write_files
+from fastmlr.cli.commands import Title, app, check_arguments, write_files
 from fastmlr.cli.options import Files, Fitting, Formula, Keep, ModelOutput, Reading, option, with_groups
-from fastmlr.cli.output import print_json, print_text, search_document
+from fastmlr.cli.output import print_json, print_note, print_text, search_document
 
 Hierarchy = Annotated[str, option("What needs its margins.", "interactions|powers|none")]
 MaxSize = Annotated[int | None, option("The most coefficients besides the intercept.")]
 Exact = Annotated[bool, typer.Option("--exact/--no-exact", help="Prove the best, or use local search alone.")]
 
 
-def _finish_search(found: "fm.Selection", out: ModelOutput) -> None:
+@dataclasses.dataclass
+class SearchOutput(ModelOutput):
+    report: Annotated[Path | None, option("Write an HTML report on the best model.", "PATH")] = None
+    title: Title = None
+
+
+def _finish_search(found: "fm.Selection", out: SearchOutput) -> None:
     write_files(found.best, found.table, out)
+    if out.report is not None:
+        fm.report(found, out.report, title=out.title)
+        print_note(f"wrote {out.report}")
     inclusion = None
     if "weight" in found.table.columns and len(found.table) > 1:
         inclusion = found.inclusion()
@@ -38,7 +49,7 @@ def step(
     formula: Formula,
     fitting: Fitting,
     reading: Reading,
-    out: ModelOutput,
+    out: SearchOutput,
     direction: Annotated[str, option("Which moves to try.", "both|forward|backward")] = "both",
     criterion: Annotated[str, option("What to improve.", "aic|aicc|bic|ebic|cp|adj_r2|p")] = "aic",
     enter: Annotated[float | None, option("With p, a term enters below this: by default 0.05.")] = None,
@@ -54,7 +65,7 @@ def step(
     Example:
       fastmlr step motor.csv "log(claim_cost) ~ ." --criterion bic --keep region
     """
-    check_arguments(files, formula, out.output, out.save)
+    check_arguments(files, formula, out.output, out.save, out.report)
     with fitting.fit(formula, reading.open(files)) as fitted:
         found = fm.stepwise(
             fitted.fit,
@@ -77,7 +88,7 @@ def subsets(
     formula: Formula,
     fitting: Fitting,
     reading: Reading,
-    out: ModelOutput,
+    out: SearchOutput,
     criterion: Annotated[
         str | None, option("Rank all sizes together by this.", "aic|aicc|bic|ebic|cp|adj_r2|cv")
     ] = None,
@@ -100,7 +111,7 @@ def subsets(
     Example:
       fastmlr subsets motor.csv "log(claim_cost) ~ ." --criterion bic --n-best 5
     """
-    check_arguments(files, formula, out.output, out.save)
+    check_arguments(files, formula, out.output, out.save, out.report)
     with fitting.fit(formula, reading.open(files)) as fitted:
         found = fm.best_subsets(
             fitted.fit,

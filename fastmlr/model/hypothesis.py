@@ -33,7 +33,7 @@ def _base_names(model: Model) -> list[str]:
     names: list[str] = []
     for term in model.formula.terms:
         if term in contrasted_terms:
-            with_every_level = replace(model.formula, terms=(term,), intercept=False)
+            with_every_level = replace(model.formula, terms=(term,), intercept=False, absorbed=())
             names += model.sample.coding(with_every_level).names
     present = set(model.names)
     return [name for name in names if name not in present]

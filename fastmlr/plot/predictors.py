@@ -31,7 +31,7 @@ from fastmlr_kernels.jit import Floats
 MOST_PANELS = 24
 
 
-def terms_to_show(model: Model, names: Iterable[str] | None = None) -> Sequence[Term]:
+def _terms(model: Model, names: Iterable[str] | None = None) -> Sequence[Term]:
     """Those named, or else all: in the formula's order if they fit, and otherwise the most important first."""
     if names is not None:
         return find_terms(names, model.formula)
@@ -97,7 +97,7 @@ def scatter(fit: Fit, *, terms: Iterable[str] | None = None, ax: Axes | None = N
         ['power', 'region']
     """
     model = model_of(fit, "plot.scatter", takes_effects=True)
-    variables = _untransformed(model, terms_to_show(model, terms))
+    variables = _untransformed(model, _terms(model, terms))
     figure, axes = _panels(len(variables), terms is not None, ax)
     shown = [Across(model, variable) for variable in variables[:MOST_PANELS]]
 
@@ -217,7 +217,7 @@ def leverage(fit: Fit, *, terms: Iterable[str] | None = None, level: float = 0.9
     """
     require_probability("level", level)
     model = model_of(fit, "plot.leverage")
-    chosen = terms_to_show(model, terms)
+    chosen = _terms(model, terms)
     figure, axes = _panels(len(chosen), terms is not None, ax)
     means = model.factor.cross.means()[model.factor.coding.columns]
     effects = [_effect(model, term, means) for term in chosen[:MOST_PANELS]]

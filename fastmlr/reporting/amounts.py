@@ -79,6 +79,8 @@ class Units:
         percent = 100 * abs(self._difference(change) / self.typical)
         if percent < _LEAST_PERCENT:
             return f"under {_LEAST_PERCENT}%"
+        if percent < 10:  # a hundredth of a percent means little to a reader
+            digits -= 1
         return f"{rounded(percent, digits)}%"
 
     def amount(self, change: Change) -> str:

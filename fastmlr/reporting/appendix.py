@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastmlr.answers.importance import terms_by_importance
 from fastmlr.diagnostics.assumptions import check
 from fastmlr.diagnostics.collinearity import vif
 from fastmlr.diagnostics.influence import largest_cooks_distances
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _INFLUENTIAL_ROWS = 10
+_MOST_PANELS = 9
 
 
 def image(figure: Figure) -> str:
@@ -57,16 +59,19 @@ def _coefficient_table(model: Model, term_tests: Table) -> Table:
 
 def _from_rows(model: Model, label: str | None) -> dict[str, Any]:
     from fastmlr import plot
-    from fastmlr.plot.predictors import terms_to_show
 
     fit = Fit(model)
     formula = model.formula
     naming: dict[str, Any] = {} if label is None else {"label": label}
     parts: dict[str, Any] = {"actual": image(plot.actual_by_predicted(fit, **naming))}
     if formula.terms:
-        parts["scatter"] = image(plot.scatter(fit))
-        can_be_dropped = [formula.label(term) for term in terms_to_show(model) if not formula.containing(term)]
-        parts["leverage"] = image(plot.leverage(fit, terms=can_be_dropped))
+        terms = list(formula.terms)
+        if len(terms) > _MOST_PANELS:
+            terms = terms_by_importance(model)
+            parts["is_abridged"] = True
+        parts["scatter"] = image(plot.scatter(fit, terms=map(formula.label, terms[:_MOST_PANELS])))
+        can_be_dropped = [formula.label(term) for term in terms if not formula.containing(term)]
+        parts["leverage"] = image(plot.leverage(fit, terms=can_be_dropped[:_MOST_PANELS]))
     if not model.is_perfect:
         parts["diagnostics"] = image(plot.diagnostics(fit, **naming))
         parts["checks"] = check(fit)

@@ -91,7 +91,7 @@ class _Writer:
         return list(map(_Contrast, changes, differences.multiples))
 
     def _conditions(self, without: Predictor | None = None) -> str:
-        """Such as " That is where age is 40, and on average over region."."""
+        """Such as " This holds where age is 40, and on average over region."."""
         model = self._model
         held = [f"{p.name} is {grid.value_text(model, p, v)}" for p, (v,) in self._held.items() if p != without]
         averaged = [each.name for each in self._partners if each not in self._held and each != without]
@@ -100,7 +100,7 @@ class _Writer:
             parts.append(f"where {' and '.join(held)}")
         if averaged:
             parts.append(f"on average over {' and '.join(averaged)}")
-        return f" That is {', and '.join(parts)}." if parts else ""
+        return f" This holds {', and '.join(parts)}." if parts else ""
 
     def _say(self, move: Move, contrast: _Contrast, remark: str = "") -> None:
         finding = self.finding
@@ -189,8 +189,8 @@ class _Writer:
         if sturdy:
             best = max(sturdy, key=lambda k: (contrasts[k].change.is_settled, np.nan_to_num(sizes[k], nan=-1)))
             remark = ""
-            if len(others) > 1 and contrasts[best].change.is_settled:
-                remark = f" Of the clear differences from {name} that are listed, this is the widest."
+            if 1 < len(others) == len(predictor.levels) - 1 and contrasts[best].change.is_settled:
+                remark = f" That is the widest clear difference from {name}."
             self._say(found[best], contrasts[best], remark)
             self._break_down(found[best])
 

@@ -71,6 +71,8 @@ def _shape(model: Model, predictor: Predictor) -> str:
 def _step_wording(model: Model, predictor: Predictor, step: float) -> str:
     kind = model.sample.design.kinds[predictor.name]
     if kind not in ("date", "timestamp", "duration"):
+        if step == 1:
+            return f"For each unit more of {predictor.name}"
         return f"For each {grid.value_text(model, predictor, step)} more of {predictor.name}"
     seconds = step * SECONDS_PER_DAY if kind == "date" else step
     length = f"{seconds:g} seconds"

@@ -32,6 +32,7 @@ _MOST_PLOTTED = 10
 _MOST_DESCRIBED = 100
 _MOST_LINES = 6  # in one plot
 _PLOT_INCHES = (5.2, 3.6)
+_TALL_PLOT_INCHES = (5.2, 4.8)
 _RELATIVITY_DIGITS = 4
 
 
@@ -80,7 +81,10 @@ def _effect_images(model: Model, found: Sequence[Finding], units: Units) -> list
                 by = None
             with contextlib.suppress(DataError):  # some term has no value in part of the range
                 shown[place] = Effect(model, finding.predictor, by, {}, as_observed=True)
-    figures = {place: panels(1, size=_PLOT_INCHES) for place in shown}
+    figures = {}
+    for place in shown:
+        has_many_levels = len(found[place].predictor.levels) > _MOST_LINES  # their names then need room
+        figures[place] = panels(1, size=_TALL_PLOT_INCHES if has_many_levels else _PLOT_INCHES)
     axes = [each for _, (each,) in figures.values()]
     draw_effects(model, list(shown.values()), axes, units.scale, 0.95, model.sample.rows.can_be_read_again)
     return [image(figures[place][0]) if place in shown else None for place in range(len(found))]

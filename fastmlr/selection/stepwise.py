@@ -217,7 +217,8 @@ def _selection(choices: Choices, steps: list[_Step], criterion: str, candidates:
             **found,
             "f": test.f,
             "p": test.p,
-        }
+        },
+        blanks={"f": df == 0, "p": df == 0},
     )
     has_term = choices.with_all_terms(np.array([each.status for each in steps]) == IN)
     return Selection(choices.model, has_term, table, len(steps) - 1, criterion, None, candidates)

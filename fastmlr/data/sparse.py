@@ -1,0 +1,44 @@
+"""A SciPy sparse matrix as a source. Only a few of its rows are dense at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from fastmlr.data.batches import Batch
+from fastmlr.data.columns import Column, kind_of
+from fastmlr.data.sources import NO_LABELS, Scan, Source, Traits, places_of
+
+_CELLS_AT_ONCE = 1 << 22
+
+
+class SparseSource(Source):
+    """The matrix's columns, which have these names, beside some other columns."""
+
+    def __init__(self, matrix: Any, names: tuple[str, ...], others: Mapping[str, Column]) -> None:
+        self._matrix = matrix.tocsr()
+        self._places = places_of(names, names)
+        self._others = others
+        self.names = (*names, *others)
+        self.traits = Traits(n_rows=matrix.shape[0])
+
+    def scan(self, names: tuple[str, ...], labels: frozenset[str] = NO_LABELS, threads: int | None = None) -> Scan:
+        places_of(names, self.names)
+        own_kind = kind_of("X", np.empty(0, self._matrix.dtype))
+        kinds = tuple(kind_of(name, self._others[name]) if name in self._others else own_kind for name in names)
+        return kinds, self._batches(names)
+
+    def _batches(self, names: tuple[str, ...]) -> Iterator[Batch]:
+        n_rows, n_columns = self._matrix.shape
+        step = max(_CELLS_AT_ONCE // n_columns, 1)
+        for start in range(0, n_rows, step):
+            dense = self._matrix[start : start + step].toarray(order="F")
+            columns: dict[str, Column] = {}
+            for name in names:
+                if name in self._others:
+                    columns[name] = self._others[name][start : start + step]
+                else:
+                    columns[name] = dense[:, self._places[name]]
+            yield Batch(columns, len(dense))
