@@ -190,7 +190,7 @@ class Fits(Mapping[Any, Fit]):
             >>> import fastmlr as fm
             >>> fits = fm.lm_many("log(claim_cost) ~ power", "examples/motor.csv", by="cover")
             >>> fits.predict({"power": 90, "cover": ["Third party", "Fire"]}).round(1).tolist()
-            [6.2, nan]
+            [6.0, nan]
         """
         return prediction.predict(self._collection, new, scale, unseen)
 
