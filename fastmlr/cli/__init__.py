@@ -6,11 +6,14 @@ import warnings
 
 from fastmlr.cli import searches as searches  # it adds its commands to the app
 from fastmlr.cli.commands import app
+from fastmlr.cli.compiling import compile_kernels
 from fastmlr.cli.output import print_advice, print_note
 from fastmlr.errors import FastmlrError
 
 _BAD_INPUT = 2
 _FAILED = 1
+
+app.command("compile")(compile_kernels)
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:

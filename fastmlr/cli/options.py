@@ -11,6 +11,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 import typer
 
 import fastmlr as fm
+from fastmlr.cli.compiling import Work, compiling_for
 from fastmlr.errors import FastmlrError, import_extra
 
 FitOrFits = TypeVar("FitOrFits", "fm.Fit", "fm.Fits")
@@ -142,9 +143,9 @@ class Fitting:
         }
 
     @contextlib.contextmanager
-    def fit(self, formula: str, source: Any) -> Iterator[Fitted]:
+    def fit(self, formula: str, source: Any, work: Work = "fit") -> Iterator[Fitted]:
         """The fit. Any scheduler stays connected meanwhile, since later steps may read the rows again."""
-        with self._connect() as client:
+        with self._connect() as client, compiling_for(work, self.threads):
             yield Fitted(fm.lm(formula, source, client=client, **self._options()), client)
 
     @contextlib.contextmanager

@@ -66,7 +66,7 @@ def step(
       fastmlr step motor.csv "log(claim_cost) ~ ." --criterion bic --keep region
     """
     check_arguments(files, formula, out.output, out.save, out.report)
-    with fitting.fit(formula, reading.open(files)) as fitted:
+    with fitting.fit(formula, reading.open(files), "steps") as fitted:
         found = fm.stepwise(
             fitted.fit,
             direction=direction,
@@ -112,7 +112,7 @@ def subsets(
       fastmlr subsets motor.csv "log(claim_cost) ~ ." --criterion bic --n-best 5
     """
     check_arguments(files, formula, out.output, out.save, out.report)
-    with fitting.fit(formula, reading.open(files)) as fitted:
+    with fitting.fit(formula, reading.open(files), "exact search" if exact else "local search") as fitted:
         found = fm.best_subsets(
             fitted.fit,
             criterion=criterion,

@@ -10,6 +10,7 @@ import hashlib
 import os
 import re
 import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ import llvmlite
 import numba
 import numpy as np
 
-from .internals import cache_folder, target
+from .internals import cache_folders, target
 
 PRETENDED_UNIT = os.environ.get("FASTMLR_VECTOR_UNIT", "")  # "lanes,registers", to test another CPU's kernels
 
@@ -75,45 +76,75 @@ def _build_name() -> str:
 
 
 @functools.cache
-def _announce_compiling() -> None:
+def announce_compiling() -> None:
     print("fastmlr: compiling kernels for this CPU; later runs reuse them.", file=sys.stderr)
 
 
+def _is_writable(folder: Path) -> bool:
+    """Makes the folder if need be. Only trying tells: permissions do not, on Windows or a network."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return False
+    return True
+
+
+def _choose_folders(folders: list[Path]) -> tuple[Path | None, list[Path]]:
+    """The first writable folder, and those to read: that one and any that is read-only, as in an image."""
+    for place, folder in enumerate(folders):
+        if _is_writable(folder):
+            later_read_only = [later for later in folders[place + 1 :] if not os.access(later, os.W_OK)]
+            return folder, [folder, *folders[:place], *later_read_only]
+    return None, folders
+
+
 class CodeFile:
-    """The file of one kernel in one build."""
+    """The file of one kernel in one build. `folder` is where it can be written, or None."""
 
     def __init__(self, function: Callable[..., Any], signature: tuple[Any, ...], sources: bytes | None) -> None:
-        name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}-{_build_name()}.nbc"
-        folder = cache_folder(function)
+        self._name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}-{_build_name()}.nbc"
+        self._found: bytes | None = None
+        self._folders_to_read: list[Path] = []
+        self.folder: Path | None = None
         is_made_by_its_sources = function.__closure__ is None
-        self._path = None
-        if folder is not None and sources is not None and is_made_by_its_sources:
-            self._path = folder / name
-            self._made_from = repr((name, signature)).encode() + sources
+        if sources is not None and is_made_by_its_sources:
+            self.folder, self._folders_to_read = _choose_folders(cache_folders(function))
+            self._made_from = repr((self._name, signature)).encode() + sources
 
     def _hash(self, code: bytes) -> bytes:
         return hashlib.sha256(self._made_from + code).digest()
 
-    def read(self) -> bytes | None:
-        """The code, unless it is absent, out of date or damaged."""
-        if self._path is not None:
+    def is_current(self) -> bool:
+        """Whether the code is there, and neither out of date nor damaged."""
+        if self._found is not None:
+            return True
+        for folder in self._folders_to_read:
             with contextlib.suppress(OSError):
-                content = self._path.read_bytes()
+                content = (folder / self._name).read_bytes()
                 code = content[_HASH_BYTES:]
                 if content[:_HASH_BYTES] == self._hash(code):
-                    return code
-        _announce_compiling()
-        return None
+                    self._found = code
+                    return True
+        return False
+
+    def read(self) -> bytes | None:
+        """The code, if it is current."""
+        if not self.is_current():
+            announce_compiling()
+        code = self._found
+        self._found = None  # the compiled kernel keeps this object, and has no more use for the bytes
+        return code
 
     def write(self, code: bytes) -> None:
         """Replace the file in one step, if that can be done. Other processes may be reading or writing it."""
-        if self._path is None:
+        if self.folder is None:
             return
-        draft = self._path.with_name(f"{os.urandom(8).hex()}.tmp")
+        draft = self.folder / f"{os.urandom(8).hex()}.tmp"
         try:
             with contextlib.suppress(OSError):
                 draft.write_bytes(self._hash(code) + code)
-                draft.replace(self._path)
+                draft.replace(self.folder / self._name)
         finally:
             with contextlib.suppress(OSError):
                 draft.unlink()

@@ -3,14 +3,16 @@
 Other modules use only Numba's public names, `numba.config` and `numba.extending`.
 """
 
+import collections
 import contextlib
+import gc
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn, Protocol
 
 import numba
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import (
     caching,
@@ -18,12 +20,16 @@ from numba.core import (
     codegen,
     compiler,
     compiler_lock,
+    compiler_machinery,
+    datamodel,
+    lowering,
     registry,
     runtime,
     serialize,
     typeconv,
     typed_passes,
 )
+from numba.core import ir as numba_ir
 
 # Compiling and caching
 
@@ -36,12 +42,12 @@ def target() -> tuple[str, str, str]:
     return registry.cpu_target.target_context.codegen().magic_tuple()
 
 
-def cache_folder(function: Callable[..., Any]) -> Path | None:
-    """The first writable one of NUMBA_CACHE_DIR, the function's __pycache__ and the user's cache."""
-    try:
-        return Path(caching.FunctionCache(function).cache_path)
-    except RuntimeError:
-        return None
+def cache_folders(function: Callable[..., Any]) -> list[Path]:
+    """The function's folders in NUMBA_CACHE_DIR if that is set, in its package, and in the user's cache."""
+    kinds = [caching.InTreeCacheLocator, caching.UserWideCacheLocator]
+    if numba.config.CACHE_DIR:
+        kinds.insert(0, caching.UserProvidedCacheLocator)
+    return [Path(kind(function, function.__code__.co_filename).get_cache_path()) for kind in kinds]
 
 
 class CodeStore(Protocol):
@@ -69,6 +75,9 @@ class _StoreAsCache(caching.NullCache):  # type: ignore[misc]
         self._store.write(serialize.dumps(result._reduce()))
 
 
+_SIGNATURES: dict[Any, Any] = {}
+
+
 @contextlib.contextmanager
 def _remembering_operators() -> Iterator[None]:
     """Numba tries all its templates, several times, for each use of + or []. Have it do so once for each set of types.
@@ -76,15 +85,18 @@ def _remembering_operators() -> Iterator[None]:
     The caller holds the compiler lock, so no other compilation meets the change.
     """
     find = types.BaseFunction.get_call_type
-    signatures: dict[Any, Any] = {}
 
     def find_once(function: Any, context: Any, kinds: Sequence[Any], named: Any) -> Any:
-        if named or getattr(function.typing_key, "__module__", None) != "_operator":
+        if function.typing_key is min or function.typing_key is max:
+            kinds = tuple(map(types.unliteral, kinds))  # Numba would compile a copy for each literal argument
+        elif getattr(function.typing_key, "__module__", None) != "_operator":
+            return find(function, context, kinds, named)
+        if named:
             return find(function, context, kinds, named)
         key = id(function), function, tuple(kinds)  # equal functions may be different objects, each with its own notes
-        if key not in signatures:
-            signatures[key] = find(function, context, kinds, named)
-        return signatures[key]
+        if key not in _SIGNATURES:
+            _SIGNATURES[key] = find(function, context, kinds, named)
+        return _SIGNATURES[key]
 
     types.BaseFunction.get_call_type = find_once
     try:
@@ -93,20 +105,117 @@ def _remembering_operators() -> Iterator[None]:
         types.BaseFunction.get_call_type = find
 
 
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Compiling makes millions of objects, and searching them for cycles would take a tenth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class _KernelLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """Optimised once, as a whole. Numba does so three times, to remove reference counts, which kernels do not have."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        """Only enough to make the IR small, since each caller takes a copy."""
+        module.data_layout = self.codegen._data_layout
+        passes = binding.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_instruction_combine_pass()
+        passes.run(module, self.codegen._pass_builder())
+
+    def _optimize_final_module(self) -> None:
+        builder = self.codegen._pass_builder()
+        builder.getModulePassManager().run(self._final_module, builder)
+
+
+class _RecordModel(datamodel.models.TupleModel):  # type: ignore[misc]
+    """A NamedTuple that is passed as one value. Numba would emit code for each of its hundred words at every call."""
+
+    def get_argument_type(self) -> Any:
+        return self.get_value_type()
+
+    def as_argument(self, builder: Any, value: Any) -> Any:
+        return value
+
+    def from_argument(self, builder: Any, value: Any) -> Any:
+        return value
+
+
+def _model_of_named_tuple(manager: Any, kind: Any) -> Any:
+    """Other packages' tuples keep Numba's model."""
+    if kind.instance_class.__module__.startswith("fastmlr_kernels."):
+        return _RecordModel(manager, kind)
+    return datamodel.models.TupleModel(manager, kind)
+
+
+datamodel.default_manager.register(types.NamedTuple, _model_of_named_tuple)
+
+
+class _Lower(lowering.Lower):  # type: ignore[misc]
+    """Keeps as plain values the variables that are set once, on entry. Numba would reload them whole at each use."""
+
+    def pre_lower(self) -> None:
+        super().pre_lower()
+        entry = self.blocks[self.firstblk]
+        assigned = [each.target.name for block in self.blocks.values() for each in block.find_insts(numba_ir.Assign)]
+        counts = collections.Counter(assigned)
+        names = [each.target.name for each in entry.find_insts(numba_ir.Assign)]
+        self._fixed = dict.fromkeys(name for name in names if counts[name] == 1)
+
+    def storevar(self, value: Any, name: str, *others: Any, **named: Any) -> None:
+        if name in self._fixed:
+            self._fixed[name] = value
+        else:
+            super().storevar(value, name, *others, **named)
+
+    def loadvar(self, name: str) -> Any:
+        if name in self._fixed:
+            return self._fixed[name]
+        return super().loadvar(name)
+
+    def delvar(self, name: str) -> None:
+        """There is no reference to release."""
+
+
+@compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
+class _LoweringPass(typed_passes.NativeLowering):  # type: ignore[misc]
+    _name = "fastmlr_lowering"
+    lowering_class = _Lower
+
+
 class _Compiler(compiler.Compiler):  # type: ignore[misc]
     def define_pipelines(self) -> Any:
-        """Without the pass that fuses array expressions, which kernels cannot have."""
+        """With our lowering, and without the pass that fuses array expressions, which kernels cannot have."""
         (pipeline,) = super().define_pipelines()
-        pipeline.passes = [each for each in pipeline.passes if each[0] is not typed_passes.NopythonRewrites]
+        passes = []
+        for kind, description in pipeline.passes:
+            if kind is typed_passes.NativeLowering:
+                passes.append((_LoweringPass, description))
+            elif kind is not typed_passes.NopythonRewrites:
+                passes.append((kind, description))
+        pipeline.passes = passes
         pipeline.finalize()
         return [pipeline]
 
 
+class _KernelCompiler(_Compiler):
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.library = _KernelLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(function)
+
+
 def compile_kernel(function: Callable[..., Any], signature: tuple[Any, ...], store: CodeStore) -> Any:
     """The function's machine code for this one signature, from the store if it is there."""
-    dispatcher = numba.njit(**_OPTIONS, pipeline_class=_Compiler)(function)
+    dispatcher = numba.njit(**_OPTIONS, pipeline_class=_KernelCompiler)(function)
     dispatcher._cache = _StoreAsCache(store)
-    with COMPILER_LOCK, _remembering_operators():
+    with COMPILER_LOCK, _remembering_operators(), _without_collecting():
         dispatcher.compile(signature)
     dispatcher.disable_compile()
     (result,) = dispatcher.overloads.values()
@@ -115,7 +224,7 @@ def compile_kernel(function: Callable[..., Any], signature: tuple[Any, ...], sto
     return dispatcher
 
 
-class _LibraryForLinking(codegen.JITCodeLibrary):  # type: ignore[misc]
+class _LibraryForLinking(_KernelLibrary):
     """A helper's IR. Each kernel optimises its own copy and makes machine code of that, so none is made here."""
 
     def _optimize_final_module(self) -> None:

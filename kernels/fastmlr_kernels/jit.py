@@ -26,6 +26,9 @@ FLAG = types.boolean
 # Numba reads the setting as each function is decorated, so its value at import is the one that counts.
 _WAS_DISABLED = bool(numba.config.DISABLE_JIT)
 
+# Each is called with a kernel that the cache lacks, and may put it there. Otherwise this process compiles it.
+BEFORE_COMPILING: list[Callable[[Any], None]] = []
+
 
 def floats(ndim: int) -> Any:
     return types.Array(FLOAT, ndim, "C")
@@ -49,14 +52,24 @@ def kernel(*signature: Any) -> Callable[[Function], Function]:
         sources = source_hash(function.__code__.co_filename)  # now, because the files may be edited before first use
         compiled = None
 
+        def code_file() -> CodeFile:
+            _require_compiler()
+            return CodeFile(function, signature, sources)
+
         def compile_once() -> Any:
             nonlocal compiled
-            if compiled is None:
-                _require_compiler()
-                with COMPILER_LOCK:
-                    if compiled is None:  # another thread may have got here first
-                        compiled = compile_kernel(function, signature, CodeFile(function, signature, sources))
+            with COMPILER_LOCK:
+                if compiled is None:  # another thread may have got here first
+                    file = code_file()
+                    if not file.is_current():
+                        for prepare in BEFORE_COMPILING:
+                            prepare(call)
+                    compiled = compile_kernel(function, signature, file)
             return compiled
+
+        def load_once() -> None:
+            if compiled is None:
+                compile_once()
 
         @functools.wraps(function)
         def call(*arguments: Any) -> Any:
@@ -64,7 +77,8 @@ def kernel(*signature: Any) -> Callable[[Function], Function]:
                 return compile_once()(*arguments)
             return compiled(*arguments)
 
-        call.load = compile_once  # type: ignore[attr-defined]
+        call.load = load_once  # type: ignore[attr-defined]
+        call.code_file = code_file  # type: ignore[attr-defined]
         return cast(Function, call)
 
     return decorate

@@ -31,7 +31,7 @@ def start_afresh(tmp_path, monkeypatch):
     """A function that runs a kernel as a new process would, and says whether it had to compile."""
     compiles = []
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(cache, "_announce_compiling", lambda: compiles.append(True))
+    monkeypatch.setattr(cache, "announce_compiling", lambda: compiles.append(True))
 
     def start():
         compiles.clear()
@@ -86,6 +86,33 @@ def test_a_write_that_fails_leaves_nothing(start_afresh, tmp_path, monkeypatch, 
     monkeypatch.setattr(Path, "write_bytes", write_half)
     assert start_afresh()
     assert not files_in(tmp_path)
+
+
+@pytest.mark.parametrize("is_anywhere_writable", [False, True])
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_read_only_folder_is_used(start_afresh, tmp_path, monkeypatch, place, is_anywhere_writable):
+    """Permissions do not bind the superuser, so the refusals are pretended."""
+    image = tmp_path / "image"
+    monkeypatch.setattr(cache, "cache_folders", lambda function: [image])
+    assert start_afresh()
+
+    folders = [tmp_path / "other"]
+    folders.insert(place, image)
+    is_writable = cache._is_writable
+    monkeypatch.setattr(cache, "cache_folders", lambda function: folders)
+    monkeypatch.setattr(os, "access", lambda folder, mode: folder != image)
+    monkeypatch.setattr(cache, "_is_writable", lambda at: is_anywhere_writable and at != image and is_writable(at))
+    assert not start_afresh()
+
+
+def test_another_cpu_compiles_its_own_code_and_keeps_both(start_afresh, monkeypatch):
+    assert start_afresh()
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setattr(cache, "target", lambda: ("x86_64-unknown-linux-gnu", "another", ""))
+        elsewhere.setattr(cache, "_build_name", cache._build_name.__wrapped__)
+        assert start_afresh()
+        assert not start_afresh()
+    assert not start_afresh()
 
 
 def test_kernels_from_one_source_do_not_share_code(start_afresh):
