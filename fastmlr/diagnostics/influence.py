@@ -19,6 +19,7 @@ from fastmlr.solve.own_rows import UsedRows
 from fastmlr.table import Table
 from fastmlr_kernels.jit import Floats, Ints
 
+# The columns of the table, each of which `_Measures` must compute. The second kind are NaN at leverage 1.
 _OF_THE_FIT = ("fitted", "residual", "leverage")
 _OF_LEAVING_OUT = ("loo_residual", "standardized", "studentized", "cooks_d", "dffits", "covratio")
 _NO_ROWS = np.empty(0, np.int64)
@@ -158,10 +159,14 @@ def _contenders(model: Model, measures: _Measures, by: str, count: int) -> Colum
     return columns
 
 
+def _notes(has_isolated_rows: bool) -> list[str]:
+    if not has_isolated_rows:
+        return []
+    return ["A row of leverage 1 has no finite influence: without it, some coefficient has no estimate."]
+
+
 def _table(columns: Columns, measures: _Measures, places: Ints) -> Table:
-    notes = []
-    if columns["is_isolated"][places].any():
-        notes.append("A row of leverage 1 has no finite influence: without it, some coefficient has no estimate.")
+    notes = _notes(columns["is_isolated"][places].any())
     return Table({name: columns[name][places] for name in ("row", *measures.names)}, notes)
 
 
@@ -209,7 +214,8 @@ def influence(fit: Fit, *, top: int | None = None, by: str = "cooks_d", dfbetas:
     measures = _Measures(model, bool(dfbetas))
     require_choice("by", by, measures.names)
     if top is None:
-        return Table(_of_every_row(model, measures))
+        columns = _of_every_row(model, measures)
+        return Table(columns, _notes(columns["leverage"].max() == 1))
 
     columns = _contenders(model, measures, by, top)
     sizes = np.where(columns["is_isolated"] & np.isnan(columns[by]), np.inf, columns[by])

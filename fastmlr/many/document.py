@@ -21,7 +21,7 @@ from fastmlr.many.sandwiches import Sandwiches, diagonal_places
 from fastmlr.many.saved_products import levels_to_json, products_to_json, read_levels, read_products
 from fastmlr.model.document import SavedProblem, read_choice
 from fastmlr.model.fields import Fields
-from fastmlr.model.migrations import VERSION, Document
+from fastmlr.model.migrations import VERSION, Document, Steps, migrated
 from fastmlr.solve.group_cross import GroupedCross, running_starts
 from fastmlr.solve.group_levels import SettledLevels
 from fastmlr_kernels.group_scores import Triangles
@@ -177,10 +177,12 @@ def _read_models(saved: Fields, responses: Responses, node: Node, state: GroupSt
     return models
 
 
+_STEPS: Steps = {}  # groups were first saved in version 2
+
+
 def from_document(document: Document) -> Collection:
     """Raises ValueError, or a LookupError or TypeError, for whatever `to_document` cannot have written."""
-    saved = Fields(document)
-    saved.whole("version", VERSION, VERSION)
+    saved = Fields(migrated(document, _STEPS))
     problem = SavedProblem.read(saved, many=True)
     formula = problem.scope
     if formula.absorbed:

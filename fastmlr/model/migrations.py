@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from fastmlr.design.syntax import quoted
 from fastmlr.solve.tally import fingerprint_of_all
 
-VERSION = 2
+VERSION = 2  # of one model and of groups alike, so a new one needs a step here, and one in many/document.py
 Document = dict[str, Any]
+Steps = Mapping[int, Callable[[Document], Document]]  # from each version to the next
 
 
 def version_of(document: Document) -> Any:
@@ -57,9 +59,9 @@ def _from_1(old: Document) -> Document:
 _STEPS = {1: _from_1}
 
 
-def migrated(document: Document) -> Document:
+def migrated(document: Document, steps: Steps = _STEPS) -> Document:
     while version_of(document) != VERSION:
-        if version_of(document) not in _STEPS:
+        if version_of(document) not in steps:
             raise ValueError(f"there is no version {version_of(document)!r}")
-        document = _STEPS[version_of(document)](document)
+        document = steps[version_of(document)](document)
     return document

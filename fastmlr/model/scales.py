@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmlr.design.functions import columns_of, walk
+from fastmlr.design.functions import columns_of, options, walk
 from fastmlr.design.syntax import Node
 from fastmlr.errors import FastmlrError, RowsUnavailableError, require_choice
 from fastmlr.model.model import Model
@@ -29,15 +29,11 @@ class Transform(NamedTuple):
     function: str | None = None
     slope: float = 1.0
     offset: float = 0.0
+    rate: float = 1.0  # for a logarithm, the natural log of its base
 
     @property
     def is_log(self) -> bool:
         return self.function in _LOG_RATES
-
-    @property
-    def rate(self) -> float:
-        """For a logarithm, the natural log of its base."""
-        return _LOG_RATES[str(self.function)]
 
 
 def _constant(node: Node) -> float | None:
@@ -50,7 +46,9 @@ def _constant(node: Node) -> float | None:
 
 def _without_constants(transform: Transform) -> Transform:
     """With whatever constants the original adds or multiplies by moved into the offset and slope."""
-    node, function, slope, offset = transform
+    node = transform.original
+    slope = transform.slope
+    offset = transform.offset
     if node.calls("I"):
         return _without_constants(transform._replace(original=node.args[0]))
     if node.op not in ("+", "-", "*", "/"):
@@ -69,7 +67,7 @@ def _without_constants(transform: Transform) -> Transform:
         slope *= constant
     else:
         slope /= constant
-    return _without_constants(Transform(inner, function, slope, offset))
+    return _without_constants(transform._replace(original=inner, slope=slope, offset=offset))
 
 
 def _is_in_own_units(node: Node) -> bool:
@@ -87,7 +85,11 @@ def transform_of(response: Node) -> Transform | None:
         response = response.args[0]
     if response.calls("sqrt", *_LOG_RATES):
         offset = 1.0 if response.calls("log1p") else 0.0
-        transform = _without_constants(Transform(response.args[0], response.value, 1.0, offset))
+        base = options(response).get("base")
+        if base is not None and base < 1:  # undoing it would reverse the order
+            return None
+        rate = _LOG_RATES.get(response.value, 1.0) if base is None else math.log(base)
+        transform = _without_constants(Transform(response.args[0], response.value, 1.0, offset, rate))
     else:
         transform = _without_constants(Transform(response))
     return transform if _is_in_own_units(transform.original) else None

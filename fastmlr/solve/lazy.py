@@ -12,7 +12,8 @@ class lazy(Generic[Value]):
     """functools.cached_property as it is from Python 3.12.
 
     In 3.11 that holds one lock for all instances, so threads would factor their models in turn, and a small fit
-    would feel it. Without the lock, two threads may each work out the same value.
+    would feel it. Without the lock, two threads may each work out the same value. Use it for what is slow, or
+    is met in every fit; elsewhere cached_property does.
     """
 
     def __init__(self, compute: Callable[[Any], Value]) -> None:

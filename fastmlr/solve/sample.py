@@ -78,8 +78,8 @@ class Sample:
     def require_leverage(self, purpose: str, advice: str = "") -> None:
         if self.absorbed is not None and not self.absorbed.has_leverage:
             raise FastmlrError(
-                f"{purpose} needs each row's leverage, which is out of reach with so many levels beyond those of the "
-                f"largest absorbed factor. {advice}".rstrip()
+                f"{purpose} needs each row's leverage, which is out of reach: beyond the largest absorbed factor, "
+                f"there are too many levels or combinations. {advice}".rstrip()
             )
 
     @lazy

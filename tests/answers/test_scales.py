@@ -17,6 +17,8 @@ INVERSES = {
     "log(y)": np.exp,
     "log1p(y)": np.expm1,
     "log2(y)": np.exp2,
+    "log(y, 10)": lambda z: 10**z,
+    "log(y + 1, base=3)": lambda z: 3**z - 1,
     "log10(y / 1000)": lambda z: 1000 * 10**z,
     "log(y + 2.5)": lambda z: np.exp(z) - 2.5,
     "log(3 + 2 * y)": lambda z: (np.exp(z) - 3) / 2,

@@ -24,6 +24,7 @@ from fastmlr_kernels.jit import Floats, Ints
 
 _MOST_ROUNDS = 8
 _PLAIN_ERROR = 1e-16
+_ERROR_MARGIN = 25  # an energy is only estimated, and the errors of several columns may line up
 _WELL_CONDITIONED = 1e-3  # the least share of its squares that any combination of the columns keeps
 _EFFECT_ROUNDING = 1e-30  # the energy of storing the effects as plain numbers, as a share of their squares
 _FIRST_VARYING = WEIGHT + 1  # the column of a table that follows the constant
@@ -71,7 +72,7 @@ class Absorbed:
 
     def _try(self, others: Floats) -> _Fitted:
         n_others, padded = others.shape
-        given = others if others.any() else others[:0]
+        given = others if others.any() else others[:0]  # with no rows, the kernel skips adding zeros
         width = self._layout.stop
         main = np.zeros((len(self._main_sums), padded))
 
@@ -131,18 +132,18 @@ class Absorbed:
         if not np.linalg.eigvalsh((before - gained) / scale / scale[:, None])[0] > _WELL_CONDITIONED:
             return None
 
-        means = np.empty((len(fitted.main) + 1, change.shape[1]))
-        residuals = fitted.residuals - self._complement.times(change, means)
+        pushed, means = self._complement.times_with_means(change)
+        residuals = fitted.residuals - pushed
         gained += np.einsum("li,lj->ij", change[:, varying], residuals[:, varying])
         within = fitted.within.copy()
         within[varying, 0, varying] -= gained
-        main = np.subtract(fitted.main, means[:-1], out=means[:-1])
+        main = np.subtract(fitted.main, means, out=means)
         return _Fitted(main, fitted.others + change, residuals, within)
 
     def _as_cross_product(self, within: Floats, error: Floats) -> CrossProduct:
         gram = np.tril(within[self._layout, :, self._layout].transpose(1, 0, 2))
-        noise = self.raw.noise + 25 * error[self._layout]
-        is_spanned = gram[0].diagonal() <= 4 * noise
+        noise = self.raw.noise + _ERROR_MARGIN * error[self._layout]
+        is_spanned = gram[0].diagonal() <= 4 * noise  # the floor by which a factor would alias it
         is_spanned[0] = True
         gram[:, is_spanned] = 0
         gram[:, :, is_spanned] = 0
@@ -233,9 +234,8 @@ class Absorbed:
         others = np.random.default_rng(0).standard_normal((len(self._other_sums), GROUP))
         negligible = np.full(others.shape[1], 1e-24 * self.raw.total_weight)
         others -= solver.solve(self._complement.times(others), lambda gained: negligible).change
-        means = np.empty((len(self._main_sums) + 1, others.shape[1]))
-        self._complement.times(others, means)
-        return self._by_factor(-means[:-1], others)
+        _, means = self._complement.times_with_means(others)
+        return self._by_factor(-means, others)
 
     @property
     def has_leverage(self) -> bool:

@@ -1,5 +1,6 @@
 """The equations S a = r for the other factors' effects, once the main factor is eliminated, and two ways to solve them.
 
+S = E'WME is the Schur complement, where E has the other factors' indicators and M takes out the main levels' means.
 An error d in the effects adds d'Sd to the RSS of a column. That is its *energy*.
 """
 
@@ -21,7 +22,7 @@ from fastmlr_kernels.jit import Floats, Ints
 
 Result = TypeVar("Result")
 
-TEN_DIGITS = 1e-20  # as a share of a column's sum of squares
+TEN_DIGITS = 1e-10**2  # as an energy, relative to a column's sum of squares
 MOST_DIRECT_LEVELS = 3000
 MOST_ITERATIONS = 10_000
 _WORK_A_CHUNK = 1 << 22  # links or levels, times columns
@@ -29,7 +30,11 @@ _ATTAINABLE = 1e-22  # of the energy that a solve starts with: rounding hides th
 _QUICK_RATE = 0.25  # of the energy left by each iteration, above which a factorisation is worth trying
 _TRIAL_ITERATIONS = 4
 _FEW_LEVELS = 32  # which iteration settles quickly, however they are connected
-_RIDGE = 1e-8
+_RIDGE = 1e-8  # of each level's weight: it keeps a preconditioner definite, and is below the least curvature of a ring
+_QUICK_PRODUCTS = 2e8  # multiply-adds that take a fraction of a second
+_PRODUCTS_A_LINK = 200  # what a dozen iterations cost
+_SMALL_BAND = 1 << 22  # entries, which any machine has room for
+_MOST_BAND_PRODUCTS = 1e10  # to factorise one: a second or so, which Ctrl-C must wait for
 _DEPENDENT_PIVOT = 1e-10  # as a share of a level's links
 
 
@@ -52,16 +57,22 @@ class Complement:
         """task(first, stop) for runs of main levels. Each makes a table of the other levels, so must be worth that."""
         n_levels = len(self.shares)
         n_links = len(self.links.others)
-        wanted = (n_links + n_levels * n_columns // 2) * n_columns // _WORK_A_CHUNK
-        count = max(min(wanted, n_links // (4 * len(self.weights)) if n_links else n_levels), 1)
+        work = (n_links + n_levels * n_columns // 2) * n_columns
+        wanted = max(work // _WORK_A_CHUNK, 1)
         if n_links:
-            cuts = self.links.starts.searchsorted(np.linspace(0, n_links, count + 1))
+            affordable = max(n_links // (4 * len(self.weights)), 1)  # four links for each row of a chunk's table
+            cuts = self.links.starts.searchsorted(np.linspace(0, n_links, min(wanted, affordable) + 1))
         else:
-            cuts = np.linspace(0, n_levels, count + 1).astype(int)
+            cuts = np.linspace(0, n_levels, min(wanted, n_levels) + 1).astype(int)
         return ordered_map(lambda run: task(*run), itertools.pairwise(cuts.tolist()), self.threads)
 
+    def times_with_means(self, vectors: Floats) -> tuple[Floats, Floats]:
+        """S @ vectors, and each main level's mean of E @ vectors."""
+        means = np.empty((len(self.shares) + 1, vectors.shape[1]))  # the kernel takes a single row for work space
+        return self.times(vectors, means), means[:-1]
+
     def times(self, vectors: Floats, means: Floats | None = None) -> Floats:
-        """S @ vectors. `means` is filled with each main level's mean of the vectors' sum over the factors."""
+        """S @ vectors."""
 
         def of_chunk(first: int, stop: int) -> Floats:
             out = aligned_zeros(*vectors.shape)
@@ -72,6 +83,8 @@ class Complement:
         return _total(self.map_chunks(of_chunk, vectors.shape[1]))
 
     def _formed(self, n_rows: int) -> Floats:
+        """Half of S if the result is square, or with one row its diagonal."""
+
         def of_chunk(first: int, stop: int) -> Floats:
             out = np.zeros((n_rows, len(self.weights)))
             elimination.form_complement(self.links, self.shares, first, stop, out)
@@ -101,7 +114,7 @@ class Complement:
     def is_cheap_to_form(self, n_factors: int, most_levels: int) -> bool:
         """Whether the products of the levels that each main level meets take no longer than some iterations."""
         n_met = np.minimum(np.diff(self.links.starts) * n_factors, most_levels).astype(float)
-        return bool(n_met @ n_met < max(2e8, 200 * len(self.links.others)))
+        return bool(n_met @ n_met < max(_QUICK_PRODUCTS, _PRODUCTS_A_LINK * len(self.links.others)))
 
 
 def _total(parts: Iterator[Floats]) -> Floats:
@@ -212,7 +225,7 @@ def _band_of(complement: Complement, factor: int, diagonal: Floats) -> _Band | N
     entries = shared.tocoo()
     gaps = place_of[entries.row] - place_of[entries.col]
     n_bands = int(gaps.max()) + 1
-    if size * n_bands > max(1 << 22, 4 * len(links.others)) or size * n_bands**2 > 1e10:
+    if size * n_bands > max(_SMALL_BAND, 4 * len(links.others)) or size * n_bands**2 > _MOST_BAND_PRODUCTS:
         return None
     bands = np.zeros((n_bands, size))
     is_below = gaps > 0
@@ -228,7 +241,9 @@ def _energy_left(gains: list[Floats]) -> Floats:
         return gains[-1]
     with np.errstate(divide="ignore", invalid="ignore"):
         rate = np.maximum(gains[-1] / gains[-2], gains[-2] / gains[-3])
-        return np.where(rate < 0.1, 2 * rate * gains[-1], np.sum(gains[-2 - len(gains) // 5 :], axis=0))
+        if_quick = 2 * rate * gains[-1]  # twice the rest of a geometric series
+    n_recent = 2 + len(gains) // 5
+    return np.where(rate < 0.1, if_quick, np.sum(gains[-n_recent:], axis=0))
 
 
 class IterativeSolver:
@@ -298,6 +313,7 @@ def not_converged() -> DataError:
 
 
 def solver_for(complement: Complement) -> DirectSolver | IterativeSolver:
+    """This decides more than speed: only a direct solve gives leverages, and the exact rank of three factors."""
     n_levels = len(complement.weights)
     if n_levels <= MOST_DIRECT_LEVELS and complement.is_cheap_to_form(len(complement.numbering.others), n_levels):
         return DirectSolver(complement)
