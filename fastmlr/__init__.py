@@ -30,12 +30,13 @@ if TYPE_CHECKING:
     from fastmlr.model.summary import Summary
     from fastmlr.reporting.page import report
     from fastmlr.selection.averaging import Average
+    from fastmlr.selection.candidates import Scope, scope
     from fastmlr.selection.selection import Selection
     from fastmlr.selection.stepwise import stepwise
     from fastmlr.selection.subsets import best_subsets
     from fastmlr.table import Table
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Average",
     "BoxCox",
@@ -48,6 +49,7 @@ __all__ = [
     "Means",
     "Press",
     "RowsUnavailableError",
+    "Scope",
     "Selection",
     "Summary",
     "Table",
@@ -71,6 +73,7 @@ __all__ = [
     "report",
     "robust",
     "rolling",
+    "scope",
     "side_by_side",
     "stepwise",
     "vif",
@@ -85,6 +88,7 @@ _HOMES = {
     "Fits": "many.fits",
     "Means": "answers.means",
     "Press": "diagnostics.press",
+    "Scope": "selection.candidates",
     "Selection": "selection.selection",
     "Summary": "model.summary",
     "Table": "table",
@@ -108,6 +112,7 @@ _HOMES = {
     "report": "reporting.page",
     "robust": "diagnostics.robust",
     "rolling": "many.rolling",
+    "scope": "selection.candidates",
     "side_by_side": "answers.side_by_side",
     "stepwise": "selection.stepwise",
     "vif": "diagnostics.collinearity",

@@ -31,11 +31,10 @@ class Scope:
     Attributes:
         terms: Their names.
         wide: For the library's own use: the columns, if they can be screened.
-        fit: The model with every term. It is made only if a search needs it.
 
     Example:
-        >>> from fastmlr.selection.candidates import scope
-        >>> scope("log(claim_cost) ~ power + region", "examples/motor.csv")
+        >>> import fastmlr as fm
+        >>> fm.scope("log(claim_cost) ~ power + region", "examples/motor.csv")
         <Scope of 2 terms>
     """
 
@@ -46,6 +45,7 @@ class Scope:
 
     @cached_property
     def fit(self) -> Fit:
+        """The model with every term. It is made only when it is first needed."""
         return self._fit_all()
 
     def __repr__(self) -> str:
@@ -153,9 +153,8 @@ def scope(formula: Any, data: Any, /, **options: Any) -> Scope:
     Example:
         >>> import numpy as np
         >>> import fastmlr as fm
-        >>> from fastmlr.selection.candidates import scope
         >>> X = np.random.default_rng(0).normal(size=(100, 5001))
-        >>> candidates = scope(X[:, :5000], 2 * X[:, 7] - 2 * X[:, 4000] + X[:, 5000])
+        >>> candidates = fm.scope(X[:, :5000], 2 * X[:, 7] - 2 * X[:, 4000] + X[:, 5000])
         >>> fm.best_subsets(candidates, criterion="ebic", exact=False).best.terms
         ('x7', 'x4000')
     """
