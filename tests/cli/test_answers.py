@@ -38,6 +38,7 @@ def test_advice_names_flags(run, tmp_path):
     [
         ("Give date_format='%d/%m/%Y' or decimal=','.", "Give --date-format %d/%m/%Y or --decimal ','."),
         ("Use exact=False, max_size or na=[].", "Use --no-exact, --max-size or --na ''."),
+        ("Read it with na=['NA'].", "Read it with --na NA."),
         ("Set types={'zip': 'text'}.", "Set --type zip=text."),
         ("as in read(path, encoding='cp1252') or --encoding utf-16.", "as in --encoding utf-16."),
         ("'where=1' and factor(g, base='a') aren't where=.", "'where=1' and factor(g, base='a') aren't --where."),
