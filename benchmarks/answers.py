@@ -73,6 +73,14 @@ def statsmodels(call):
     return prepare
 
 
+def their_smeared_formula(problem):
+    frame = problem.pandas()
+    formula = f"np.log(y) ~ {terms(problem).replace('factor', 'C')}"
+    result = importorskip("statsmodels.formula.api").ols(formula, frame).fit()
+    smearing = np.exp(result.resid).mean()
+    return lambda: np.exp(result.predict(frame)) * smearing
+
+
 def their_scores(result, X, problem):
     metrics = importorskip("sklearn.metrics")
     y = np.log(problem.y)
@@ -145,6 +153,7 @@ def races_at(size, n, p):
                     2,
                 )
             },
+            tolerance=1e-7 if n == rows_for_r else 1e-3,  # beyond 25,000 degrees of freedom, R takes them as infinite
         ),
         Race(
             f"boxcox {r_size}",
@@ -156,7 +165,7 @@ def races_at(size, n, p):
             f"predictions with smearing {size}",
             positive(n, p),
             ours(lambda fit, table: fit.predict(table, scale="mean")),
-            {"statsmodels": (smeared, 2)},
+            {"statsmodels": (their_smeared_formula, 2), "statsmodels, given its matrix": (smeared, None)},
         ),
         Race(f"evaluate {size}", positive(n, p), ours(our_scores), {"statsmodels": (statsmodels(their_scores), 2)}),
         Race(

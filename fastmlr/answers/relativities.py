@@ -133,7 +133,7 @@ def relativities(fit: Fit, *, level: float = 0.95) -> Table:
     logs = found.bounds(model, level)
     counts = np.array([row.nobs for row in rows], float)
     is_unknown = np.isnan(counts)
-    nobs = np.nan_to_num(counts).astype(np.int64)
+    nobs = np.where(is_unknown, 0, counts).astype(np.int64)
     with np.errstate(over="ignore"):
         columns = {
             "term": [row.term for row in rows],

@@ -74,7 +74,7 @@ class Combinations(NamedTuple):
 def combine(model: Model, multiples: Floats, constants: Floats | float = 0.0) -> Combinations:
     """`multiples @ coefficients + constants`, with a row of multiples for each combination."""
     factor = model.factor
-    estimate = multiples @ np.nan_to_num(factor.coefficients) + constants
+    estimate = multiples @ np.where(factor.estimable, factor.coefficients, 0.0) + constants
     directions = whitened(factor, multiples)
     estimable = np.count_nonzero(broken_dependencies(factor, multiples), axis=1) == 0
     noise = _noise(model, _squared_lengths(directions))
