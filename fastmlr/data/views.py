@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
+import numpy as np
 import pyarrow as pa
 
 from fastmlr.data.batches import Batch
-from fastmlr.data.columns import Column, Kind, for_taking, kind_of, take
+from fastmlr.data.buffers import from_numpy
+from fastmlr.data.columns import Column, Kind, family_of, for_taking, kind_of, numbers, take
 from fastmlr.data.sources import IN_MEMORY, NO_LABELS, Scan, Source, Traits, places_of
 from fastmlr.errors import DataError
 from fastmlr_kernels.jit import Ints
@@ -22,14 +24,44 @@ def taken(batch: Batch, names: Iterable[str], rows: Ints) -> Batch:
     return Batch({name: take(for_taking(batch.column(name)), rows) for name in names}, len(rows))
 
 
+def _plain_type(stored: pa.DataType, kind: Kind) -> pa.DataType:
+    """One that every part of a column of this kind can be promoted from."""
+    if kind == "ordered":
+        return stored
+    if pa.types.is_dictionary(stored):
+        stored = stored.value_type
+    if pa.types.is_string_view(stored):
+        return pa.large_string()
+    return pa.timestamp("s") if pa.types.is_date(stored) else stored
+
+
+def _end_to_end(name: str, parts: list[Column], kind: Kind) -> Column:
+    """Files or partitions may store one column in different types."""
+    arrays = [pa.chunked_array([from_numpy(part)]) if isinstance(part, np.ndarray) else part for part in parts]
+    if len({array.type for array in arrays}) == 1:
+        return pa.chunked_array([chunk for array in arrays for chunk in array.chunks], arrays[0].type)
+    if family_of(kind) == "numbers":
+        return np.concatenate([numbers(name, part, kind) for part in parts])
+    tables = []
+    for array in arrays:
+        is_empty = array.null_count == len(array)
+        tables.append(pa.table({name: pa.nulls(len(array)) if is_empty else array.cast(_plain_type(array.type, kind))}))
+    try:
+        return pa.concat_tables(tables, promote_options="permissive").column(0)
+    except pa.ArrowException as error:
+        raise DataError(f"Column {name!r} has different types in different parts of the data: {error}") from None
+
+
 def whole_columns(source: Source, names: tuple[str, ...]) -> list[Column]:
-    """Each of these columns in memory, without a copy."""
-    batches = list(source.scan(names)[1])
+    """Each of these columns in memory, without a copy where its parts are of one type."""
+    kinds, scanned = source.scan(names)
+    batches = list(scanned)
     if len(batches) == 1:
         return [batches[0].column(name) for name in names]
     if not batches:
         raise DataError("The data has no rows.")
-    return [pa.chunked_array([chunk for batch in batches for chunk in batch.column(name).chunks]) for name in names]  # type: ignore[union-attr]
+    parts = ([batch.column(name) for batch in batches] for name in names)
+    return list(map(_end_to_end, names, parts, kinds))
 
 
 class HeldRows(Source):

@@ -192,7 +192,7 @@ def _fold_products(sample: Sample, folding: Dealer | FoldColumn) -> CrossProduct
     census = Census()
     total = RunningTotal(design, whole.shift, whole.levels)
     with as_changed_data():
-        runs = runs_of(batches, _FoldOfRow(sample, plan, folding), [plan], census, threads)
+        runs = runs_of(batches, _FoldOfRow(sample, plan, folding), [plan], census)
         for stack, numbers in ordered_map(of_run, runs, threads):
             if stack.tally.faulty_sets:
                 raise RowsUnavailableError(DATA_CHANGED)

@@ -102,7 +102,7 @@ def of_batches(
 ) -> GroupProducts:
     """One pass for all the designs. Any `state` has a row for each of the grouping's codes."""
     totals = _Totals(plans)
-    runs = runs_of(batches, grouping, plans, totals.census, threads)
+    runs = runs_of(batches, grouping, plans, totals.census)
     for stacks, groups in ordered_map(functools.partial(_of_run, plans, doubled, state), runs, threads):
         totals.add(stacks, groups)
     return totals.frozen()

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import functools
+import itertools
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,15 +14,11 @@ from fastmlr.data.columns import Column, for_taking, take
 from fastmlr.design.spec import Levels
 from fastmlr.solve.plan import ReadingPlan
 from fastmlr.solve.slices import count_slices
-from fastmlr.threads import ordered_map
 from fastmlr_kernels.jit import Floats, Ints
-from fastmlr_kernels.sorting import count_buckets, deal_words, sort_rows
+from fastmlr_kernels.sorting import sort_rows
 
 _SORTED_ROWS = 1 << 22  # how many are sorted at once
 _TAKEN_CELLS = 1 << 20  # how many values a thread copies at once
-_BUCKETS = 32  # few enough that the end of each stays in the first cache
-_LEAST_DEALT_ROWS = 1 << 19  # with fewer, a whole column is in the cache anyway
-_MOST_DEALT_CELLS = 1 << 24
 
 
 class Assignment(NamedTuple):
@@ -66,8 +62,7 @@ class Census:
 
 class _Rows(NamedTuple):
     batch: Batch
-    origin: int  # the position in the source that the batch's own count from
-    positions: Callable[[], Ints] | None = None  # those of its rows, if they have been moved
+    origin: int  # the position in the source of its row 0
 
 
 class Run(NamedTuple):
@@ -92,17 +87,11 @@ class Run(NamedTuple):
 
     def source_position(self, row: int) -> int:
         """Of one of those rows."""
-        _, origin, positions = self.source
-        place = self.order[row]
-        return origin + int(place if positions is None else positions()[place])
+        return self.source.origin + int(self.order[row])
 
 
 def runs_of(
-    batches: Iterable[Batch],
-    grouping: Grouping | None,
-    plans: Sequence[ReadingPlan],
-    census: Census,
-    threads: int | None,
+    batches: Iterable[Batch], grouping: Grouping | None, plans: Sequence[ReadingPlan], census: Census
 ) -> Iterator[Run]:
     """Without a grouping there is one group, whose key is () and whose positions are the source's."""
     origin = 0
@@ -118,8 +107,6 @@ def runs_of(
                 columns: dict[str, Column] = {name: for_taking(batch.column(name)[start:stop]) for name in names}
                 assignment = grouping.assign(batch, start, stop, origin)
                 rows = _Rows(Batch(columns, stop - start), origin + start)
-                if _may_deal(columns, assignment):
-                    rows, assignment = _dealt(rows, tuple(columns), assignment, threads)
                 yield from _sorted_runs(rows, assignment, plans[0], census)
         origin += batch.n_rows
 
@@ -133,35 +120,6 @@ def _runs_as_they_lie(batch: Batch, origin: int, plan: ReadingPlan) -> Iterator[
         )
 
 
-def _may_deal(columns: Mapping[str, Column], assignment: Assignment) -> bool:
-    if assignment.rows is not None or len(assignment.keys) <= _BUCKETS:
-        return False
-    if not _LEAST_DEALT_ROWS <= len(assignment.codes) <= _MOST_DEALT_CELLS / len(columns):
-        return False
-    return all(isinstance(each, np.ndarray) and each.strides == (8,) == (each.itemsize,) for each in columns.values())
-
-
-def _dealt(
-    rows: _Rows, names: tuple[str, ...], assignment: Assignment, threads: int | None
-) -> tuple[_Rows, Assignment]:
-    """A copy of shuffled rows, in a few buckets of groups. Taking a group's rows then stays within the cache."""
-    codes = assignment.codes
-    shift = (len(assignment.keys) // _BUCKETS).bit_length()
-    sizes = np.zeros(_BUCKETS, np.int64)
-    if count_buckets(codes, shift, sizes) < len(codes) // 8:
-        return rows, assignment
-
-    def deal(column: Any) -> Any:
-        out = np.empty(sizes.sum(), np.int64)
-        deal_words(column.ctypes.data, codes, shift, sizes.cumsum() - sizes, out)
-        return out.view(column.dtype)
-
-    own_codes, *columns = ordered_map(deal, [codes, *map(rows.batch.column, names)], threads)
-    batch = Batch(dict(zip(names, columns, strict=True)), len(own_codes))
-    positions = functools.cache(lambda: deal(np.arange(len(codes))))  # only a fault needs them
-    return _Rows(batch, rows.origin, positions), assignment._replace(codes=own_codes)
-
-
 def _sorted_runs(rows: _Rows, assignment: Assignment, plan: ReadingPlan, census: Census) -> Iterator[Run]:
     keys = assignment.keys
     stops = np.zeros(len(keys), np.int64)
@@ -170,7 +128,7 @@ def _sorted_runs(rows: _Rows, assignment: Assignment, plan: ReadingPlan, census:
     sizes = np.diff(stops, prepend=0)
     present = np.flatnonzero(sizes)
     if len(present) < len(keys):
-        keys = [keys[k] for k in present.tolist()]
+        keys = list(itertools.compress(keys, sizes.tolist()))
         stops = stops[present]
         sizes = sizes[present]
     numbers, n_before = census.count(keys, sizes, assignment.declared)

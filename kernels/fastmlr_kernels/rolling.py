@@ -9,10 +9,10 @@ import math
 from typing import NamedTuple
 
 from .cholesky import EPSILON, VISIBLE_SHARE
-from .codegen.memory import clear, new_arena, release, zero_cube, zero_vector
+from .codegen.memory import clear, new_arena, release, zero_cube
 from .codegen.simd import LANES, constant, load, padded_steps, store
 from .codegen.tracing import Array, Value, Variable, absolute, fma, loop, routine, sqrt, when, where
-from .doubled import Pair, add, divide, exact_product, get, multiply, negate, subtract
+from .doubled import Pair, divide, exact_product, exact_sum, get, multiply, negate, subtract
 from .jit import INT, Floats, Floats1, Floats2, Int, Ints, Ints1, floats, helper, inlined, ints, kernel, record
 
 _TURNOVER = 4.0  # times a column's sum of squares may be taken out before the sum is rebuilt
@@ -33,7 +33,7 @@ RSS, EXPLAINED, RESPONSE_FLOOR, RANK, RESIDUAL, VARIANCES = range(6)
 class Stretch(NamedTuple):
     """Rows in their order, and some windows on them, whose ends never move back."""
 
-    columns: Floats2  # (p + 1, rows): [X y], without weights, and zero in a row that is not used
+    values: Floats2  # (rows, p + 1 padded to whole vectors): [X y], without weights, and zero in a row that is not used
     weights: Floats1  # 0 in such a row
     precision: Floats1  # the relative error of each column's values
     intercept: Int  # 1 if column 0 is one
@@ -131,42 +131,64 @@ def _solve_windows(entries: Array, size: Value, precision: Array, found: Array, 
         _find_variances(windows, found)
 
 
-@routine()
-def _add_outer(gram: Array, columns: Array, i: Value, weight: Value, row: Array) -> None:
-    """gram += weight * outer(columns[:, i], columns[:, i]), to the diagonal and on to the end of a vector. O(size²)."""
-    with loop(columns.shape[0]) as j:
-        row[j] = columns[j, i]
-    with loop(columns.shape[0]) as j:
-        high, low = exact_product(weight, row[j])
+def _add_outers(gram: Array, rows: Array, weighted: list[tuple[Value, Value]]) -> None:
+    """gram += weight * outer(rows[i], rows[i]) for each (i, weight), to the diagonal and on to the end of a vector."""
+    with loop(gram.shape[1] - 1) as j:
+        multiples = [(rows.at(i, 0), exact_product(weight, rows[i, j])) for i, weight in weighted]
         for step in padded_steps(j + 1):
-            value = step.load(row.at(0))
-            product, error = exact_product(high, value)
-            before = step.load(gram.at(0, j, 0)), step.load(gram.at(1, j, 0))
-            total = add(before, (product, fma(low, value, error)))
-            step.store(gram.at(0, j, 0), total[0])
-            step.store(gram.at(1, j, 0), total[1])
+            high = step.load(gram.at(0, j, 0))
+            low = step.load(gram.at(1, j, 0))
+            for row, multiple in multiples:
+                value = step.load(row)
+                product, error = exact_product(multiple[0], value)
+                high, lost = exact_sum(high, product)
+                low = low + (lost + fma(multiple[1], value, error))
+            total = high + low
+            step.store(gram.at(0, j, 0), total)
+            step.store(gram.at(1, j, 0), low - (total - high))
+
+
+@routine()
+def _add_row(gram: Array, rows: Array, i: Value, weight: Value) -> None:
+    _add_outers(gram, rows, [(i, weight)])
+
+
+@routine()
+def _swap_rows(gram: Array, rows: Array, coming: Value, going: Value, weights: Array) -> None:
+    """The usual move, which reads and writes `gram` only once."""
+    _add_outers(gram, rows, [(coming, weights[coming]), (going, -weights[going])])
+
+
+@routine(INT)
+def _note_taken_out(gram: Array, rows: Array, i: Value, weight: Value, size: Value) -> Value:
+    """Returns the number of columns that have now had too much taken out."""
+    n_stale = Variable(0)
+    with loop(size) as j:
+        taken_out = gram[0, size, j] + weight * rows[i, j] * rows[i, j]
+        gram[0, size, j] = taken_out
+        n_stale.value += where(taken_out > _TURNOVER * gram[0, j, j], 1, 0)
+    return n_stale.value
 
 
 @inlined
-def _move_window(stretch: Stretch, gram: Floats, ends: Ints, first: int, stop: int, row: Floats) -> None:
+def _move_window(rows: Floats, weights: Floats, gram: Floats, ends: Ints, first: int, stop: int) -> None:
     """Make `gram` the cross-product of rows [first, stop), from that of the rows between the two `ends`."""
-    columns = stretch.columns
-    weights = stretch.weights
-    taken_out = len(columns)  # the row of `gram` that sums the squares taken out
+    size = gram.shape[1] - 1  # the last row of `gram` sums the squares taken out
     is_stale = first - ends[0] > ends[1] - first  # more would go than stay
     if not is_stale:
-        for i in range(ends[1], stop):
-            _add_outer(gram, columns, i, weights[i], row)
+        n_swapped = min(stop - ends[1], first - ends[0])
+        for k in range(n_swapped):
+            _swap_rows(gram, rows, ends[1] + k, ends[0] + k, weights)
+        for i in range(ends[1] + n_swapped, stop):
+            _add_row(gram, rows, i, weights[i])
+        for i in range(ends[0] + n_swapped, first):
+            _add_row(gram, rows, i, -weights[i])
         for i in range(ends[0], first):
-            _add_outer(gram, columns, i, -weights[i], row)
-            for j in range(len(columns)):
-                gram[0, taken_out, j] += weights[i] * columns[j, i] * columns[j, i]
-                if gram[0, taken_out, j] > _TURNOVER * gram[0, j, j]:
-                    is_stale = True
+            is_stale |= _note_taken_out(gram, rows, i, weights[i], size) > 0
     if is_stale:
         clear(gram)
         for i in range(first, stop):
-            _add_outer(gram, columns, i, weights[i], row)
+            _add_row(gram, rows, i, weights[i])
     ends[0] = first
     ends[1] = stop
 
@@ -184,17 +206,17 @@ def _leave_out_bases(is_left_out: Floats, window: int, entries: Floats, lane: in
 @inlined
 def _record_statistics(stretch: Stretch, entries: Floats, found: Floats, lane: int, i: int, out: Floats) -> None:
     """As in `cholesky`, a fit is perfect if rounding alone could leave its RSS, unless that is visible."""
-    size = len(stretch.columns)
+    size = len(stretch.precision)
     last = size - 1
     norm = found[_NORM, last, lane]
     own_rounding = norm * stretch.precision[last]
     rounding = own_rounding + norm * _ARITHMETIC_ERROR
-    residual = (stretch.columns[last, i], 0.0)
+    residual = (stretch.values[i, last], 0.0)
     explained = 0.0
     rank = 0
     for j in range(last):
         coefficient = get(entries, j * size + last, lane)
-        residual = subtract(residual, multiply(coefficient, (stretch.columns[j, i], 0.0)))
+        residual = subtract(residual, multiply(coefficient, (stretch.values[i, j], 0.0)))
         rounding += abs(coefficient[0]) * found[_NORM, j, lane] * _ARITHMETIC_ERROR
         if found[_INVERSE, j, lane] > 0:
             rank += 1
@@ -219,15 +241,15 @@ def roll(stretch: Stretch, start: int, stop: int, gram: Floats, ends: Ints, out:
     gram (2, p + 2, padded) is the cross-product of the rows between the two `ends`, and all start at zero.
     `statistics` is empty if it is not wanted, and otherwise starts as NaN. O(p³ / LANES + p²) a row.
     """
-    size = len(stretch.columns)
+    size = len(stretch.precision)
     arena = new_arena()
-    row = zero_vector(arena, gram.shape[2])
     entries = zero_cube(arena, 2, size * size, LANES)
     found = zero_cube(arena, _VARIANCE + 1, size, LANES)
     for first in range(start, stop, LANES):
         count = min(LANES, stop - first)
         for lane in range(count):
-            _move_window(stretch, gram, ends, stretch.firsts[first + lane], stretch.stops[first + lane], row)
+            window = first + lane
+            _move_window(stretch.values, stretch.weights, gram, ends, stretch.firsts[window], stretch.stops[window])
             for a in range(size):
                 for b in range(a + 1):
                     entries[0, a * size + b, lane] = gram[0, a, b]

@@ -39,27 +39,6 @@ def take_words(source: int, rows: Ints, out: Ints) -> None:
         out[i] = peek_word(source + 8 * rows[i])
 
 
-@kernel(ints(1), INT, ints(1))
-def count_buckets(codes: Ints, shift: int, counts: Ints) -> int:
-    """counts += bincount(codes >> shift), without the negative codes. Returns how often the bucket changes. O(rows)."""
-    n_changes = 0
-    for i in range(len(codes)):
-        if codes[i] >= 0:
-            counts[codes[i] >> shift] += 1
-            n_changes += codes[i] >> shift != codes[max(i - 1, 0)] >> shift
-    return n_changes
-
-
-@kernel(INT, ints(1), INT, ints(1), ints(1))
-def deal_words(source: int, codes: Ints, shift: int, places: Ints, out: Ints) -> None:
-    """Put each word at `source` at the next of the `places` of its bucket, codes >> shift, unless that is negative."""
-    for i in range(len(codes)):
-        if codes[i] >= 0:
-            bucket = codes[i] >> shift
-            out[places[bucket]] = peek_word(source + 8 * i)
-            places[bucket] += 1
-
-
 @kernel(INT, INT, ints(1), ints(1), ints(1))
 def number_integers(source: int, least: int, table: Ints, codes: Ints, distinct: Ints) -> int:
     """codes = the number of each value, as they first appear in `distinct`. Returns how many there are. O(rows).

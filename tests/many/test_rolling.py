@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pyarrow import csv
+from pyarrow import csv, parquet
 
 import fastmlr as fm
 from tests.many.support import messy_groups
@@ -172,3 +172,15 @@ def test_refusals(options, message):
 def test_absorbed_effects_are_refused_by_name(call):
     with pytest.raises(fm.FormulaError, match="Only lm absorbs"):
         call("y ~ a | g", mixed_data(0, 20))
+
+
+def test_files_that_store_their_columns_in_different_types(tmp_path):
+    data = mixed_data(0, 80) | {"day": np.datetime64("2024-01-01") + np.arange(80)}
+    data["b"] = data["b"].round()
+    table = pa.table(data)
+    other_types = {"b": pa.int16(), "g": pa.dictionary(pa.int32(), pa.string()), "day": pa.timestamp("ms")}
+    first = {name: table[name][:40].cast(other_types.get(name, table[name].type)) for name in data}
+    parquet.write_table(pa.table(first), tmp_path / "0.parquet")
+    parquet.write_table(table[40:], tmp_path / "1.parquet")
+    from_files, expected = (fm.rolling("y ~ b", each, by="g", order="day", window="30d") for each in (tmp_path, data))
+    close(from_files["b"], expected["b"])

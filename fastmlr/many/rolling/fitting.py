@@ -31,7 +31,7 @@ from fastmlr.threads import ordered_map
 from fastmlr_kernels.jit import Floats, Ints
 from fastmlr_kernels.sorting import put_rows
 
-_PLACES_A_STRETCH = 1 << 15
+_PLACES_A_STRETCH = 1 << 14
 _ROWS_CHECKED_AT_ONCE = 1 << 16
 
 

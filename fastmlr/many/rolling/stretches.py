@@ -20,6 +20,7 @@ from fastmlr.solve.sample import Sample
 from fastmlr_kernels import rolling as kernels
 from fastmlr_kernels.codegen.simd import LANES, aligned_zeros
 from fastmlr_kernels.jit import Floats, Ints
+from fastmlr_kernels.sorting import put_rows
 
 STATISTICS = ("nobs", "sigma", "r2", "residual")
 _WORK_A_CALL = 1 << 23  # windows x columns³: about a hundredth of a second
@@ -38,11 +39,10 @@ def read_rows(rows: Evaluator, n_rows: int, design: Design, levels: Levels) -> R
     rules = design.rules
     weights = np.ones(n_rows) if rules.weights is None else np.array(rows.columns(rules.weights)[0])
     copies = None if rules.frequencies is None else rows.columns(rules.frequencies)[0]
-    is_sound = (np.abs(values) < _LARGEST_VALUE).all(axis=0)
-    if not rules.amounts and is_sound.all():
+    if not rules.amounts and values.min() > -_LARGEST_VALUE and values.max() < _LARGEST_VALUE:
         return ReadRows(values, weights, copies, None)
 
-    is_sound &= (weights >= 0) & (weights < _LARGEST_VALUE)
+    is_sound = (np.abs(values) < _LARGEST_VALUE).all(axis=0) & (weights >= 0) & (weights < _LARGEST_VALUE)
     may_miss = [each.column is not None for each in design.inputs]
     is_left_out = np.isnan(values[may_miss]).any(axis=0) | (weights == 0) | (np.isnan(weights) & may_miss[0])
     is_bad = ~is_sound & ~is_left_out
@@ -130,21 +130,25 @@ class Roller:
         if rows.is_bad is not None:
             is_wanted &= _in_windows(rows.is_bad, firsts, stops) == 0
         wanted = np.flatnonzero(is_wanted)
+        size = len(self._coding.names)
+        values = np.zeros((n_rows, math.ceil((size + 1) / LANES) * LANES))
+        put_rows(self._columns(rows), 0, np.arange(n_rows), values)
+        own_firsts = firsts.take(wanted)
+        own_stops = stops.take(wanted)
         stretch = kernels.Stretch(
-            columns=self._columns(rows),
+            values=values,
             weights=rows.weights,
             precision=self._coding.rounding,
             intercept=int(self.design.formula.intercept),
             rows=first_row + wanted,
-            firsts=firsts[wanted],
-            stops=stops[wanted],
-            is_left_out=self._bases_left_out(rows, firsts[wanted], stops[wanted]),
+            firsts=own_firsts,
+            stops=own_stops,
+            is_left_out=self._bases_left_out(rows, own_firsts, own_stops),
         )
 
-        size = len(self._coding.names)
         out = np.full((len(self.names), n_rows), np.nan)
         sums = np.full((kernels.VARIANCES + size if self._with_statistics else 0, n_rows), np.nan)
-        gram = aligned_zeros(2, size + 2, math.ceil((size + 1) / LANES) * LANES)
+        gram = aligned_zeros(2, size + 2, values.shape[1])
         ends = np.zeros(2, np.int64)
         for start in range(0, len(wanted), self.windows_a_call):
             kernels.roll(stretch, start, min(start + self.windows_a_call, len(wanted)), gram, ends, out, sums)
