@@ -1,6 +1,7 @@
-"""Print each peer's time over ours, worst first, once the races are run."""
+"""Print each peer's time over ours, worst first, once the races are run. A missed target fails the run."""
 
 import statistics
+from typing import NamedTuple
 
 import pytest
 
@@ -24,34 +25,69 @@ def note(request):
     return request.config.stash.setdefault(NOTES, []).append
 
 
-def _duration(seconds):
-    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
-    return f"{seconds * scale:.3g} {unit}"
+class Outcome(NamedTuple):
+    race: str
+    peer: str
+    our_seconds: float
+    its_seconds: float
+    target: float | None
+
+    @property
+    def ratio(self):
+        return self.its_seconds / self.our_seconds
+
+    @property
+    def is_missed(self):
+        return self.target is not None and self.ratio < self.target
 
 
-def pytest_terminal_summary(terminalreporter, config):
-    rows, searches = [], {}
+def _outcomes(config):
+    """One for each peer that ran, worst first."""
+    outcomes = []
     for race, times in config.stash.get(RESULTS, {}).values():
         for peer, (_, target) in race.peers.items():
             if peer in times and "fastmlr" in times:
-                ratio = times[peer] / times["fastmlr"]
-                if race.name.startswith("search") and not any(word in race.name for word in ("(long)", "factors")):
-                    searches.setdefault(peer, []).append(ratio)
-                verdict = "" if target is None else f"{target:.3g}x" + " MISSED" * (ratio < target)
-                cells = (
-                    race.name,
-                    _duration(times["fastmlr"]),
-                    peer,
-                    _duration(times[peer]),
-                    f"{ratio:,.2f}x",
-                    verdict,
-                )
-                rows.append((ratio / (target or 1), "| " + " | ".join(cells) + " |"))
-    if rows:
+                outcomes.append(Outcome(race.name, peer, times["fastmlr"], times[peer], target))
+    return sorted(outcomes, key=lambda outcome: outcome.ratio / (outcome.target or 1))
+
+
+def _duration(seconds):
+    if seconds >= 1:
+        return f"{seconds:.3g} s"
+    if seconds >= 1e-3:
+        return f"{seconds * 1e3:.3g} ms"
+    return f"{seconds * 1e6:.3g} µs"
+
+
+def _row(outcome):
+    verdict = ""
+    if outcome.target is not None:
+        verdict = f"{outcome.target:.3g}x"
+    if outcome.is_missed:
+        verdict += " MISSED"
+    ours = _duration(outcome.our_seconds)
+    its = _duration(outcome.its_seconds)
+    return f"| {outcome.race} | {ours} | {outcome.peer} | {its} | {outcome.ratio:,.2f}x | {verdict} |"
+
+
+def pytest_sessionfinish(session):
+    if session.exitstatus == pytest.ExitCode.OK and any(outcome.is_missed for outcome in _outcomes(session.config)):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    outcomes = _outcomes(config)
+    if outcomes:
         terminalreporter.section("ratios")
         terminalreporter.write_line("| Workload | fastmlr | Peer | Its time | Ratio | Target |\n" + "|---" * 6 + "|")
-        for _, row in sorted(rows):
-            terminalreporter.write_line(row)
+    searches = {}
+    for outcome in outcomes:
+        terminalreporter.write_line(_row(outcome))
+        if outcome.race.startswith("search") and not any(word in outcome.race for word in ("(long)", "factors")):
+            searches.setdefault(outcome.peer, []).append(outcome.ratio)
+    n_missed = sum(outcome.is_missed for outcome in outcomes)
+    if n_missed:
+        terminalreporter.write_line(f"Targets missed: {n_missed}. So this run fails.", red=True)
     for peer, ratios in searches.items():
         terminalreporter.write_line(
             f"Geometric mean over {len(ratios)} searches: {statistics.geometric_mean(ratios):,.1f}x {peer}"
