@@ -137,8 +137,33 @@ def prerelease(session):
 
 
 @nox.session
+def aarch64(session):
+    """Tests of the kernels on an emulated ARM CPU. It needs Linux, micromamba and Debian's qemu-user-static."""
+    root = Path(session.create_tmp()).resolve()
+    prefix = root / "python"
+    site = root / "site"
+    if not prefix.exists():
+        create = "micromamba", "create", "-qy", "--prefix", prefix, "--platform=linux-aarch64", "-c", "conda-forge"
+        packages = "python=3.11", "sysroot_linux-aarch64=2.28"
+        session.run(*create, *packages, env={"CONDA_OVERRIDE_GLIBC": "2.28"}, external=True)
+    if not site.exists():
+        platforms = "--platform=manylinux_2_28_aarch64", "--platform=manylinux2014_aarch64"
+        wheels = *platforms, "--python-version=3.11", "--only-binary=:all:", f"--target={site}"
+        session.install(*wheels, *nox.project.load_toml()["project"]["dependencies"], "hypothesis", "pytest")
+    libraries = prefix / "aarch64-conda-linux-gnu" / "sysroot"
+    python = "qemu-aarch64-static", "-cpu", "neoverse-n1", "-L", libraries, prefix / "bin" / "python3.11"
+    variables = {
+        "PYTHONPATH": os.pathsep.join([".", "kernels", str(site)]),
+        "NUMBA_CPU_NAME": "neoverse-n1",  # LLVM would read the host's /proc/cpuinfo
+        "NUMBA_CPU_FEATURES": "+neon",
+    }
+    tests = session.posargs or ["tests/solve/test_accuracy.py"]
+    session.run(*python, "-m", "pytest", "-q", "-m", "not process", *tests, env=variables, external=True)
+
+
+@nox.session
 def bench(session):
-    """The races, and their ratios. Pass `-- -k NAME` to choose some."""
+    """The races, and their ratios. A missed target fails it. Pass `-- -k NAME` to choose some."""
     session.install("-e", ".[bench,peers]")
     unset = dict.fromkeys(["OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"])  # they would slow the peers
     session.run("pytest", "benchmarks", "-q", "--benchmark-quiet", "-W", "ignore", *session.posargs, env=unset)
