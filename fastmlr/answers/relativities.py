@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -135,7 +135,7 @@ def relativities(fit: Fit, *, level: float = 0.95) -> Table:
     is_unknown = np.isnan(counts)
     nobs = np.where(is_unknown, 0, counts).astype(np.int64)
     with np.errstate(over="ignore"):
-        columns = {
+        columns: dict[str, Any] = {
             "term": [row.term for row in rows],
             "level": [row.level for row in rows],
             "relativity": np.exp(found.estimate),
