@@ -20,13 +20,16 @@ if platform.machine().lower() in ("x86_64", "amd64"):
     FEATURES = "+avx,+avx2,+fma,+bmi,+bmi2,+f16c,+lzcnt,+popcnt,+sse4.1,+sse4.2,+ssse3,+sse3"
     AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": FEATURES}
 
-# Builds of the kernels besides this CPU's own. Each runs only the tests that could tell it from that.
+# Builds of the kernels besides this CPU's own.
+WIDEST = "AVX-512's vectors, with bounds checks"
 OTHER_BUILDS = {
-    "AVX-512's vectors, with bounds checks": CHECKED | {"FASTMLR_VECTOR_UNIT": "8,32"},
+    WIDEST: CHECKED | {"FASTMLR_VECTOR_UNIT": "8,32"},
     "AVX2 or NEON, with bounds checks": CHECKED | AVX2,
     "a generic CPU": {"NUMBA_CPU_NAME": "generic"},
 }
-SAME_IN_EVERY_BUILD = ["tests/design", "tests/plot"]
+# The tests that could tell one build from another, and the few of them that compile only the kernels of a fit.
+ON_ALL_KERNELS = ["-m", "not process", "--ignore=tests/design", "--ignore=tests/plot"]
+ON_FITTING_KERNELS = ["-m", "not process", "tests/kernels", "tests/solve/test_accuracy.py"]
 
 FIT_FROM_INSTALL = """
 import sys, fastmlr, fastmlr_kernels
@@ -37,15 +40,23 @@ print(fastmlr.lm("log(claim_cost) ~ power + region", "examples/motor.csv"))
 
 @nox.session
 def checks(session):
-    """Lint, types, layers, the tests on each build of the kernels, installs, and the site."""
-    session.install("-e", ".[docs,test]")
-    on_kernels = ["-m", "not process", *(f"--ignore={folder}" for folder in SAME_IN_EVERY_BUILD)]
+    """Lint, types, layers, the tests, installs, and the site. The last two builds test only the kernels of a fit."""
+    session.install("--no-compile", "-e", ".[docs,test]")
     jobs = {"Tests, compiled for this CPU": partial(_test, session, {})}
     for name, variables in OTHER_BUILDS.items():
-        jobs[f"Tests, compiled for {name}"] = partial(_test, session, variables, *on_kernels)
+        selection = ON_ALL_KERNELS if name == WIDEST else ON_FITTING_KERNELS
+        jobs[f"Tests, compiled for {name}"] = partial(_test, session, variables, *selection)
     jobs["Installs"] = partial(_fit_from_installs, session)
     jobs["Lint, types and layers"] = partial(_lint, session)
     jobs["The manual's site"] = partial(_build_site, session)
+    _side_by_side(session, jobs)
+
+
+@nox.session
+def builds(session):
+    """The tests of every kernel, on each of the other builds."""
+    session.install("-e", ".[test]")
+    jobs = {name: partial(_test, session, variables, *ON_ALL_KERNELS) for name, variables in OTHER_BUILDS.items()}
     _side_by_side(session, jobs)
 
 

@@ -116,6 +116,11 @@ class Sandwich:
         _, sizes, directions = np.linalg.svd(self.root)
         return sizes**2, directions
 
+    @cached_property
+    def _least_variance(self) -> float:
+        """Without the directions, which would add a tenth to the time of a small robust fit."""
+        return float(np.linalg.svd(self.root, compute_uv=False)[-1] ** 2)
+
     def null_directions(self, sigma: float) -> Floats:
         """(k, rank): orthonormal directions in which the robust variance is zero."""
         if self.is_indefinite:  # the root then has null directions that say nothing of the residuals
@@ -125,7 +130,7 @@ class Sandwich:
 
     def may_be_blind(self, sigma: float) -> bool:
         """Whether there is any direction that it cannot measure."""
-        return self.n_isolated > 0 or self.is_indefinite or len(self.null_directions(sigma)) > 0
+        return self.n_isolated > 0 or self.is_indefinite or is_zero(self._least_variance, sigma**2)
 
     def unseen_directions(self) -> Floats:
         """(n_isolated, rank): orthonormal directions that rows of leverage 1 decide alone."""
@@ -236,11 +241,11 @@ def _signed_roots(meat: Floats) -> tuple[Floats, Floats | None]:
     scale = np.sqrt(np.abs(meat.diagonal()))
     scale = np.maximum(scale, 1e-8 * scale.max()) + 1e-300
     sizes, directions = np.linalg.eigh(meat / scale / scale[:, None])
-    largest = np.abs(sizes).max()
+    largest = max(sizes[-1], -sizes[0])
     root = (directions * np.sqrt(np.where(sizes > 1e-15 * largest, sizes, 0.0))).T * scale
-    is_negative = sizes < -_ZERO_SHARE * largest
-    if not is_negative.any():
+    if sizes[0] >= -_ZERO_SHARE * largest:
         return root, None
+    is_negative = sizes < -_ZERO_SHARE * largest
     return root, (directions[:, is_negative] * np.sqrt(-sizes[is_negative])).T * scale
 
 
