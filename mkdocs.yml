@@ -21,6 +21,7 @@ nav:
       - answers.md
       - scaling.md
       - panels.md
+      - first-run.md
       - from-r-and-statsmodels.md
   - Reference:
       - api.md
