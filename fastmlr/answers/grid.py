@@ -19,9 +19,10 @@ from fastmlr.data.levels import Label, label_text
 from fastmlr.design.coding import Meaning, level_meaning
 from fastmlr.design.evaluate import Evaluator
 from fastmlr.design.functions import columns_of
+from fastmlr.design.level_rules import OTHER
 from fastmlr.design.spec import alone
 from fastmlr.design.syntax import Node
-from fastmlr.errors import DataError, FastmlrError
+from fastmlr.errors import DataError, FastmlrError, listing
 from fastmlr.model import combinations
 from fastmlr.model.combinations import Combinations
 from fastmlr.model.limits import require_room_for
@@ -69,14 +70,25 @@ def given_values(model: Model, at: Mapping[str, Any] | None) -> dict[Predictor, 
 
 def level_shares(model: Model, predictor: Predictor) -> Floats:
     """Each level's share of the fit's weight. They are equal where the fit does not hold them."""
+    shares = held_shares(model, predictor)
+    if shares is None:
+        return np.full(len(predictor.levels), 1 / len(predictor.levels))
+    return shares
+
+
+def held_shares(model: Model, predictor: Predictor) -> Floats | None:
+    """A column of truth values that is only in interactions has its share of the observations instead."""
     sample = model.sample
     means = sample.cross.means()
     if predictor.variable is not None and predictor.variable in sample.levels:
         return means[[sample.finder(level_meaning(predictor.variable, level)) for level in predictor.levels]]
     if alone(predictor.node) in sample.design.dense:
         share_true = means[sample.design.dense[alone(predictor.node)]]
-        return np.array([1 - share_true, share_true])
-    return np.full(len(predictor.levels), 1 / len(predictor.levels))
+    elif predictor.node.op == "column" and predictor.name in sample.design.input_of_column:
+        share_true = sample.column_summary(predictor.name).mean
+    else:
+        return None
+    return np.array([1 - share_true, share_true])
 
 
 class _Averager:
@@ -122,6 +134,12 @@ class _Averager:
     def _evaluator(self, computed: Sequence[Node], setting: Values) -> Evaluator:
         columns = {each.name: self._predictors.as_column(each, setting[each]) for each in self._behind(computed)}
         design = self._model.sample.design
+        for each in self._behind(computed):
+            if each.variable is not None and design.handling(each.variable).rare and OTHER in setting[each]:
+                raise DataError(
+                    f"{listing(variable.label for variable in computed)} cannot be worked out where {each.name} is "
+                    f"{OTHER}, which stands for several of its values."
+                )
         return Evaluator(Batch(columns, self.n_points), 0, self.n_points, design.kinds, design.state)
 
     def _direct_parts(self, variable: Node, setting: Values) -> dict[Any, Any]:

@@ -128,7 +128,7 @@ class Predictors:
     def values(self, predictor: Predictor, given: Any) -> list[Any]:
         """A user's values, as the model's levels or as floats."""
         items = [given] if is_scalar(given) else list(given)
-        labels: list[Any] = [as_label(item) for item in items]
+        labels: list[Any] = [as_label(item) if is_scalar(item) else None for item in items]
         if not labels or None in labels:
             raise DataError(f"at= needs one or more values for {predictor.name!r}, with none missing.")
         if predictor.kind == "text":

@@ -19,7 +19,7 @@ from fastmlr.model import combinations, doubts
 from fastmlr.model.fit import Fit, model_of
 from fastmlr.model.model import Model
 from fastmlr.model.phrases import first_few
-from fastmlr.model.scales import transform_of
+from fastmlr.model.scales import Transform, transform_of
 from fastmlr.table import Table, format_number
 
 
@@ -50,10 +50,20 @@ class _Rows:
             return math.nan, math.nan
         return self._cross.cell_counts[column - len(sample.design.dense)], self._weights[column]
 
+    def _amounts_where_true(self, meaning: Meaning) -> tuple[float, float]:
+        """As `_amounts`, but of just the rows in which any truth values of the column are true."""
+        sample = self._model.sample
+        are_truths = [sample.design.is_true_or_false(variable) for variable, _ in meaning.product]
+        if not any(are_truths):
+            return self._amounts(meaning.cell)
+        if not all(are_truths):
+            return math.nan, math.nan
+        weight = self._weights[sample.finder(meaning)]
+        return round(weight) if sample.design.rules.weights is None else math.nan, weight
+
     def _of_truth(self, label: str, meaning: Meaning) -> Iterator[_Row]:
         cross = self._cross
-        weight = self._weights[self._model.sample.finder(meaning)]
-        n_true = round(weight) if self._model.sample.design.rules.weights is None else math.nan
+        n_true, weight = self._amounts_where_true(meaning)
         yield _Row(label, "False", None, None, cross.n_observations - n_true, cross.total_weight - weight)
         yield _Row(label, "True", self._place_of[meaning], None, n_true, weight)
 
@@ -68,22 +78,31 @@ class _Rows:
             return
 
         names = {variable: level_names(sample.levels[variable]) for variable in factors}
+        units = {
+            variable: "True" if sample.design.is_true_or_false(variable) else "per unit" for variable, _ in product
+        }
         base = frozenset((variable, sample.levels[variable][0]) for variable in factors)
         base_place = None if product else self._place_of.get(Meaning(ONE, base))
         for levels in itertools.product(*(sample.levels[variable] for variable in factors)):
             cell = dict(zip(factors, levels, strict=True))
-            parts = [names[variable][cell[variable]] if variable in cell else "per unit" for variable in variables]
+            parts = [names[variable][cell[variable]] if variable in cell else units[variable] for variable in variables]
             meaning = Meaning(product, frozenset(cell.items()))
             place = self._place_of.get(meaning)
-            yield _Row(label, ":".join(parts), place, base_place, *self._amounts(meaning.cell))
+            yield _Row(label, ":".join(parts), place, base_place, *self._amounts_where_true(meaning))
 
 
-def _base_notes(model: Model, rate: float) -> list[str]:
+def _base_notes(model: Model, transform: Transform) -> list[str]:
     if not (model.formula.intercept and model.factor.is_identified[0]):
         return []
     with np.errstate(over="ignore"):
-        value = format_number(float(np.exp(rate * model.factor.coefficients[0])))
-    return [f"They multiply {value}, the antilog of the intercept, and give a median."]
+        value = format_number(float(np.exp(transform.rate * model.factor.coefficients[0])))
+    note = f"They multiply {value}, the antilog of the intercept, and"
+    if model.formula.offsets:
+        note += " that of the offset, and"
+    note += " give a median"
+    if (transform.slope, transform.offset) != (1, 0):
+        note += f" of what is inside {model.formula.response.text}"
+    return [f"{note}."]
 
 
 def relativities(fit: Fit, *, level: float = 0.95) -> Table:
@@ -145,7 +164,7 @@ def relativities(fit: Fit, *, level: float = 0.95) -> Table:
             "weight": np.array([row.weight for row in rows], float),
         }
 
-    notes = _base_notes(model, transform.rate)
+    notes = _base_notes(model, transform)
     if transform.offset:
         notes.append(f"They multiply what is within the logarithm of {formula.response.label}, its constant included.")
     if curves:

@@ -92,7 +92,7 @@ def quantile(level: float, k: int, df: float) -> float:
         return math.nan
     alpha = 1 - level
     least, most = -math.sqrt(2) * special.stdtrit(df, [alpha / 2, alpha / (k * (k - 1))])
-    if k == 2:
+    if k == 2 or alpha == 1:
         return float(least)
 
     def gap(log_q: Floats) -> Floats:

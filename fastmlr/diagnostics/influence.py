@@ -166,7 +166,7 @@ def _notes(has_isolated_rows: bool) -> list[str]:
 
 
 def _table(columns: Columns, measures: _Measures, places: Ints) -> Table:
-    notes = _notes(columns["is_isolated"][places].any())
+    notes = _notes(bool(columns["is_isolated"][places].any()))
     return Table({name: columns[name][places] for name in ("row", *measures.names)}, notes)
 
 

@@ -94,12 +94,16 @@ class _Writer:
         """Such as " This holds where age is 40, and on average over region."."""
         model = self._model
         held = [f"{p.name} is {grid.value_text(model, p, v)}" for p, (v,) in self._held.items() if p != without]
-        averaged = [each.name for each in self._partners if each not in self._held and each != without]
+        others = [each for each in self._partners if each not in self._held and each != without]
+        equally = [each.name for each in others if each.kind == "levels" and grid.held_shares(model, each) is None]
+        averaged = [each.name for each in others if each.name not in equally]
         parts = []
         if held:
             parts.append(f"where {' and '.join(held)}")
         if averaged:
             parts.append(f"on average over {' and '.join(averaged)}")
+        if equally:
+            parts.append(f"with equal weight for each value of {' and '.join(equally)}")
         return f" This holds {', and '.join(parts)}." if parts else ""
 
     def _say(self, move: Move, contrast: _Contrast, remark: str = "") -> None:

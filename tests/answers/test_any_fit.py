@@ -191,3 +191,28 @@ def test_side_by_side():
     assert [line.split() for line in table.to_text().splitlines()[3:5]] == [["x", "2.2"], ["(0.424264)"]]
     with pytest.raises(fm.FastmlrError, match="distinct names"):
         fm.side_by_side(name=fm.lm("y ~ 1", data))
+
+
+ROW = np.arange(200)
+RARE_TRUTHS = {"x": ROW % 7 * 1.0, "t": ROW % 10 == 0, "b": np.where(ROW % 50 < 5, "v", "u")}
+
+
+def test_a_truth_value_that_is_only_in_an_interaction_has_its_own_share(tmp_path):
+    x = RARE_TRUTHS["x"]
+    data = RARE_TRUTHS | {"y": 5 * x * RARE_TRUTHS["t"] - x + np.sin(ROW) / 10}
+    fit = fm.lm("y ~ x + x:t", data)
+    change = np.mean(fit.predict(data | {"x": x + 1}) - fit.predict(data))
+    fm.report(fit, tmp_path / "report.html")
+    assert f"{-change:.3f} lower" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_relativities_count_the_rows_where_a_truth_value_is_true():
+    table = fm.relativities(fm.lm("log(y) ~ t * b", RARE_TRUTHS | {"y": 2 + np.sin(ROW)}))
+    counts = dict(zip(table["level"], table["nobs"], strict=True))
+    assert counts["True:v"] == np.sum(RARE_TRUTHS["t"] & (RARE_TRUTHS["b"] == "v"))
+
+
+def test_an_expression_of_joined_levels_has_no_value_at_other():
+    data = RARE_TRUTHS | {"y": np.sin(ROW), "m": np.where(ROW < 6, np.where(ROW < 3, "c", "d"), RARE_TRUTHS["b"])}
+    with pytest.raises(fm.DataError, match="stands for several of its values"):
+        fm.means(fm.lm("y ~ m + x:I(m == 'c')", data, min_count=5), "m")
