@@ -16,6 +16,7 @@ from fastmlr.data.columns import STORAGE_OF_TYPE, Column, Kind
 from fastmlr.data.labels import Label, label_text, spelled_value
 from fastmlr.data.levels import Encoded, encode
 from fastmlr.data.matching import matched
+from fastmlr.errors import DataError
 from fastmlr_kernels import identifiers as kernels
 from fastmlr_kernels.columns import STORAGE_TYPES
 from fastmlr_kernels.identifiers import ABSENT, Codes, Flags, KeyArrays, Table
@@ -143,7 +144,7 @@ def keys_of(column: Column, kind: Kind) -> Keys:
         keys = None if numbers is None else Keys(numbers)
     elif not pa.types.is_dictionary(column.type):
         keys = _array_keys(whole(column), origin)
-    elif column.num_chunks == 1 and len(column.chunk(0).dictionary) <= len(column):
+    elif column.num_chunks == 1 and 0 < len(column.chunk(0).dictionary) <= len(column):
         keys = _array_keys(column.chunk(0).dictionary, origin)
         if keys is not None:
             keys = keys._replace(entries=Encoded(pa.chunked_array([column.chunk(0).indices]), {}).whole_codes(0))
@@ -204,6 +205,8 @@ class Identifiers:
             is_used[keys.entries[is_wanted] if len(is_wanted) else keys.entries] = True
             codes = self._codes(keys._replace(entries=None), is_used, may_add, is_foreign)[keys.entries]
             return np.where(is_wanted, codes, ABSENT) if len(is_wanted) else codes
+        if is_foreign and may_add:
+            self._require_few_to_match(keys, is_wanted)
         if not (is_foreign and self._may_spell_otherwise(keys)):
             return self._look_up(keys, is_wanted, may_add)
 
@@ -218,11 +221,26 @@ class Identifiers:
             codes[is_unknown] = self._look_up(keys, is_unknown, may_add=True)[is_unknown]
         return codes
 
+    def _has_text_beside(self, keys: Keys) -> bool:
+        return len(keys.is_text) > 0 or len(self._table.is_text) > 0
+
+    def _meets_values_with_text(self, keys: Keys) -> bool:
+        return self._has_text_beside(keys) and (keys.origin == "values") != (self.origin == "values")
+
     def _may_spell_otherwise(self, keys: Keys) -> bool:
-        if not (len(keys.is_text) or len(self._table.is_text)):
-            return False
-        meets_values = (keys.origin == "values") != (self.origin == "values")
-        return 0 < len(self) <= (_MOST_TO_MATCH if meets_values else _FEW_TO_MATCH)
+        limit = _MOST_TO_MATCH if self._meets_values_with_text(keys) else _FEW_TO_MATCH
+        return self._has_text_beside(keys) and 0 < len(self) <= limit
+
+    def _require_few_to_match(self, keys: Keys, is_wanted: Flags) -> None:
+        """Or else 7 might be added as a new level beside "007"."""
+        if len(self) <= _MOST_TO_MATCH or not self._meets_values_with_text(keys):
+            return
+        is_unknown = self._look_up(keys, is_wanted, may_add=False) == ABSENT
+        if (is_unknown[is_wanted] if len(is_wanted) else is_unknown).any():
+            raise DataError(
+                f"A factor of over {_MOST_TO_MATCH:,} levels is text in some rows and numbers or dates in others, "
+                "so its levels cannot be matched. Give its column the same type in both."
+            )
 
     def _in_other_spellings(self, keys: Keys, is_unknown: Flags, taken: Codes) -> Codes:
         """The code of each unknown key, among the levels that no key has taken as it stands."""

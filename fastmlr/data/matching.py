@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import re
 import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
 from decimal import Decimal
@@ -12,6 +13,7 @@ import numpy as np
 from fastmlr.data.labels import Label, as_moment, label_text, spelled_value
 from fastmlr.errors import DataError
 
+_FINER_THAN_MICROSECONDS = re.compile(r"\.\d{6}0*[1-9]")
 _EPOCH = datetime.datetime(1970, 1, 1)
 _MICROSECOND = datetime.timedelta(microseconds=1)
 
@@ -53,7 +55,7 @@ def _values_spelled(texts: Sequence[str], among_dates: bool) -> list[set[Hashabl
             continue
         values: set[Hashable] = set(numbers.exact_readings(text))
         moment = dates.parse_moment(text, day_first)
-        if moment is not None:
+        if moment is not None and not _FINER_THAN_MICROSECONDS.search(text):
             elapsed = moment.microseconds * _MICROSECOND
             values.add(_EPOCH + elapsed if moment.has_date else elapsed)
         found.append(values)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -62,7 +63,12 @@ class Model:
         response = factor.coding.columns[-1]
         between = absorbed.variation(response) - absorbed.within.sums_of_squares[response]
         is_rounding = between <= factor.response_floor
-        return statistics._replace(absorbed_rank=absorbed.rank, absorbed_squares=0.0 if is_rounding else between)
+        own_rounding = (sys.float_info.epsilon / 2) ** 2 * absorbed.raw.sums_of_squares[response]
+        return statistics._replace(
+            absorbed_rank=absorbed.rank,
+            absorbed_squares=0.0 if is_rounding else between,
+            least_rss=max(statistics.least_rss, own_rounding),  # even where the effects leave nothing
+        )
 
     @property
     def rank(self) -> int:

@@ -81,3 +81,28 @@ def test_every_source_gives_the_same_fit(kind, tmp_path, monkeypatch):
         for other in table, tmp_path / "rows.csv":
             close(fit.predict(other), dummies.predict(named))
             assert fit.add_rows(other).rank == fit.rank
+
+
+FEW = {"x": [1.0, 2, 4, 1, 3, 7], "y": [1.0, 3, 2, 5, 4, 9]}
+
+
+def test_categories_that_are_all_missing():
+    fit = fm.lm("y ~ x | g", FEW | {"g": list("aaabbb")})
+    empty = pd.DataFrame(FEW).assign(g=pd.Categorical([None] * 6))
+    assert np.isnan(fit.predict(empty)).all()
+    assert fit.add_rows(empty).nobs == 6
+
+
+def test_too_many_levels_to_match_across_types_are_refused(monkeypatch):
+    fit = fm.lm("y ~ x | g", FEW | {"g": ["007"] * 3 + ["008"] * 3})
+    numbers = FEW | {"g": [7] * 6}
+    assert fit.add_rows(numbers).rank == fit.rank
+    monkeypatch.setattr("fastmlr.data.identifiers._MOST_TO_MATCH", 1)
+    with pytest.raises(fm.DataError, match="same type in both"):
+        fit.add_rows(numbers)
+
+
+def test_times_a_nanosecond_apart_are_two_levels():
+    first = pd.DataFrame(FEW).assign(g=pd.Timestamp("2020-01-13").as_unit("ns"))
+    fit = fm.lm("y ~ x | g", first)
+    assert fit.add_rows(first.assign(g=first["g"] + pd.Timedelta(3, "ns"))).rank == fit.rank + 1
