@@ -38,7 +38,7 @@ def only_reading(read):
 
 def on_two_workers(path):
     distributed = importorskip("distributed")
-    client = distributed.Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+    client = distributed.Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0")
     atexit.register(client.close)
     return from_file(client=client)(path)
 

@@ -22,7 +22,9 @@ FRAME = pd.DataFrame(DATA).assign(near=lambda frame: frame.b + 1e-7 * frame.c**2
 
 @pytest.fixture(scope="module")
 def client():
-    options = dict(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, silence_logs=50)
+    options = dict(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0", silence_logs=50
+    )
     with LocalCluster(**options) as cluster, Client(cluster, set_as_default=False) as client:
         yield client
 

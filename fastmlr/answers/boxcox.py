@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from fastmlr.design.nodes import Node
 from fastmlr.design.spec import alone
-from fastmlr.design.syntax import Node
 from fastmlr.errors import DataError, FastmlrError, require_probability
 from fastmlr.model.fit import Fit, model_of
 from fastmlr.model.model import Model

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmlr.answers.scored_rows import Scored, ScoredRows
-from fastmlr.data.levels import Label, key_column, sort_key
+from fastmlr.data.labels import Label, key_column, sort_key
 from fastmlr.errors import FastmlrError
 from fastmlr.model.fit import Fit, model_of
 from fastmlr.model.statistics import positive

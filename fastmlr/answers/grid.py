@@ -15,13 +15,13 @@ import numpy as np
 
 from fastmlr.answers.predictors import Predictor, predictors_of
 from fastmlr.data.batches import Batch
-from fastmlr.data.levels import Label, label_text
+from fastmlr.data.labels import Label, label_text
 from fastmlr.design.coding import Meaning, level_meaning
 from fastmlr.design.evaluate import Evaluator
 from fastmlr.design.functions import columns_of
 from fastmlr.design.level_rules import OTHER
+from fastmlr.design.nodes import Node
 from fastmlr.design.spec import alone
-from fastmlr.design.syntax import Node
 from fastmlr.errors import DataError, FastmlrError, listing
 from fastmlr.model import combinations
 from fastmlr.model.combinations import Combinations

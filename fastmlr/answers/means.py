@@ -10,7 +10,7 @@ import numpy as np
 
 from fastmlr.answers import grid, tukey
 from fastmlr.answers.predictors import Predictor, predictors_of
-from fastmlr.data.levels import key_column
+from fastmlr.data.labels import key_column
 from fastmlr.errors import FastmlrError, require_choice, require_probability
 from fastmlr.model import doubts, statistics
 from fastmlr.model.combinations import Combinations

@@ -11,9 +11,11 @@ import pyarrow as pa
 
 from fastmlr.data.columns import CATEGORICAL, TIME_UNITS, Column, as_column, numbers
 from fastmlr.data.conversions import SECONDS_PER_DAY
-from fastmlr.data.levels import Label, as_label, label_text, matched
+from fastmlr.data.labels import Label, as_label, label_text
+from fastmlr.data.matching import matched
 from fastmlr.design.functions import columns_of
-from fastmlr.design.syntax import Node, Parser, column_node
+from fastmlr.design.nodes import Node, column_node
+from fastmlr.design.syntax import Parser
 from fastmlr.errors import DataError, FastmlrError, FormulaError, closest, listing
 from fastmlr.model.model import Model
 from fastmlr.model.new_data import is_scalar

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmlr.data.levels import level_names
+from fastmlr.data.labels import level_names
 from fastmlr.design.coding import Meaning
 from fastmlr.design.formula import Term
 from fastmlr.design.functions import width

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from fastmlr.data.levels import Encoded
 from fastmlr.design.formula import parse_expression
 from fastmlr.design.functions import columns_of, label_columns
+from fastmlr.design.nodes import Node, column_node
 from fastmlr.design.rules import RowRules
-from fastmlr.design.syntax import Node, column_node
 from fastmlr.errors import DataError, require_probability
 from fastmlr.model.model import Model
 from fastmlr.model.new_data import NewWeights, new_source

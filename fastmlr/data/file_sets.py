@@ -14,7 +14,8 @@ from fastmlr.data.batches import Batch
 from fastmlr.data.buffers import from_numpy, from_texts
 from fastmlr.data.columns import Column, Kind, family_of
 from fastmlr.data.files import ArrowFile, File, is_quick_to_read
-from fastmlr.data.levels import encode, label_text
+from fastmlr.data.labels import label_text
+from fastmlr.data.levels import encode
 from fastmlr.data.options import ReadOptions
 from fastmlr.data.partitions import Partitions, key_column
 from fastmlr.data.sources import NO_LABELS, MayHold, Scan, Source, Traits, places_of

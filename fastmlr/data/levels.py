@@ -21,33 +21,12 @@ from fastmlr.data.labels import (
     Label,
     as_label,
     as_moment,
-    key_column,
-    label_from_json,
     label_text,
-    label_to_json,
-    level_names,
-    sort_key,
     spelled_value,
 )
 from fastmlr.data.matching import matched
 from fastmlr.errors import DataError
 from fastmlr_kernels.jit import Floats
-
-__all__ = [
-    "Encoded",
-    "Label",
-    "as_label",
-    "as_moment",
-    "encode",
-    "key_column",
-    "label_from_json",
-    "label_text",
-    "label_to_json",
-    "level_names",
-    "matched",
-    "sort_key",
-    "spelled_value",
-]
 
 _TEXT_TYPES = (pa.string(), pa.large_string())
 _LARGE_DICTIONARY = 512  # above this it pays to leave out the levels that a slice does not use

@@ -12,7 +12,7 @@ import pyarrow as pa
 from fastmlr.data.buffers import from_numpy, from_texts
 from fastmlr.data.columns import Column
 from fastmlr.data.files import File
-from fastmlr.data.levels import spelled_value
+from fastmlr.data.labels import spelled_value
 from fastmlr.data.options import ReadOptions
 from fastmlr.data.schemas import PandasNotes
 from fastmlr.data.text import cells, numbers, readings

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from fastmlr.data.batches import Batch
 from fastmlr.data.columns import Column, Kind
-from fastmlr.data.levels import Label
+from fastmlr.data.labels import Label
 from fastmlr.data.rare_types import as_common
 from fastmlr.data.schemas import kind_of_field, pandas_notes
 from fastmlr.errors import DataError, closest, listing

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmlr.data.levels import Encoded, Label, label_text
+from fastmlr.data.labels import Label, label_text
+from fastmlr.data.levels import Encoded
 from fastmlr.design import quantities
 from fastmlr.design.functions import options
+from fastmlr.design.nodes import Node
 from fastmlr.design.quantities import Quantity
-from fastmlr.design.syntax import Node
 
 
 class Bands(NamedTuple):

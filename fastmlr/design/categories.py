@@ -9,10 +9,11 @@ from decimal import Decimal
 
 import numpy as np
 
-from fastmlr.data.levels import Encoded, Label, as_moment, label_text, spelled_value
+from fastmlr.data.labels import Label, as_moment, label_text, spelled_value
+from fastmlr.data.levels import Encoded
 from fastmlr.design import quantities
+from fastmlr.design.nodes import Node
 from fastmlr.design.quantities import Clock, Quantity
-from fastmlr.design.syntax import Node
 from fastmlr.errors import DataError, FormulaError
 from fastmlr_kernels.jit import Floats
 

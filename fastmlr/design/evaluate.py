@@ -11,14 +11,15 @@ import numpy as np
 
 from fastmlr.data.batches import Batch
 from fastmlr.data.columns import CATEGORICAL, Column, Kind
-from fastmlr.data.levels import Encoded, encode, label_text, spelled_value
+from fastmlr.data.labels import label_text, spelled_value
+from fastmlr.data.levels import Encoded, encode
 from fastmlr.design import quantities
 from fastmlr.design.bands import banded
 from fastmlr.design.categories import chosen_levels, constant_label, is_among, levels_as_quantity, number_spelled
 from fastmlr.design.functions import BASES, POINTWISE, options
+from fastmlr.design.nodes import COMPARISONS, Node
 from fastmlr.design.quantities import Quantity
 from fastmlr.design.splines import b_spline_basis, natural_basis
-from fastmlr.design.syntax import COMPARISONS, Node
 from fastmlr.errors import DataError, FormulaError
 from fastmlr_kernels.jit import Floats
 

@@ -6,7 +6,8 @@ from collections.abc import Container
 from typing import NoReturn
 
 from fastmlr.design.functions import validate
-from fastmlr.design.syntax import SIGN, Node, Parser, column_node
+from fastmlr.design.nodes import Node, column_node
+from fastmlr.design.syntax import SIGN, Parser
 from fastmlr.errors import FormulaError
 
 MAX_TERMS = 10_000

@@ -14,7 +14,8 @@ from fastmlr.design.expansion import Term as Term
 from fastmlr.design.expansion import TermParser, Terms
 from fastmlr.design.functions import LEARNING, WHOLE_TERMS, columns_of, validate, walk
 from fastmlr.design.level_rules import NO_LEVEL_RULES, LevelRules
-from fastmlr.design.syntax import OR, PLAIN_NAME, Node, Parser, column_node, quoted
+from fastmlr.design.nodes import PLAIN_NAME, Node, column_node, quoted
+from fastmlr.design.syntax import OR, Parser
 from fastmlr.errors import FormulaError, closest, listing
 
 _NAMES_FOR_MISSING = ("NA", "NaN", "nan", "None", "NULL", "null")

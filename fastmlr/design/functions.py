@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from fastmlr.data.levels import label_text
-from fastmlr.design.syntax import COMPARISONS, TRUTH_VALUES, Node, column_node
+from fastmlr.data.labels import label_text
+from fastmlr.design.nodes import COMPARISONS, Node, column_node
+from fastmlr.design.syntax import TRUTH_VALUES
 from fastmlr.errors import FormulaError
 
 MAX_DEGREE = 30

@@ -14,9 +14,9 @@ from fastmlr.data.batches import Batch
 from fastmlr.design.evaluate import Evaluator, State, orthogonal_polynomials
 from fastmlr.design.functions import options, width
 from fastmlr.design.group_splines import GroupSplines
+from fastmlr.design.nodes import Node
 from fastmlr.design.spec import Design
 from fastmlr.design.splines import NATURAL_DEGREE
-from fastmlr.design.syntax import Node
 from fastmlr_kernels.jit import Floats, Ints
 
 _SPLINES = ("bs", "ns")

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmlr.data.levels import Encoded, Label, as_label, matched
+from fastmlr.data.labels import Label, as_label
+from fastmlr.data.levels import Encoded
+from fastmlr.data.matching import matched
 from fastmlr.design.nodes import Node
 from fastmlr.errors import FastmlrError, require_choice, require_count
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 from fastmlr.data.buffers import from_numpy, stored_values, whole
 from fastmlr.data.columns import TIME_UNITS, Column, Kind, for_taking, kind_of, numbers, take
 from fastmlr.data.conversions import LARGEST_EXACT_INTEGER, SECONDS_PER_DAY, Split, split_times
-from fastmlr.design.syntax import Node
+from fastmlr.design.nodes import Node
 from fastmlr.errors import DataError, FormulaError
 from fastmlr_kernels.jit import Floats
 

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastmlr.design.functions import columns_of, width
+from fastmlr.design.nodes import Node
 from fastmlr.design.spec import Design, alone
-from fastmlr.design.syntax import Node
 from fastmlr_kernels.jit import Floats
 
 EXACT = sys.float_info.epsilon / 4  # a whole number is rounded only when it is multiplied

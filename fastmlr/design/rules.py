@@ -14,7 +14,7 @@ from fastmlr.data.columns import Column, Kind
 from fastmlr.data.sources import Source
 from fastmlr.design.evaluate import Evaluator
 from fastmlr.design.functions import columns_of
-from fastmlr.design.syntax import COMPARISONS, Node
+from fastmlr.design.nodes import COMPARISONS, Node
 from fastmlr.errors import DataError, FastmlrError
 from fastmlr_kernels.jit import Floats
 

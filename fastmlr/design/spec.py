@@ -15,13 +15,13 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from fastmlr.data.columns import CATEGORICAL, Kind
-from fastmlr.data.levels import Label
+from fastmlr.data.labels import Label
 from fastmlr.design.evaluate import State
 from fastmlr.design.formula import Formula, Term
 from fastmlr.design.functions import columns_of, label_columns, needed_where_missing, operands, width
 from fastmlr.design.level_rules import LevelHandling, handling_in
+from fastmlr.design.nodes import Node, column_node
 from fastmlr.design.rules import RowRules
-from fastmlr.design.syntax import Node, column_node
 from fastmlr.errors import DataError
 from fastmlr_kernels.jit import Ints
 

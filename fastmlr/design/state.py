@@ -14,8 +14,8 @@ from fastmlr.data.columns import CATEGORICAL, Kind
 from fastmlr.data.sources import Source
 from fastmlr.design.evaluate import Evaluator, State, orthogonal_polynomials
 from fastmlr.design.functions import LEARNING, columns_of, options, walk, width
+from fastmlr.design.nodes import Node
 from fastmlr.design.rules import RowRules
-from fastmlr.design.syntax import Node
 from fastmlr.errors import DataError
 from fastmlr_kernels.jit import Floats
 

@@ -8,11 +8,7 @@ from collections.abc import Container, Iterator
 from typing import Any, NamedTuple, NoReturn
 
 from fastmlr.design.dialects import CONSTANTS, call_node
-from fastmlr.design.nodes import COMPARISONS as COMPARISONS
-from fastmlr.design.nodes import PLAIN_NAME as PLAIN_NAME
-from fastmlr.design.nodes import Node as Node
-from fastmlr.design.nodes import column_node as column_node
-from fastmlr.design.nodes import quoted as quoted
+from fastmlr.design.nodes import COMPARISONS, PLAIN_NAME, Node, column_node
 from fastmlr.errors import FormulaError
 
 MAX_LENGTH = 200_000

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from fastmlr.data.levels import key_column, label_text, sort_key
+from fastmlr.data.labels import key_column, label_text, sort_key
 from fastmlr.design.formula import Formula
 from fastmlr.diagnostics import out_of_fold
 from fastmlr.diagnostics.fold_errors import FoldError, fold_error, leave_out_unpredictable

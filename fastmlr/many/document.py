@@ -10,7 +10,7 @@ import numpy as np
 from fastmlr.data.labels import label_from_json, label_to_json
 from fastmlr.design.functions import options, width
 from fastmlr.design.group_state import GroupState
-from fastmlr.design.syntax import Node
+from fastmlr.design.nodes import Node
 from fastmlr.errors import printable
 from fastmlr.many.arrays import flags_in, floats_in, ints_in, packed
 from fastmlr.many.collection import Collection

@@ -12,14 +12,16 @@ import pyarrow as pa
 
 from fastmlr.data.batches import Batch
 from fastmlr.data.columns import Column, Kind, for_taking
-from fastmlr.data.levels import Label, as_label, encode, key_column, matched, sort_key
+from fastmlr.data.labels import Label, as_label, key_column, sort_key
+from fastmlr.data.levels import encode
+from fastmlr.data.matching import matched
 from fastmlr.data.sources import Source
 from fastmlr.data.views import ChosenRows
 from fastmlr.design.evaluate import Evaluator
 from fastmlr.design.functions import columns_of, label_columns
+from fastmlr.design.nodes import Node, column_node, quoted
 from fastmlr.design.rules import RowRules
 from fastmlr.design.spec import Design, Levels
-from fastmlr.design.syntax import Node, column_node, quoted
 from fastmlr.errors import FastmlrError
 from fastmlr.solve.grouped_pass import Assignment
 from fastmlr.table import Table

@@ -10,8 +10,8 @@ import numpy as np
 from fastmlr.data.batches import Batch
 from fastmlr.data.views import HeldRows
 from fastmlr.design.group_state import NO_STATE, GroupState, Learnt, learn_by_group
+from fastmlr.design.nodes import Node
 from fastmlr.design.spec import Design, Levels
-from fastmlr.design.syntax import Node
 from fastmlr.solve.grouped_pass import Assignment, Census
 from fastmlr.solve.own_group_rows import GroupedSource
 from fastmlr.solve.rows import Rows

@@ -12,8 +12,8 @@ import numpy as np
 
 from fastmlr.design.formula import Formula
 from fastmlr.design.group_state import GroupState
+from fastmlr.design.nodes import Node
 from fastmlr.design.spec import Design
-from fastmlr.design.syntax import Node
 from fastmlr.errors import FastmlrError
 from fastmlr.many.responses import Responses
 from fastmlr.many.sandwiches import Sandwiches

@@ -10,10 +10,10 @@ from fastmlr.data.columns import READ_IN_PLACE, Kind
 from fastmlr.design.formula import Formula
 from fastmlr.design.functions import columns_of
 from fastmlr.design.group_state import NO_STATE, GroupState
+from fastmlr.design.nodes import Node
 from fastmlr.design.rules import RowRules
 from fastmlr.design.spec import Design, alone
 from fastmlr.design.state import stateful_parts
-from fastmlr.design.syntax import Node
 from fastmlr.errors import DataError
 from fastmlr.solve import group_products
 from fastmlr.solve.group_products import GroupProducts

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmlr.data.levels import label_text
+from fastmlr.data.labels import label_text
 from fastmlr.design.coding import Meaning
 from fastmlr.design.formula import Formula, Term
-from fastmlr.design.syntax import Node
+from fastmlr.design.nodes import Node
 from fastmlr.errors import DataError, require_choice
 from fastmlr.model import combinations, doubts, statistics
 from fastmlr.model.model import Model

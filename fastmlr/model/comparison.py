@@ -10,8 +10,8 @@ import numpy as np
 
 from fastmlr.design.coding import Meaning
 from fastmlr.design.formula import Formula
+from fastmlr.design.nodes import Node
 from fastmlr.design.spec import alone
-from fastmlr.design.syntax import Node
 from fastmlr.errors import DataError, FastmlrError
 from fastmlr.model import statistics
 from fastmlr.model.fit import Fit, classical_model_of

@@ -10,15 +10,16 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 
 from fastmlr.data.columns import Kind
-from fastmlr.data.levels import label_from_json, label_to_json
+from fastmlr.data.labels import label_from_json, label_to_json
 from fastmlr.design.evaluate import State
 from fastmlr.design.formula import Formula
 from fastmlr.design.functions import LEARNING, options, validate, width
+from fastmlr.design.nodes import Node
 from fastmlr.design.rounding import Shown
 from fastmlr.design.rules import RowRules
 from fastmlr.design.spec import Design, Levels
 from fastmlr.design.state import stateful_parts
-from fastmlr.design.syntax import Node, Parser
+from fastmlr.design.syntax import Parser
 from fastmlr.model import effects
 from fastmlr.model.fields import Fields
 from fastmlr.model.migrations import VERSION, Document, migrated

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastmlr.data.levels import Label, label_text
+from fastmlr.data.labels import Label, label_text
 from fastmlr.design.coding import Meaning
+from fastmlr.design.nodes import Node
 from fastmlr.design.spec import alone
-from fastmlr.design.syntax import Node
 from fastmlr.model import combinations
 from fastmlr.model.isolated import IsolatedRows
 from fastmlr.model.model import Model

@@ -13,8 +13,8 @@ from fastmlr.data.opening import open_source
 from fastmlr.data.views import whole_columns
 from fastmlr.design.formula import Formula, additive_formula, with_level_rules
 from fastmlr.design.level_rules import level_rules_from
+from fastmlr.design.nodes import column_node
 from fastmlr.design.rules import RowRules
-from fastmlr.design.syntax import column_node
 from fastmlr.errors import DataError
 from fastmlr.model.fit import Fit
 from fastmlr.model.model import Model

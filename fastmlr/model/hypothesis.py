@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmlr.design.syntax import Node, Parser
+from fastmlr.design.nodes import Node
+from fastmlr.design.syntax import Parser
 from fastmlr.errors import FormulaError, closest, listing
 from fastmlr.model import combinations, doubts
 from fastmlr.model.model import Model

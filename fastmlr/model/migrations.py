@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from fastmlr.design.syntax import quoted
+from fastmlr.design.nodes import quoted
 from fastmlr.solve.tally import fingerprint_of_all
 
 VERSION = 2  # of one model and of groups alike, so a new one needs a step here, and one in many/document.py

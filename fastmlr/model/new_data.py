@@ -14,8 +14,8 @@ from fastmlr.data.sources import Source
 from fastmlr.design.evaluate import Evaluator
 from fastmlr.design.formula import parse_expression
 from fastmlr.design.functions import columns_of
+from fastmlr.design.nodes import Node
 from fastmlr.design.rules import RowRules
-from fastmlr.design.syntax import Node
 from fastmlr.errors import DataError
 from fastmlr.model.model import Model
 from fastmlr_kernels.jit import Floats

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastmlr.design.functions import columns_of
-from fastmlr.design.syntax import column_node
+from fastmlr.design.nodes import column_node
 from fastmlr.errors import DataError
 from fastmlr.model.model import Model
 from fastmlr.solve.new_rows import NewValues

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from fastmlr.data.levels import label_from_json, label_to_json
+from fastmlr.data.labels import label_from_json, label_to_json
 from fastmlr.design.level_rules import NO_LEVEL_RULES, LevelHandling, LevelRules
+from fastmlr.design.nodes import Node
 from fastmlr.design.spec import Design
-from fastmlr.design.syntax import Node
 from fastmlr.model.fields import Fields
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmlr.design.functions import columns_of, options, walk
-from fastmlr.design.syntax import Node
+from fastmlr.design.nodes import Node
 from fastmlr.errors import FastmlrError, RowsUnavailableError, require_choice
 from fastmlr.model.model import Model
 from fastmlr.solve.forms import Wanted

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from fastmlr.data.columns import TIME_UNITS
-from fastmlr.data.levels import label_text
+from fastmlr.data.labels import label_text
 from fastmlr.design.functions import columns_of
 from fastmlr.errors import RowsUnavailableError, printable
 from fastmlr.model import combinations, doubts, residuals

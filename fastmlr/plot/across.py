@@ -12,9 +12,10 @@ from matplotlib.axes import Axes
 
 from fastmlr.data.columns import CATEGORICAL, TIME_UNITS, Kind, kind_of, numbers
 from fastmlr.data.conversions import SECONDS_PER_DAY
-from fastmlr.data.levels import Label, encode, label_text, sort_key
+from fastmlr.data.labels import Label, label_text, sort_key
+from fastmlr.data.levels import encode
 from fastmlr.design.categories import levels_as_quantity
-from fastmlr.design.syntax import Node, column_node
+from fastmlr.design.nodes import Node, column_node
 from fastmlr.errors import FastmlrError
 from fastmlr.model.model import Model
 from fastmlr.plot.canvas import name_levels, short

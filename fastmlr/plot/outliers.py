@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmlr.data.levels import encode, label_text
+from fastmlr.data.labels import label_text
+from fastmlr.data.levels import encode
 from fastmlr.solve.own_rows import OwnRows, UsedRows
 from fastmlr_kernels.jit import Floats
 

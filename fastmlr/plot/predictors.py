@@ -14,7 +14,7 @@ from scipy import special
 from fastmlr.answers.importance import terms_by_importance
 from fastmlr.design.formula import Term, find_terms
 from fastmlr.design.functions import columns_of
-from fastmlr.design.syntax import Node, column_node
+from fastmlr.design.nodes import Node, column_node
 from fastmlr.errors import FastmlrError, require_probability
 from fastmlr.model import anova, combinations, doubts
 from fastmlr.model.fit import Fit, model_of

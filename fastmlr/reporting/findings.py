@@ -11,7 +11,7 @@ import numpy as np
 
 from fastmlr.answers import grid, steps
 from fastmlr.answers.predictors import Predictor
-from fastmlr.data.levels import Label
+from fastmlr.data.labels import Label
 from fastmlr.errors import DataError
 from fastmlr.model import combinations, doubts
 from fastmlr.model.model import Model

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from fastmlr.answers import grid, steps
 from fastmlr.answers.predictors import Predictor, predictors_of
 from fastmlr.data.conversions import SECONDS_PER_DAY
-from fastmlr.data.levels import Label
+from fastmlr.data.labels import Label
 from fastmlr.design.functions import columns_of
-from fastmlr.design.syntax import Node
+from fastmlr.design.nodes import Node
 from fastmlr.model import doubts
 from fastmlr.model.model import Model
 from fastmlr.model.phrases import counted

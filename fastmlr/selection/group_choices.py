@@ -9,7 +9,7 @@ import numpy as np
 
 from fastmlr.design.coding import contrasted_in
 from fastmlr.design.formula import Term, find_terms
-from fastmlr.design.syntax import Node
+from fastmlr.design.nodes import Node
 from fastmlr.errors import FastmlrError
 from fastmlr.many.models import Chosen, GroupModels
 from fastmlr.model.statistics import Statistics

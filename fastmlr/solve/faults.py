@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 
-from fastmlr.data.levels import Label, label_text
+from fastmlr.data.labels import Label, label_text
 from fastmlr.design.evaluate import Evaluator
 from fastmlr.design.functions import columns_of
+from fastmlr.design.nodes import Node, column_node
 from fastmlr.design.rules import RowRules
 from fastmlr.design.spec import Design
-from fastmlr.design.syntax import Node, column_node
 from fastmlr.errors import DataError, listing
 from fastmlr.solve.cross_product import CrossProduct
 from fastmlr.solve.reading import BatchReader

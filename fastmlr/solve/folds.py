@@ -9,7 +9,8 @@ import numpy as np
 
 from fastmlr.data.batches import Batch
 from fastmlr.data.columns import Column
-from fastmlr.data.levels import Label, encode
+from fastmlr.data.labels import Label
+from fastmlr.data.levels import encode
 from fastmlr.errors import FastmlrError, RowsUnavailableError
 from fastmlr.solve.accumulation import of_segments
 from fastmlr.solve.cross_product import MAX_BYTES, CrossProduct, require_room

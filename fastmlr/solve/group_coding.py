@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from fastmlr.design.coding import INTERCEPT, ColumnFinder, code, contrasted_in, inputs_of, parts_of
 from fastmlr.design.formula import Formula, Term
 from fastmlr.design.functions import width
+from fastmlr.design.nodes import Node
 from fastmlr.design.spec import Design, Product, Slot
-from fastmlr.design.syntax import Node
 from fastmlr.solve.group_cross import GroupedCross, places_within, running_starts
 from fastmlr.solve.group_levels import LevelOrder
 from fastmlr_kernels.jit import Ints

@@ -14,8 +14,8 @@ from fastmlr.design.coding import names_of, natural_order, order_levels
 from fastmlr.design.evaluate import State
 from fastmlr.design.functions import options
 from fastmlr.design.level_rules import OTHER
+from fastmlr.design.nodes import Node
 from fastmlr.design.spec import Design
-from fastmlr.design.syntax import Node
 from fastmlr.errors import DataError
 from fastmlr.solve.group_cross import Addend, GroupedCross, merged, places_within
 from fastmlr_kernels.jit import Ints

@@ -13,8 +13,8 @@ from fastmlr.data import columns as data_columns
 from fastmlr.data.batches import Batch
 from fastmlr.design.evaluate import Evaluator
 from fastmlr.design.group_state import GroupEvaluator, GroupState
+from fastmlr.design.nodes import Node
 from fastmlr.design.spec import Design, Levels
-from fastmlr.design.syntax import Node
 from fastmlr.solve.group_coding import Flags
 from fastmlr.solve.group_levels import SettledLevels
 from fastmlr.solve.group_solution import GroupSolution

@@ -10,8 +10,8 @@ import numpy as np
 from fastmlr.data.columns import READ_IN_PLACE
 from fastmlr.design import rounding
 from fastmlr.design.functions import columns_of
+from fastmlr.design.nodes import Node
 from fastmlr.design.spec import Design, Input, Layout, Levels, alone
-from fastmlr.design.syntax import Node
 from fastmlr.solve.tally import Tally
 from fastmlr_kernels import cells, columns
 from fastmlr_kernels.jit import Floats, Ints

@@ -9,14 +9,14 @@ from collections.abc import Collection, Iterable, Mapping
 import numpy as np
 
 from fastmlr.data.batches import Batch
-from fastmlr.data.levels import Label
+from fastmlr.data.labels import Label
 from fastmlr.design.bands import bands_in
 from fastmlr.design.coding import require_known_bases
 from fastmlr.design.evaluate import Evaluator, State
 from fastmlr.design.functions import columns_of
 from fastmlr.design.level_rules import OTHER, LevelHandling
+from fastmlr.design.nodes import Node
 from fastmlr.design.spec import Design
-from fastmlr.design.syntax import Node
 from fastmlr.solve.cross_product import CrossProduct
 from fastmlr.solve.plan import ReadingPlan
 from fastmlr.solve.rows import Rows

@@ -10,10 +10,10 @@ import numpy as np
 from fastmlr.data.batches import Batch, find_pieces
 from fastmlr.data.columns import Column
 from fastmlr.data.identifiers import missing_rows
-from fastmlr.data.levels import Label
+from fastmlr.data.labels import Label
 from fastmlr.design.evaluate import Evaluator
+from fastmlr.design.nodes import Node
 from fastmlr.design.spec import Levels, Product
-from fastmlr.design.syntax import Node
 from fastmlr.solve.plan import ReadingPlan
 from fastmlr_kernels import blocks, columns
 from fastmlr_kernels.jit import Floats, Ints

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from fastmlr.data.levels import matched
+from fastmlr.data.matching import matched
 from fastmlr.design.spec import Design, Levels
 from fastmlr.solve.cross_product import CrossProduct
 from fastmlr.solve.tally import Tally

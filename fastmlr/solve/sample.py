@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmlr.data.levels import Label
+from fastmlr.data.labels import Label
 from fastmlr.design.coding import Coding, ColumnFinder, code, natural_order, order_levels
 from fastmlr.design.formula import Formula
+from fastmlr.design.nodes import Node
 from fastmlr.design.spec import Design
-from fastmlr.design.syntax import Node
 from fastmlr.errors import DataError, FastmlrError
 from fastmlr.solve import faults
 from fastmlr.solve.cross_product import CrossProduct

@@ -12,10 +12,10 @@ from fastmlr.data.columns import Kind
 from fastmlr.design.formula import Formula
 from fastmlr.design.functions import columns_of, label_columns
 from fastmlr.design.level_rules import NO_LEVEL_RULES
+from fastmlr.design.nodes import Node
 from fastmlr.design.rules import RowRules
 from fastmlr.design.spec import Design
 from fastmlr.design.state import learn_state, stateful_parts
-from fastmlr.design.syntax import Node
 from fastmlr.errors import DataError, RowsUnavailableError
 from fastmlr.solve import accumulation, faults
 from fastmlr.solve.effects import level_sums

@@ -14,7 +14,7 @@ from pyarrow import csv as arrow_csv
 from pyarrow import dataset, feather, parquet
 
 import fastmlr as fm
-from fastmlr.data.levels import label_text
+from fastmlr.data.labels import label_text
 from tests.support import close
 
 START = datetime.datetime(2024, 3, 1)

@@ -14,16 +14,9 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 import fastmlr as fm
-from fastmlr.data.levels import (
-    encode,
-    key_column,
-    label_from_json,
-    label_text,
-    label_to_json,
-    level_names,
-    matched,
-    sort_key,
-)
+from fastmlr.data.labels import key_column, label_from_json, label_text, label_to_json, level_names, sort_key
+from fastmlr.data.levels import encode
+from fastmlr.data.matching import matched
 from fastmlr.data.text.spellings import Spellings
 from tests.support import close
 

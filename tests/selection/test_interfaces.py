@@ -58,7 +58,9 @@ def test_the_perspective_bound_on_dask_workers(monkeypatch):
     expected = fm.best_subsets(scope, criterion="aic", n_best=3).table.to_dicts()
     monkeypatch.setattr(workers, "ALONE", 1)
     monkeypatch.setattr(cluster, "_SHORT_TASK", 1)
-    with distributed.Client(n_workers=1, threads_per_worker=2, dashboard_address=None, host="127.0.0.1") as client:
+    with distributed.Client(
+        n_workers=1, threads_per_worker=2, dashboard_address="127.0.0.1:0", host="127.0.0.1"
+    ) as client:
         for name in DIAGONALS:
             with only_bound(name):
                 found = fm.best_subsets(scope, criterion="aic", n_best=3, client=client)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fastmlr.data.columns import Kind
 from fastmlr.data.conversions import LARGEST_EXACT_INTEGER
-from fastmlr.data.levels import label_text, spelled_value
+from fastmlr.data.labels import label_text, spelled_value
 from fastmlr.data.options import ReadOptions
 from fastmlr.data.text import dates, numbers
 from fastmlr.errors import DataError

@@ -19,7 +19,8 @@ import pyarrow as pa
 from fastmlr.data.batches import Batch
 from fastmlr.data.buffers import from_texts, whole
 from fastmlr.data.columns import Column, Kind
-from fastmlr.data.levels import Label, as_moment, encode, label_text, spelled_value
+from fastmlr.data.labels import Label, as_moment, label_text, spelled_value
+from fastmlr.data.levels import encode
 from fastmlr.data.sources import NO_LABELS, Result, Scan, Source, Task
 from fastmlr.data.text import dates, numbers
 from fastmlr.errors import DataError

@@ -10,8 +10,8 @@ import numpy as np
 from fastmlr.data.labels import Label
 from fastmlr.design.coding import inputs_of
 from fastmlr.design.evaluate import Evaluator
+from fastmlr.design.nodes import Node
 from fastmlr.design.spec import Design, Levels
-from fastmlr.design.syntax import Node
 from fastmlr.model.statistics import Statistics
 from fastmlr.solve.faults import MOST_FREQUENCY
 from fastmlr.solve.group_coding import Flags

@@ -10,7 +10,7 @@ from fastmlr.data.columns import Kind
 from fastmlr.data.identifiers import EVERY_ROW, Identifiers, Keys, encoded_keys, keys_of
 from fastmlr.data.labels import Label, key_column, label_text, sort_key
 from fastmlr.data.levels import encode
-from fastmlr.design.syntax import Node
+from fastmlr.design.nodes import Node
 from fastmlr.errors import DataError
 from fastmlr.solve.slices import Slice
 from fastmlr_kernels.codegen.simd import aligned_zeros
