@@ -63,10 +63,10 @@ class ScoredRows:
         self.target = units.transform.original
         self._units = units
         require_probability("level", level)
-        self._intervals = Intervals(model, level, units, unseen) if has_intervals(model) else None
+        self._intervals = Intervals(model, "prediction", level, units, unseen) if has_intervals(model) else None
         self._predictor = predictor_of(model, has_intervals(model), unseen)
         self._weights = NewWeights(model.sample.design.rules, weights, self._source)
-        self._by = tuple(Node("call", "factor", (column_node(name),), name) for name in by)
+        self._by = tuple(map(column_node, by))
         frequencies = self._own_rules.frequencies
         if frequencies is not None and not set(columns_of(frequencies)) <= set(names):
             frequencies = None
@@ -98,7 +98,7 @@ class ScoredRows:
         predicted, _, lower, upper = results = np.empty((4, n_rows))
         if self._intervals is None:
             results[:] = np.nan
-            predicted[:] = self._units.values(self._predictor.means(values))
+            predicted[:] = self._units.at(weights).values(self._predictor.means(values))
         else:
             self._intervals.write(values, weights, results)
         (actual,) = rows.columns(self.target)
@@ -110,7 +110,7 @@ class ScoredRows:
         n_offered, n_predicted, n_scored = map(np.count_nonzero, (is_offered, is_predicted, is_scored))
         kept = slice(None) if n_scored == n_rows else np.flatnonzero(is_scored)
         copies = copies[kept]
-        keys = [rows.levels(node) for node in self._by]
+        keys = [rows.own_levels(node) for node in self._by]
         scored = Scored(
             actual[kept], predicted[kept], lower[kept], upper[kept], weights[kept] * copies, copies, keys, kept
         )
@@ -127,7 +127,8 @@ class ScoredRows:
             if len(scored.actual):
                 results[values.first_position] = function(scored)
 
-        expressions = (self.target, *self._rules.expressions, *self._by)
+        keys = [Node("call", "factor", (node,), node.text) for node in self._by]
+        expressions = (self.target, *self._rules.expressions, *keys)
         labels = label_columns((*expressions, *map(column_node, self._weights.columns)))
         also = (*columns_of(*expressions), *self._weights.columns)
         n_rows = self._predictor.rows.gather(self._source, 0, fill, also, labels).shape[1]

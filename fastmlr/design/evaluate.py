@@ -91,11 +91,12 @@ class Evaluator:
 
     def levels(self, variable: Node) -> Encoded:
         """The codes of a categorical variable, with its rare and missing levels where the model puts them."""
-        encoded = self._own_levels(variable.args[0] if variable.calls("factor") else variable)
+        encoded = self.own_levels(variable.args[0] if variable.calls("factor") else variable)
         handling = self._state.get(variable)
         return encoded if handling is None else handling.applied(encoded)
 
-    def _own_levels(self, node: Node) -> Encoded:
+    def own_levels(self, node: Node) -> Encoded:
+        """As the data has them, whatever the model does with rare and missing ones."""
         if node.op == "column":
             kind = self._kinds[node.value]
             # A model that was fitted on numbers or booleans may be given a file's text.
@@ -108,7 +109,7 @@ class Evaluator:
                 return banded(self._quantity(node.args[0]), node)
             if node.calls("ifelse"):
                 test, yes, no = node.args
-                return chosen_levels(self._values(test), self._own_levels(yes), self._own_levels(no))
+                return chosen_levels(self._values(test), self.own_levels(yes), self.own_levels(no))
         encoded = encode(self.columns(node)[0])
         if node.is_condition:
             return Encoded(encoded.codes, {bool(label): place for label, place in encoded.levels.items()})
@@ -135,7 +136,7 @@ class Evaluator:
 
     def _level_signs(self, column: Node, constant: Node) -> Floats:
         """Bounds on text are in code-point order, which is not that of the numbers or dates that it may spell."""
-        encoded = self._own_levels(column).only_used()
+        encoded = self.own_levels(column).only_used()
         label = constant_label(constant)
         if isinstance(label, str) and isinstance(spelled_value(label), str):
             names = map(label_text, encoded.levels)
@@ -235,7 +236,7 @@ class Evaluator:
 
     def _missing_where_needed(self, column: Node, expression: Node) -> Floats:
         if expression.calls("factor"):
-            has_no_value = self._own_levels(expression.args[0]).whole_codes(-1) < 0
+            has_no_value = self.own_levels(expression.args[0]).whole_codes(-1) < 0
         else:
             has_no_value = np.isnan(self.columns(expression)[0])
         return np.where(has_no_value & (self._is_missing(column) > 0), np.nan, 0.0)
@@ -243,7 +244,7 @@ class Evaluator:
     def _operand(self, node: Node, whole: Node) -> Quantity:
         if whole.op not in COMPARISONS or not self._is_categorical(node):
             return self._quantity(node)
-        quantity = levels_as_quantity(self._own_levels(node))
+        quantity = levels_as_quantity(self.own_levels(node))
         if quantity is None:
             raise DataError(f"Column {node.value!r} holds categories, so it can only be compared by ==, != or %in%.")
         return quantity
@@ -292,12 +293,12 @@ class Evaluator:
         if right.op == "negate" and right.args[0].op == "number":
             right = Node("number", -right.args[0].value, (), right.text)
         if right.op in _CONSTANTS:
-            return is_among(self._own_levels(left), [right])
+            return is_among(self.own_levels(left), [right])
         if not self._is_categorical(left):
             return self._is_same_level(right, left)
         numbering: dict[str, int] = {}
         sides = []
-        for encoded in self._own_levels(left), self._own_levels(right):
+        for encoded in self.own_levels(left), self.own_levels(right):
             names = map(label_text, encoded.levels)
             sides.append(encoded.looked_up([numbering.setdefault(name, len(numbering)) for name in names]))
         return _unless_missing(sides[0] == sides[1], *sides)
@@ -306,7 +307,7 @@ class Evaluator:
         """As in R, a missing value is in no list."""
         operand, items = node.args
         if self._is_categorical(operand):
-            return np.nan_to_num(is_among(self._own_levels(operand), items.args))
+            return np.nan_to_num(is_among(self.own_levels(operand), items.args))
         value = self._quantity(operand)
         is_member = np.zeros(np.shape(value.values), np.bool_)
         if np.isnan(value.values).all():
@@ -318,5 +319,5 @@ class Evaluator:
 
     def _is_missing(self, node: Node) -> Floats:
         if self._is_categorical(node):
-            return (self._own_levels(node).whole_codes(-1) < 0).astype(np.float64)
+            return (self.own_levels(node).whole_codes(-1) < 0).astype(np.float64)
         return np.isnan(self._values(node)).astype(np.float64)

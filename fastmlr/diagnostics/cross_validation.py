@@ -21,6 +21,7 @@ from fastmlr.model.scales import scale_of
 from fastmlr.model.statistics import mean_square
 from fastmlr.selection.selection import Selection
 from fastmlr.solve.folds import Dealer, FoldColumn, each_fold
+from fastmlr.solve.forms import Wanted
 from fastmlr.solve.sample import Sample
 from fastmlr.table import Table, format_number
 from fastmlr_kernels.jit import Floats
@@ -98,7 +99,12 @@ class CrossValidation(Table):
         if self._folds is None:
             raise RowsUnavailableError("This needs the rows of the fit, which are not kept in a pickle or a copy.")
         model, folding, errors = self._folds
-        return scale_of(model, scale).values(out_of_fold.predictions(errors, folding))
+        units = scale_of(model, scale)
+        if units.depends_on_weight:
+            rows = model.own_rows(Wanted(), ordered=True)
+            (weights,) = rows.gather(1, lambda used, out: np.square(used.root_weights, out=out[0]), align=True)
+            units = units.at(weights)
+        return units.values(out_of_fold.predictions(errors, folding))
 
     def __getstate__(self) -> Any:
         """Pickle without the rows."""

@@ -22,6 +22,7 @@ from fastmlr.many.saved_products import levels_to_json, products_to_json, read_l
 from fastmlr.model.document import SavedProblem, read_choice
 from fastmlr.model.fields import Fields
 from fastmlr.model.migrations import VERSION, Document, Steps, migrated
+from fastmlr.model.smearing import Smearing
 from fastmlr.solve.group_cross import GroupedCross, running_starts
 from fastmlr.solve.group_levels import SettledLevels
 from fastmlr_kernels.group_scores import Triangles
@@ -68,7 +69,7 @@ def _of_response(models: GroupModels) -> dict[str, Any]:
         "largest": packed(models.settled.largest),
         "selected": _chosen(models.chosen),
         "robust": _robust(models.robust),
-        "smearing": None if models.smearing is None else packed(models.smearing),
+        "smearing": None if models.smearing is None else packed(np.array(models.smearing)),
     }
 
 
@@ -154,6 +155,12 @@ def _read_robust(saved: Fields, cross: GroupedCross) -> Sandwiches:
     )
 
 
+def _read_smearing(saved: Fields, n_groups: int) -> Smearing | None:
+    if saved.is_null("smearing"):
+        return None
+    return Smearing(*floats_in(saved, "smearing", len(Smearing._fields), n_groups, finite=False))
+
+
 def _read_models(saved: Fields, responses: Responses, node: Node, state: GroupState, n_groups: int) -> GroupModels:
     faults = _read_reasons(saved, "faults", n_groups)
     cross = read_products(saved, responses.plan(node).design, n_groups, faults)
@@ -167,7 +174,7 @@ def _read_models(saved: Fields, responses: Responses, node: Node, state: GroupSt
         faults=faults,
         chosen=None if saved.is_null("selected") else _read_chosen(saved.fields("selected"), n_groups, n_terms),
         robust=None if saved.is_null("robust") else _read_robust(saved.fields("robust"), cross),
-        smearing=None if saved.is_null("smearing") else floats_in(saved, "smearing", n_groups, finite=False),
+        smearing=_read_smearing(saved, n_groups),
     )
     ranks = models.solution.found.rank
     if (ranks > cross.tally.n_used).any():

@@ -18,6 +18,7 @@ from fastmlr.errors import FastmlrError
 from fastmlr.many.responses import Responses
 from fastmlr.many.sandwiches import Sandwiches
 from fastmlr.model.model import Model
+from fastmlr.model.smearing import Smearing
 from fastmlr.model.statistics import Statistics
 from fastmlr.solve.factor import TRUSTED_ERROR
 from fastmlr.solve.group_coding import Flags, code_groups, contrasts_for, with_chosen_terms
@@ -29,7 +30,7 @@ from fastmlr.solve.plan import ReadingPlan
 from fastmlr.solve.rows import NO_ROWS, Rows
 from fastmlr.solve.sample import Sample
 from fastmlr.solve.sampling import trusted
-from fastmlr_kernels.jit import Floats, Ints
+from fastmlr_kernels.jit import Ints
 
 
 class Chosen(NamedTuple):
@@ -52,7 +53,7 @@ class GroupModels:
     Attributes:
         cross: Unshifted, if there is no intercept.
         faults: The groups that have a bad value, or could not learn a centre or knots. More rows cannot mend them.
-        smearing: Duan's factor for each group, where it was saved in place of the rows.
+        smearing: That of each group, where it was saved in place of the rows.
     """
 
     responses: Responses
@@ -63,7 +64,7 @@ class GroupModels:
     faults: Mapping[int, str] = field(default_factory=dict)
     chosen: Chosen | None = None
     robust: Sandwiches | None = None
-    smearing: Floats | None = None
+    smearing: Smearing | None = None
 
     @property
     def plan(self) -> ReadingPlan:
@@ -133,8 +134,8 @@ class GroupModels:
         robust = None if self.robust is None else self.robust.of_group(group)
         is_selected = self.chosen is not None and bool(self.chosen.is_selected[group])
         smearing = None
-        if self.smearing is not None and np.isfinite(self.smearing[group]):
-            smearing = self.smearing.item(group)
+        if self.smearing is not None and np.isfinite(self.smearing.average[group]):
+            smearing = Smearing._make(each.item(group) for each in self.smearing)
         return replace(model, robust=robust, is_selected=is_selected, smearing=smearing)
 
     def _reason(self, group: int) -> str | None:

@@ -22,6 +22,7 @@ from fastmlr.many.tables import t_multipliers
 from fastmlr.model import statistics
 from fastmlr.model.new_data import NewWeights, table_source
 from fastmlr.model.prediction import ESTIMABLE_SLACK
+from fastmlr.model.scales import weights_for_smearing
 from fastmlr.solve.group_rows import Chunk, Located, Whitened, chunks_of
 from fastmlr.solve.new_group_rows import NewGroupRows
 from fastmlr.solve.own_group_rows import OwnSlice
@@ -163,21 +164,30 @@ def _gather(
 
 def predict(collection: Collection, new: Any, scale_name: str | None, unseen: str) -> Floats:
     scales = [scales_of(collection, models, scale_name) for models in collection.models]
+    source = table_source(new)
+    new_weights = None
+    if any(each.depends_on_weight for each in scales):
+        new_weights = weights_for_smearing(collection.responses.rules, None, source)
 
     def fill(rows: _NewSlice, out: Floats) -> None:
-        out[0] = scales[rows.response].of_rows(rows.found.rows.groups).values(rows.found.means)
+        weights = None if new_weights is None else new_weights.of(rows, out.shape[1])
+        out[0] = scales[rows.response].of_rows(rows.found.rows.groups, weights).values(rows.found.means)
 
-    return _by_response(collection, _gather(collection, table_source(new), unseen, 1, fill)[:, 0])
+    also = () if new_weights is None else new_weights.columns
+    return _by_response(collection, _gather(collection, source, unseen, 1, fill, also)[:, 0])
 
 
 class _Intervals:
     """The columns of one response's table, for slices of new rows."""
 
-    def __init__(self, collection: Collection, models: GroupModels, level: float, scale_name: str | None) -> None:
+    def __init__(
+        self, collection: Collection, models: GroupModels, kind: str, level: float, scale_name: str | None
+    ) -> None:
         self._models = models
+        self._is_of_responses = kind == "prediction"
         self._multipliers = t_multipliers(level, models.df_tests)
         self._error_variances = models.statistics.variance
-        self._scales = scales_of(collection, models, scale_name)
+        self.scales = scales_of(collection, models, scale_name)
 
     def _variances(self, found: _Means) -> Floats:
         """Of the means."""
@@ -192,13 +202,13 @@ class _Intervals:
         return np.where(np.isnan(found.means), np.nan, variances)
 
     def write(self, found: _Means, weights: Floats | None, out: Floats) -> None:
-        """`weights` are those of the new responses, if the interval is for them rather than their means."""
+        """`weights` are those of the new rows, which an interval for their responses needs."""
         groups = found.rows.groups
-        scale = self._scales.of_rows(groups)
-        of_bounds = scale if weights is None else scale.median
+        scale = self.scales.of_rows(groups, weights)
+        of_bounds = scale.median if self._is_of_responses else scale
         variances = self._variances(found)
         se = np.sqrt(variances)
-        if weights is not None:
+        if self._is_of_responses:
             variances += self._error_variances[groups] / weights
         margins = self._multipliers[groups] * np.sqrt(variances)
         out[0] = scale.values(found.means)
@@ -212,9 +222,13 @@ def predict_interval(
     collection: Collection, new: Any, kind: str, level: float, weights: Any, scale_name: str | None, unseen: str
 ) -> Table:
     require_choice("kind", kind, ("prediction", "confidence"))
-    intervals = [_Intervals(collection, models, level, scale_name) for models in collection.models]
+    intervals = [_Intervals(collection, models, kind, level, scale_name) for models in collection.models]
     source = table_source(new)
-    new_weights = NewWeights(collection.responses.rules, weights, source) if kind == "prediction" else None
+    new_weights = None
+    if kind == "prediction":
+        new_weights = NewWeights(collection.responses.rules, weights, source)
+    elif any(each.scales.depends_on_weight for each in intervals):
+        new_weights = weights_for_smearing(collection.responses.rules, weights, source)
 
     def fill(rows: _NewSlice, out: Floats) -> None:
         own_weights = None

@@ -26,6 +26,7 @@ from fastmlr.model.migrations import VERSION, Document, migrated
 from fastmlr.model.model import Model
 from fastmlr.model.sandwich import KINDS, Choice, Sandwich
 from fastmlr.model.saved_levels import handling_to_json, level_rules_to_json, read_handlings, read_level_rules
+from fastmlr.model.smearing import Smearing
 from fastmlr.solve.cross_product import CrossProduct
 from fastmlr.solve.plan import ReadingPlan
 from fastmlr.solve.rows import NO_ROWS
@@ -128,7 +129,7 @@ def to_document(model: Model) -> Document:
         "handlings": [handling_to_json(design.handling(variable)) for variable in design.categoricals],
         "levels": [[[label_to_json(label), place] for label, place in each.items()] for each in cross.levels],
         "selected": model.is_selected,
-        "smearing": model.smearing,
+        "smearing": None if model.smearing is None else list(model.smearing),
         "robust": _robust(model.robust),
         "rows": {"read": cross.n_rows, **counts_of(cross.tally)._asdict()},
         "missing": cross.missing_by_column(design),
@@ -321,5 +322,9 @@ def from_document(document: Document) -> Model:
     if factor.rank + sample.absorbed_rank > sample.cross.n_used:
         raise ValueError("it has fewer rows than independent columns")
     robust = None if saved.is_null("robust") else _read_robust(saved.fields("robust"), factor.rank)
-    smearing = None if saved.is_null("smearing") else float(saved.numbers("smearing", least=0))
+    smearing = (
+        None
+        if saved.is_null("smearing")
+        else Smearing(*saved.numbers("smearing", len(Smearing._fields), least=0).tolist())
+    )
     return Model(sample, formula, factor, robust, saved.flag("selected"), smearing)

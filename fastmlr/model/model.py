@@ -9,6 +9,7 @@ from functools import cached_property
 
 from fastmlr.design.formula import Formula
 from fastmlr.model.sandwich import Choice, Sandwich, sandwich
+from fastmlr.model.smearing import Smearing
 from fastmlr.model.statistics import Statistics, mean_square
 from fastmlr.solve import changes
 from fastmlr.solve.factor import Factor
@@ -27,7 +28,7 @@ class Model:
         factor: The solution for those terms.
         robust: The covariance that tests and intervals use, if it is not the classical one.
         is_selected: Whether a search on these rows chose the terms.
-        smearing: For a log response, Duan's factor, where it was kept because the rows would not be.
+        smearing: For a transformed response, where it was kept because the rows would not be.
     """
 
     sample: Sample
@@ -35,7 +36,7 @@ class Model:
     factor: Factor
     robust: Sandwich | None = None
     is_selected: bool = False
-    smearing: float | None = None
+    smearing: Smearing | None = None
 
     @classmethod
     def of(cls, sample: Sample, formula: Formula | None = None) -> Model:

@@ -15,7 +15,7 @@ from fastmlr.model.model import Model
 from fastmlr.model.new_data import NewWeights, new_source
 from fastmlr.model.ranges import ranges_of
 from fastmlr.model.sandwich import is_partly_unseen, is_zero
-from fastmlr.model.scales import Scale, scale_of
+from fastmlr.model.scales import Scale, scale_of, weights_for_smearing
 from fastmlr.solve.effects.absorbed import is_estimable
 from fastmlr.solve.forms import Wanted
 from fastmlr.solve.new_rows import NewRows, NewValues
@@ -123,11 +123,14 @@ def predictor_of(model: Model, with_errors: bool, unseen: str) -> _Predictor:
 def predict(model: Model, new: Any, scale_name: str | None, unseen: str) -> Floats:
     predictor = predictor_of(model, False, unseen)
     scale = scale_of(model, scale_name)
+    source = new_source(model, new)
+    new_weights = weights_for_smearing(model.sample.design.rules, None, source) if scale.depends_on_weight else None
 
     def fill(values: NewValues, out: Floats) -> None:
-        out[0] = scale.values(predictor.means(values))
+        own = scale if new_weights is None else scale.at(new_weights.of(values, out.shape[1]))
+        out[0] = own.values(predictor.means(values))
 
-    return predictor.rows.gather(new_source(model, new), 1, fill)[0]
+    return predictor.rows.gather(source, 1, fill, () if new_weights is None else new_weights.columns)[0]
 
 
 def has_intervals(model: Model) -> bool:
@@ -139,7 +142,8 @@ def has_intervals(model: Model) -> bool:
 class Intervals:
     """`fit se lower upper` for slices of new rows: of their responses, or else only of their means."""
 
-    def __init__(self, model: Model, level: float, scale: Scale, unseen: str) -> None:
+    def __init__(self, model: Model, kind: str, level: float, scale: Scale, unseen: str) -> None:
+        self._is_of_responses = kind == "prediction"
         self._predictor = predictor_of(model, True, unseen)
         self._multiplier = statistics.t_multiplier(level, model.df_tests)
         self._error_variance = model.sigma**2
@@ -147,21 +151,21 @@ class Intervals:
         self.rows = self._predictor.rows
 
     def write(self, values: NewValues, weights: Floats | None, out: Sequence[Floats] | Floats) -> None:
-        """`weights` are those of the responses. Each result is written where it stays: this is bound by memory."""
+        """An interval for responses needs `weights`. Each result is written where it stays: this is bound by memory."""
         fit, se, lower, upper = out
         fit[:] = self._predictor.means(values)
         variance = self._predictor.variances(values, fit)
         np.sqrt(variance, out=se)
-        if weights is not None:
+        if self._is_of_responses:
             variance += statistics.ratio(self._error_variance, weights)
         margin = np.sqrt(variance, out=variance)
         margin *= self._multiplier
         np.subtract(fit, margin, out=lower)
         np.add(fit, margin, out=upper)
 
-        scale = self._scale
+        scale = self._scale.at(weights)
         if not scale.changes_nothing:
-            of_bounds = scale if weights is None else scale.median
+            of_bounds = scale.median if self._is_of_responses else scale
             lower[:] = of_bounds.values(lower)
             upper[:] = of_bounds.values(upper)
             se[:] = scale.errors(fit, se)
@@ -172,9 +176,14 @@ def predict_interval(
     model: Model, new: Any, kind: str, level: float, weights: Any, scale_name: str | None, unseen: str
 ) -> Table:
     require_choice("kind", kind, ("prediction", "confidence"))
-    intervals = Intervals(model, level, scale_of(model, scale_name), unseen)
+    scale = scale_of(model, scale_name)
+    intervals = Intervals(model, kind, level, scale, unseen)
     source = new_source(model, new)
-    new_weights = NewWeights(model.sample.design.rules, weights, source) if kind == "prediction" else None
+    new_weights = None
+    if kind == "prediction":
+        new_weights = NewWeights(model.sample.design.rules, weights, source)
+    elif scale.depends_on_weight:
+        new_weights = weights_for_smearing(model.sample.design.rules, weights, source)
     ranges = ranges_of(model)
     outside_positions: list[Ints] = []
 

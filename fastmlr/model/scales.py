@@ -5,19 +5,23 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-import operator
 import weakref
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastmlr.data.sources import Source
 from fastmlr.design.functions import columns_of, options, walk
 from fastmlr.design.nodes import Node
+from fastmlr.design.rules import RowRules
 from fastmlr.errors import FastmlrError, RowsUnavailableError, require_choice
 from fastmlr.model.model import Model
+from fastmlr.model.new_data import NewWeights
+from fastmlr.model.smearing import Bands, Smearing, smearing_of
 from fastmlr.solve.forms import Wanted
 from fastmlr.solve.own_rows import UsedRows
+from fastmlr_kernels.jit import Floats
 
 _LOG_RATES = {"log": 1.0, "log1p": 1.0, "log2": math.log(2), "log10": math.log(10)}
 
@@ -34,6 +38,12 @@ class Transform(NamedTuple):
     @property
     def is_log(self) -> bool:
         return self.function in _LOG_RATES
+
+    def excesses(self, responses: Floats, residuals: Floats) -> Floats:
+        """As `smearing` defines them, from values on the model's scale."""
+        if self.is_log:
+            return np.exp(self.rate * residuals)
+        return residuals * (2 * responses - residuals)
 
 
 def _constant(node: Node) -> float | None:
@@ -100,14 +110,30 @@ class Scale(NamedTuple):
 
     Attributes:
         transform: What is to be undone, which for the model's own scale is nothing.
-        smearing: For a logarithm, the mean of the residuals' antilogs.
-        residual_mean, residual_square: For a square root, the means of the residuals and of their squares.
+        smearing: What makes a median a mean.
+        residual_mean: For the mean of a square root's response. It is 0 beside an intercept.
     """
 
     transform: Transform
-    smearing: float = 1.0
-    residual_mean: float = 0.0
-    residual_square: float = 0.0
+    smearing: Smearing | None = None
+    residual_mean: Any = 0.0
+
+    @property
+    def depends_on_weight(self) -> bool:
+        return self.smearing is not None and bool(np.any(self.smearing.slope))
+
+    def at(self, weights: Floats | None) -> Scale:
+        """That of rows with these weights. Without any, each has the average."""
+        if weights is None or self.smearing is None or not self.depends_on_weight:
+            return self
+        return self._replace(smearing=self.smearing.at(weights, self.transform.is_log))
+
+    def _antilogs(self, fitted: Any) -> Any:
+        with np.errstate(over="ignore"):
+            antilogs = np.exp(fitted if self.transform.rate == 1 else self.transform.rate * fitted)
+            if self.smearing is not None:
+                antilogs *= self.smearing.average
+        return antilogs
 
     @property
     def changes_nothing(self) -> bool:
@@ -123,11 +149,12 @@ class Scale(NamedTuple):
         if self.changes_nothing:
             return fitted
         if transform.is_log:
-            with np.errstate(over="ignore"):
-                undone = self.smearing * np.exp(transform.rate * fitted)
+            undone = self._antilogs(fitted)
         elif transform.function == "sqrt":
             root = np.maximum(fitted, 0.0)  # no response has a negative root
-            undone = root**2 + 2 * root * self.residual_mean + self.residual_square
+            undone = root**2
+            if self.smearing is not None:
+                undone += 2 * root * self.residual_mean + self.smearing.average
         else:
             undone = fitted
         if transform.slope == 1 and transform.offset == 0:
@@ -138,8 +165,7 @@ class Scale(NamedTuple):
         """By the delta method, with the smearing taken as known."""
         transform = self.transform
         if transform.is_log:
-            with np.errstate(over="ignore"):
-                derivative = self.smearing * transform.rate * np.exp(transform.rate * fitted)
+            derivative = transform.rate * self._antilogs(fitted)
         elif transform.function == "sqrt":
             derivative = 2 * np.abs(fitted + self.residual_mean)
         else:
@@ -147,41 +173,65 @@ class Scale(NamedTuple):
         return se * derivative / transform.slope
 
 
-_SMEARINGS: weakref.WeakKeyDictionary[Model, float] = weakref.WeakKeyDictionary()
+_SMEARINGS: weakref.WeakKeyDictionary[Model, Smearing] = weakref.WeakKeyDictionary()
 
 
-def _sum_of_antilogs(rate: float, used: UsedRows) -> float:
-    weights = used.root_weights**2
-    if used.copies is not None:
-        weights *= used.copies
-    return float(np.einsum("i,i", weights, np.exp(rate * used.weighted_residuals / used.root_weights)))
+def needs_residuals(transform: Transform, rules: RowRules) -> bool:
+    """Whether its smearing does. Without weights, that of a square root follows from the RSS."""
+    return transform.is_log or (transform.function == "sqrt" and rules.weights is not None)
 
 
-def _smearing(model: Model, rate: float) -> float:
-    """Duan's factor, weighted as the fit is. The rows are read only the first time."""
+def weights_for_smearing(rules: RowRules, given: Any, source: Source) -> NewWeights | None:
+    """Those of new rows: as given, or else the fit's own if the rows have their columns."""
+    if given is None and (rules.weights is None or not set(columns_of(rules.weights)) <= set(source.names)):
+        return None
+    return NewWeights(rules, given, source)
+
+
+def _bands(transform: Transform, used: UsedRows) -> Bands:
+    residuals = used.weighted_residuals / used.root_weights
+    excesses = transform.excesses(used.fitted + residuals, residuals)
+    return Bands.of_rows(0, excesses, used.root_weights**2, used.copies)
+
+
+def _read_smearing(model: Model, transform: Transform) -> Smearing:
+    if not model.sample.rows.can_be_read_again:
+        raise RowsUnavailableError(
+            'scale="mean" needs the residuals of this very model, but its rows were a stream, or were gone when '
+            'it was saved or changed. Fit it again from a table or file, or use scale="median".'
+        )
+    rows = model.own_rows(Wanted(fitted=True), ordered=False)
+    parts = rows.reduce(functools.partial(_bands, transform), Bands.joined)
+    bands = Bands.joined(*(part.result for part in parts))
+    found = smearing_of(bands, np.array([_mean_square(model)]), transform.is_log)
+    return Smearing._make(field.item() for field in found)
+
+
+def _mean_square(model: Model) -> float:
+    return model.factor.rss / model.sample.cross.total_weight
+
+
+def _smearing(model: Model, transform: Transform) -> Smearing:
+    """The rows are read only the first time."""
+    if not needs_residuals(transform, model.sample.design.rules):
+        return Smearing(_mean_square(model))
     if model.smearing is not None:
         return model.smearing
     if model not in _SMEARINGS:
-        if not model.sample.rows.can_be_read_again:
-            raise RowsUnavailableError(
-                'scale="mean" needs the residuals of this very model, but its rows were a stream, or were gone when '
-                'it was saved or changed. Fit it again from a table or file, or use scale="median".'
-            )
-        rows = model.own_rows(Wanted(), ordered=False)
-        parts = rows.reduce(functools.partial(_sum_of_antilogs, rate), operator.add)
-        _SMEARINGS[model] = float(sum(part.result for part in parts) / model.sample.cross.total_weight)
+        _SMEARINGS[model] = _read_smearing(model, transform)
     return _SMEARINGS[model]
 
 
 def with_smearing(model: Model, may_read: bool) -> Model:
-    """The model as it is to be saved: with its smearing factor, if it has one that is known or can be read."""
+    """The model as it is to be saved: with its smearing, if that needs the rows and is known or can be read."""
     transform = transform_of(model.formula.response)
-    if transform is None or not transform.is_log or not (may_read or model in _SMEARINGS):
+    if transform is None or not needs_residuals(transform, model.sample.design.rules):
         return model
-    with contextlib.suppress(RowsUnavailableError):  # all else about the model can still be saved
-        smearing = _smearing(model, transform.rate)
-        if math.isfinite(smearing):
-            return replace(model, smearing=smearing)
+    if may_read or model in _SMEARINGS:
+        with contextlib.suppress(RowsUnavailableError):  # all else about the model can still be saved
+            smearing = _smearing(model, transform)
+            if all(map(math.isfinite, smearing)):
+                return replace(model, smearing=smearing)
     return model
 
 
@@ -212,7 +262,4 @@ def scale_of(model: Model, name: str | None) -> Scale:
     transform = require_transform(response, name)
     if name == "median" or transform.function is None:
         return Scale(transform)
-    if transform.is_log:
-        return Scale(transform, smearing=_smearing(model, transform.rate))
-    mean_square = model.factor.rss / model.sample.cross.total_weight
-    return Scale(transform, residual_mean=_mean_residual(model), residual_square=mean_square)
+    return Scale(transform, _smearing(model, transform), _mean_residual(model))

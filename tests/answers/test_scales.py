@@ -32,8 +32,8 @@ INVERSES = {
 @pytest.mark.parametrize("response", INVERSES)
 def test_the_mean_is_duans_average_over_the_residuals(response, right, tmp_path):
     undo = INVERSES[response]
-    fit = fm.lm(f"{response} ~ {right}", DATA, weights="w")
-    fitted = fit.predict(NEW)
+    fit = fm.lm(f"{response} ~ {right}", DATA | {"v": DATA["w"]}, weights="v")
+    fitted = fit.predict(NEW)  # these lack the weights, so each has the average
     smeared = np.average(undo(fitted[:, None] + fit.residuals()), axis=1, weights=DATA["w"])
     if response in ("y", "I(y / 10 - 1)"):  # with nothing curved to undo, the fit is the mean
         smeared = undo(fitted)
@@ -41,6 +41,60 @@ def test_the_mean_is_duans_average_over_the_residuals(response, right, tmp_path)
     for each in fm.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(fit)), fit:
         close(each.predict(NEW, scale="median"), undo(fitted))
         close(each.predict(NEW, scale="mean"), smeared)
+
+
+def weighted_data(kind, n=40_000):
+    """Also gives the true mean where x is 0, as a function of the weight."""
+    rng = np.random.default_rng(0)
+    data = {"x": rng.normal(size=n), "w": rng.choice([0.15, 0.3, 0.7, 1], n), "g": np.arange(n) % 2}
+    x, w, z = data["x"] / 3, data["w"], rng.normal(size=n)
+    responses = {
+        "precisions": (np.exp(x + 0.4 * z / np.sqrt(w)), lambda w: np.exp(0.08 / w)),
+        "sampling weights": (np.exp(x + 0.4 * z), lambda w: np.exp(0.08) + 0 * w),
+        "averages": (np.exp(x) * rng.gamma(5 * w) / (5 * w), lambda w: 1 + 0 * w),
+        "roots": ((9 + x + 0.8 * z / np.sqrt(w)) ** 2, lambda w: 81 + 0.64 / w),
+    }
+    y, truth = responses[kind]
+    return data | {"y": y}, truth
+
+
+@pytest.mark.parametrize("kind", ["precisions", "sampling weights", "averages", "roots"])
+def test_the_mean_is_right_at_each_weight(kind):
+    data, truth = weighted_data(kind)
+    fit = fm.lm("sqrt(y) ~ x" if kind == "roots" else "log(y) ~ x", data, weights="w")
+    weights = np.array([0.15, 0.3, 1])
+    close(fit.predict({"x": 0, "w": weights}, scale="mean"), truth(weights), 0.01 if kind == "roots" else 0.025)
+
+
+@pytest.mark.parametrize(("response", "kind"), [("log(y)", "precisions"), ("sqrt(y)", "roots")])
+def test_every_call_smears_by_weight(response, kind, tmp_path):
+    data, _ = weighted_data(kind, 8000)
+    fits = fm.lm_many(f"{response} ~ x", data, by="g", weights="w")
+    own = take(data, data["g"] == 1)
+    fit = fm.lm(f"{response} ~ x", own, weights="w")
+    new = {"x": 0, "g": 1, "w": [0.15, 0.001, 1, 50, None, 0]}
+    expected = fit.predict(new, scale="mean")
+    average = fit.predict({"x": [0]}, scale="mean")[0]
+    assert expected[0] > average > expected[2]
+    close(expected[[1, 3, 4, 5]], [expected[0], expected[2], average, average])
+
+    fit.save(tmp_path / "one.json")
+    fits.save(tmp_path / "many.json")
+    for each in fit, fits, fits[1], fm.load(tmp_path / "one.json"), fm.load(tmp_path / "many.json"):
+        close(each.predict(new, scale="mean"), expected)
+        for interval in "prediction", "confidence":
+            close(each.predict_interval(new, kind=interval, scale="mean")["fit"], expected)
+    means = fit.predict(own, scale="mean")
+    close(fm.evaluate(fit, own, scale="mean")["expected"], [own["w"] @ means])
+    close(fm.cross_validate(fit).predictions(scale="mean"), means, 0.04)
+
+
+def test_copies_are_smeared_as_repeated_rows():
+    data, _ = weighted_data("precisions", 3000)
+    data["n"] = np.arange(3000) % 3
+    repeated = fm.lm("log(y) ~ x", take(data, np.repeat(np.arange(3000), data["n"])), weights="w")
+    counted = fm.lm("log(y) ~ x", data, weights="w", frequencies="n")
+    close(counted.predict(data, scale="mean"), repeated.predict(data, scale="mean"))
 
 
 def test_intervals_in_the_responses_units():

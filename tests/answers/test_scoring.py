@@ -56,6 +56,13 @@ def test_evaluate_keeps_a_files_codes_apart_and_counts_new_levels(tmp_path):
         fm.evaluate(fit, {"y": [1], "a": [1], "g": ["new"]})
 
 
+@pytest.mark.parametrize("term", ["g", "factor(g)"])
+def test_evaluate_by_gives_the_datas_own_values(term):
+    data = mixed_data(0, 90) | {"g": ["p", "q"] * 42 + ["rare"] * 2 + ["scarce"] * 2 + [None] * 2}
+    table = fm.evaluate(fm.lm(f"y ~ a + {term}", data, min_count=5, missing="level"), data, by="g")
+    assert table["g"].tolist() == ["p", "q", "rare", "scarce", None]
+
+
 @pytest.mark.parametrize("as_file", [False, True])
 def test_folds_by_a_column_are_refits(as_file, tmp_path):
     data = mixed_data(2, 160, gaps=0.05)
