@@ -1,6 +1,9 @@
 import os
+import subprocess
+import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -93,3 +96,53 @@ def test_no_task_is_still_running_after_an_error():
     with pytest.raises(KeyError):
         list(ordered_map(fail_first, range(9), 3))
     assert not running
+
+
+def test_a_map_within_a_task_runs_on_that_task_s_thread():
+    def inner_threads(_):
+        used = set(ordered_map(lambda _: threading.get_ident(), range(9), 2))
+        return used - {threading.get_ident()}
+
+    assert list(ordered_map(inner_threads, range(9), 2)) == [set()] * 9
+
+
+def test_a_map_ends_though_the_whole_pool_waits_for_its_caller(monkeypatch):
+    monkeypatch.setattr(threads, "_PATIENCE", 0.001)
+    all_have_begun = threading.Barrier(3)
+    caller_is_done = threading.Event()
+
+    def wait_for_the_caller(_):
+        all_have_begun.wait(10)
+        return caller_is_done.wait(10)
+
+    with ThreadPoolExecutor(1) as other_caller:
+        waits = other_caller.submit(list, ordered_map(wait_for_the_caller, range(2), 2))
+        all_have_begun.wait(10)
+        assert list(ordered_map(abs, range(-9, 0), 2)) == list(range(9, 0, -1))
+        caller_is_done.set()
+    assert waits.result() == [True, True]
+
+
+def test_a_thread_can_map_after_the_main_one_has_ended():
+    script = """
+import threading
+from fastmlr.threads import ordered_map
+def late():
+    threading.main_thread().join()
+    print(sum(ordered_map(abs, range(9), 2)))
+threading.Thread(target=late).start()"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60).stdout.strip() == b"36"
+
+
+def test_no_task_is_still_running_after_ctrl_c(interrupt):
+    finished = []
+
+    def slow_first(number):
+        if number == 0:
+            interrupt(0)
+            time.sleep(0.4)
+            finished.append(number)
+
+    with pytest.raises(KeyboardInterrupt):
+        list(ordered_map(slow_first, range(2), 2))
+    assert finished == [0]
