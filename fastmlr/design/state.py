@@ -33,6 +33,15 @@ def stateful_parts(variables: Iterable[Node]) -> tuple[Node, ...]:
     return tuple(dict.fromkeys(call for call in learning if not options(call).get("raw")))
 
 
+def learnt_lengths(call: Node) -> list[int]:
+    """How many numbers are in each part of what a call learns."""
+    if call.calls("poly"):
+        return [width(call), width(call) + 1]  # the centres, and the norms
+    if call.calls("bs", "ns"):
+        return [width(call) - options(call).get("degree", 1) + 2]  # the knots, with the bounds
+    return [2]  # the centre and the scale
+
+
 def learn_state(
     calls: Iterable[Node], sources: Sequence[Source], rules: RowRules, kinds: Mapping[str, Kind], known: State
 ) -> State:

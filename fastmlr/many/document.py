@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from fastmlr.data.labels import label_from_json, label_to_json
-from fastmlr.design.functions import options, width
 from fastmlr.design.group_state import GroupState
 from fastmlr.design.nodes import Node
+from fastmlr.design.state import learnt_lengths
 from fastmlr.errors import printable
 from fastmlr.many.arrays import flags_in, floats_in, ints_in, packed
 from fastmlr.many.collection import Collection
@@ -97,18 +97,10 @@ def _read_keys(saved: Fields, n_parts: int) -> list[Hashable]:
     return keys
 
 
-def _state_widths(call: Node) -> list[int]:
-    if call.calls("poly"):
-        return [width(call), width(call) + 1]
-    if call.calls("bs", "ns"):
-        return [width(call) - options(call).get("degree", 1) + 2]
-    return [2]
-
-
 def _read_state(saved: Fields, responses: Responses, n_groups: int) -> GroupState:
     state = {}
     for call in responses.learners(*responses.nodes):
-        parts = zip(saved.items(call.text), _state_widths(call), strict=True)
+        parts = zip(saved.items(call.text), learnt_lengths(call), strict=True)
         state[call] = tuple(
             floats_in(Fields({call.text: part}), call.text, n_groups, size, finite=False) for part, size in parts
         )

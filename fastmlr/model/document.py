@@ -13,12 +13,12 @@ from fastmlr.data.columns import Kind
 from fastmlr.data.labels import label_from_json, label_to_json
 from fastmlr.design.evaluate import State
 from fastmlr.design.formula import Formula
-from fastmlr.design.functions import LEARNING, options, validate, width
+from fastmlr.design.functions import LEARNING, validate
 from fastmlr.design.nodes import Node
 from fastmlr.design.rounding import Shown
 from fastmlr.design.rules import RowRules
 from fastmlr.design.spec import Design, Levels
-from fastmlr.design.state import stateful_parts
+from fastmlr.design.state import learnt_lengths, stateful_parts
 from fastmlr.design.syntax import Parser
 from fastmlr.model import effects
 from fastmlr.model.fields import Fields
@@ -181,13 +181,16 @@ def _read_formulas(saved: Fields, names: tuple[str, ...], many: bool) -> tuple[F
 
 
 def _is_learnt_by(call: Node, parts: list[np.ndarray]) -> bool:
-    shapes = [part.shape for part in parts]
+    if list(map(len, parts)) != learnt_lengths(call):
+        return False
     if call.calls("poly"):
-        return shapes == [(width(call),), (width(call) + 1,)] and bool((parts[1] > 0).all())
+        _, norms = parts
+        return bool((norms > 0).all())
     if call.calls("bs", "ns"):
-        n_knots = width(call) - options(call).get("degree", 1) + 2
-        return shapes == [(n_knots,)] and bool((np.diff(parts[0]) >= 0).all() and parts[0][0] < parts[0][-1])
-    return shapes == [(2,)] and bool(parts[0][1] > 0)
+        (knots,) = parts
+        return bool((np.diff(knots) >= 0).all() and knots[0] < knots[-1])
+    ((_, scale),) = parts
+    return bool(scale > 0)
 
 
 def _read_state(saved: Fields, names: tuple[str, ...], scope: Formula) -> State:
