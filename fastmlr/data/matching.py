@@ -18,6 +18,10 @@ _EPOCH = datetime.datetime(1970, 1, 1)
 _MICROSECOND = datetime.timedelta(microseconds=1)
 
 
+def as_a_file_gives_it(text: str) -> str:
+    return unicodedata.normalize("NFC", text.strip())
+
+
 def _values_meant(label: Label) -> set[Hashable]:
     """The values that a label which is not text may have become on its way through another kind of source."""
     if isinstance(label, datetime.date):
@@ -75,8 +79,7 @@ def _guises(labels: Sequence[Label], others: Sequence[Label], side: int) -> list
     guises: list[set[Hashable]] = []
     for label in labels:
         if isinstance(label, str):
-            as_a_file_gives_it = unicodedata.normalize("NFC", label.strip())
-            guises.append({as_a_file_gives_it, *((side, value) for value in spelled.get(label, ()))})
+            guises.append({as_a_file_gives_it(label), *((side, value) for value in spelled.get(label, ()))})
         else:
             values = _values_meant(label)
             guises.append(values | {(1 - side, value) for value in values})
@@ -113,14 +116,14 @@ def _matched_by_name(labels: list[Label], free: dict[Label, Label]) -> dict[Labe
 
 
 def _matched_by_value(labels: list[Label], free: list[Label]) -> dict[Label, Label]:
-    """The labels that can be just one of the free levels."""
+    """The labels that can be just one of the free levels, which no other label can be."""
     levels_by_guise: dict[Hashable, list[Label]] = {}
     for level, guises in zip(free, _guises(free, labels, side=0), strict=True):
         for guise in guises:
             levels_by_guise.setdefault(guise, []).append(level)
-    label_of: dict[Label, Label] = {}
+    claims: dict[Label, list[Label]] = {}
     for label, guises in zip(labels, _guises(labels, free, side=1), strict=True):
         candidates = {level for guise in guises for level in levels_by_guise.get(guise, ())}
         if len(candidates) == 1:
-            label_of.setdefault(candidates.pop(), label)
-    return {label: level for level, label in label_of.items()}
+            claims.setdefault(candidates.pop(), []).append(label)
+    return {claimants[0]: level for level, claimants in claims.items() if len(claimants) == 1}

@@ -58,10 +58,16 @@ class RowRules(NamedTuple):
         return copies if chosen is None else np.where(chosen, copies, 0.0)
 
     def narrowed(self, source: Source, kinds: Mapping[str, Kind]) -> Source:
-        """The source, passing over those of its parts in which no row can meet the condition."""
-        if self.where is None:
-            return source
-        return source.skipping(functools.partial(_may_hold, self.where, kinds))
+        """The source, passing over parts in which no row can meet the condition, and a file's empty rows."""
+        if self.where is not None:
+            return source.skipping(functools.partial(_may_hold, self.where, kinds))
+        if source.traits.is_text:
+            return source.skipping(_without_a_condition)
+        return source
+
+
+def _without_a_condition(extremes: Mapping[str, Column]) -> bool:
+    return True
 
 
 class _Possible(NamedTuple):

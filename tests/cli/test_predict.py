@@ -199,3 +199,20 @@ def test_a_reader_that_stops_early_gets_no_traceback(doubling, tmp_path):
         assert process.stdout.readline() == b'"x","fit"\n'
         process.stdout.close()
         assert b"Error" not in process.stderr.read()
+
+
+def test_an_empty_row_keeps_its_place(run, doubling, tmp_path):
+    (tmp_path / "new.csv").write_text("x,note\n1,a\n,\n\n2,b\n,\n")
+    _, *rows = csv_rows(run("predict", doubling, tmp_path / "new.csv").out)
+    assert [row[:2] for row in rows] == [["1", "a"], ["", ""], ["2", "b"], ["", ""]]
+    close([row[2] or "nan" for row in rows], [2, np.nan, 4, np.nan])
+
+
+def test_a_late_byte_that_is_not_text_stops_only_a_model_that_uses_its_column(run, doubling, tmp_path):
+    path = tmp_path / "new.csv"
+    path.write_bytes(b"x,note\n" + (b"1," + b"a" * 999 + b"\n") * 99 + b'3,"two\nlines"\n,\n2,caf\xe9\n')
+    last = csv_rows(run("predict", doubling, path).out)[-1]
+    assert last[1] == r"caf\xe9"
+    close(last[2], 4)
+    with pytest.raises(fm.DataError, match="encoding"):
+        fm.lm("x ~ note", path)

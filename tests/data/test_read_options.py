@@ -184,8 +184,8 @@ def test_merged_cells_fill_their_range(tmp_path):
     rows = [["Ås", 1, 2], [None, 3], ["Oslo", 5, 6], [], ["Bodø", 7, 8]]
     merged = ["A1:C1", "A2:A3", "B2:C2", "A4:A5", "B5:C5", "A6:A7", "B6:B7", "C6:C7"]
     source = workbook(tmp_path / "a.xlsx", heading + rows, *merged)
-    assert column(source, "town") == ("text", ["Ås", "Ås", "Oslo", "Bodø"])
-    assert column(source, "b") == ("float64", [2, 3, 6, 8])
+    assert column(source, "town") == ("text", ["Ås", "Ås", "Oslo", None, "Bodø"])
+    assert column(source, "b") == ("float64", [2, 3, 6, None, 8])
 
 
 def test_error_cells_follow_the_rule_for_text_files(tmp_path):

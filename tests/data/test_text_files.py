@@ -109,7 +109,7 @@ def test_the_clean_result(name, file):
     path = file(SAME[name])
     fit = fm.lm("cost ~ .", path)
     same_fit(fit, CLEAN, 1e-12)
-    assert fit.n_dropped == 2 and len(fit.predict(path)) == 30
+    assert fit.n_dropped == 2 and np.isfinite(fit.predict(path)).sum() == 28
 
 
 REFUSED = {
@@ -302,3 +302,40 @@ def test_new_rows_in_one_column(file):
     close(line.predict(file('x\n1.0\n""\n3.0\n')), [1, np.nan, 3])
     close(line.predict(fm.read(file("x\n1.0\n-999.00\n"), na=-999)), [1, np.nan])
     close(levels.predict(file("x\n2.0\n1\n")), [1, 0])
+
+
+@pytest.mark.parametrize("empty_rows", [[0], [3, 4, 20], [31, 32], [0, 2, 4, 6, 34]])
+@pytest.mark.parametrize("most_spacers", [2, 256])
+def test_empty_rows_keep_their_positions_and_change_no_fit(empty_rows, most_spacers, file, monkeypatch):
+    monkeypatch.setattr("fastmlr.data.text.empty_rows._MOST_SPACERS", most_spacers)
+    header, *rows = text().splitlines()
+    for position in empty_rows:
+        rows.insert(min(position, len(rows)), ",,,,,")
+    is_filled = np.array([row != ",,,,," for row in rows])
+    path = file("\n".join([header, *rows[:9], "", *rows[9:], "  ", ""]))
+    clean = file(text(), "clean.csv")
+
+    def check(results_of):
+        found = results_of(path)
+        assert np.isnan(found[~is_filled]).all()
+        close(found[is_filled], results_of(clean), atol=1e-9)
+
+    check(CLEAN.predict)
+    check(lambda data: fm.lm("cost ~ size + town", data).residuals(align=True))
+    check(lambda data: fm.lm("cost ~ size | town", [data], where="share > 0").fitted(align=True))
+    check(lambda data: fm.lm_many("cost ~ share", data, by="town").predict(data))
+    check(lambda data: fm.lm_many("cost ~ share", data, by="town").residuals())
+    if most_spacers > len(empty_rows):
+        assert fm.lm("cost ~ share", path, missing="raise").n_dropped == 0
+
+
+def test_a_line_within_quotes_is_no_empty_row(file):
+    fit = fm.lm("y ~ 0 + x", {"x": [1.0, 1.0], "y": [1.0, 3.0]})
+    close(fit.predict(file('x,note\n1,"a\n,\nb"\n,\n2,c\n')), [2, np.nan, 4])
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_a_blank_line_is_a_gap_in_a_file_of_one_column(ending, file):
+    fit = fm.lm("y ~ 0 + x", {"x": [1.0, 1.0], "y": [1.0, 3.0]})
+    cells = ["1", "", "", "2"] * 60
+    close(fit.predict(file(ending.join(["x", *cells, "", "", ""]))), [2, np.nan, np.nan, 4] * 60)

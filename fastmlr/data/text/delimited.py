@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import re
 import warnings
@@ -19,16 +20,17 @@ from fastmlr.data.files import File, is_quick_to_read
 from fastmlr.data.formats import COMPRESSIONS, ending
 from fastmlr.data.locations import Location
 from fastmlr.data.options import ReadOptions
-from fastmlr.data.sources import NO_LABELS, Scan, Traits, places_of
-from fastmlr.data.text import cells, readings
+from fastmlr.data.sources import NO_LABELS, MayHold, Scan, Source, Traits, places_of
+from fastmlr.data.text import cells, empty_rows, readings
 from fastmlr.data.text.layout import find_layout
 from fastmlr.data.text.numbers import are_mostly_numbers, are_plain, decimal_marks, parse_number
-from fastmlr.data.text.parsing import CELLS, BlockParser
+from fastmlr.data.text.parsing import CELLS, RAW_CELLS, BlockParser, Parsed
 from fastmlr.data.text.readings import Reading
 from fastmlr.data.text.rows import Cut
 from fastmlr.data.text.totals import find_totals
 from fastmlr.errors import DataError
 from fastmlr.threads import ordered_map
+from fastmlr_kernels.identifiers import Flags
 
 _LATER_CELLS = 5000  # distinct ones from each block, to settle a doubt
 _TAIL_ROWS = 100
@@ -37,7 +39,9 @@ _LONGEST_CELL_SHOWN = 60
 
 class _Block(NamedTuple):
     cut: Cut
-    batch: Batch
+    columns: dict[str, pa.ChunkedArray]  # of the rows that are not empty
+    n_rows: int  # of those
+    is_empty: Flags | None
     sums: dict[str, float]  # of the numeric columns
     bare_na: list[str]  # text columns in which NA was taken as missing
 
@@ -57,6 +61,8 @@ def _open_sheet(location: Location, options: ReadOptions) -> Any:
 
 
 class TextFile(File):
+    _skips_empty_rows = False
+
     def __init__(self, location: Location, n_bytes: int, options: ReadOptions, is_workbook: bool) -> None:
         if is_workbook:
             options = options._replace(sep=",", quote=True)
@@ -93,7 +99,7 @@ class TextFile(File):
 
     def _later_cells(self, name: str) -> Iterator[list[str]]:
         for cut in self._parser.cuts():
-            column = whole(self._parser.parse(cut, {self._places[name]: CELLS}).column(0))
+            column = whole(self._parser.parse(cut, {self._places[name]: CELLS}).table.column(0))
             yield readings.present(column.dictionary[:_LATER_CELLS].to_pylist(), self._missing)
 
     @functools.cached_property
@@ -164,6 +170,11 @@ class TextFile(File):
             wanted = [self._reading(name, name in labels) for name in names]
         return tuple(reading.kind for reading in wanted), self._batches(wanted, threads)
 
+    def skipping(self, may_hold: MayHold) -> Source:
+        other: TextFile = copy.copy(self)
+        other._skips_empty_rows = True
+        return other
+
     def _refuse_repeated(self, names: tuple[str, ...]) -> None:
         for name in names:
             if self.names.count(name) > 1:
@@ -182,13 +193,12 @@ class TextFile(File):
                 for name in sorted(set(block.bare_na) - warned):
                     warned.add(name)
                     _warn_of_bare_na(name)
-                if not block.batch.n_rows:
-                    continue
                 for name, more in block.sums.items():
                     sums[name] = sums.get(name, 0.0) + more
-                n_rows += block.batch.n_rows
-                last = block
-                yield block.batch
+                n_rows += block.n_rows
+                if block.n_rows:
+                    last = block
+                yield from empty_rows.batches_of(block.columns, block.n_rows, block.is_empty, self._skips_empty_rows)
             if last is not None:
                 self._refuse_totals(last, sums, n_rows)
 
@@ -206,7 +216,7 @@ class TextFile(File):
         has_decimal_commas = any(reading.kind == "float64" and reading.decimal == "," for reading in wanted)
         decimal = "," if has_decimal_commas else "."
         types = {self._places[reading.name]: self._quick_type(reading, decimal) for reading in wanted}
-        table = self._parser.parse(cut, types or {0: CELLS}, decimal)
+        table, is_empty = self._parser.parse(cut, types or {0: CELLS}, decimal)
         columns = {}
         sums = {}
         bare_na = []
@@ -223,11 +233,11 @@ class TextFile(File):
                 if abs(sums[reading.name]) >= LARGEST_EXACT_INTEGER and np.nanmax(abs(values)) >= LARGEST_EXACT_INTEGER:
                     column = self._as_long_integers(reading, column, cut)
             columns[reading.name] = column
-        return _Block(cut, Batch(columns, table.num_rows), sums, bare_na)
+        return _Block(cut, columns, table.num_rows, is_empty, sums, bare_na)
 
     def _as_long_integers(self, reading: Reading, floats: pa.ChunkedArray, cut: Cut) -> pa.ChunkedArray:
         """The block's column with every digit, if it is all integers. The first rows had none so long."""
-        integers = self._parser.parse(cut, {self._places[reading.name]: pa.int64()}).column(0)
+        integers = self._parser.parse(cut, {self._places[reading.name]: pa.int64()}).table.column(0)
         if integers.type == CELLS or integers.null_count != floats.null_count:
             return floats
         return integers
@@ -273,27 +283,32 @@ class TextFile(File):
         return column.take(from_numpy(np.arange(len(column)), is_present))
 
     def _refuse_totals(self, last: _Block, sums: dict[str, float], n_rows: int) -> None:
-        tail = {name: numbers(name, last.batch.column(name)[-_TAIL_ROWS:], "float64") for name in sums}
+        tail = {name: numbers(name, last.columns[name][-_TAIL_ROWS:], "float64") for name in sums}
         foot = self._parser.without_blank_rows(last.cut.data[-200 * len(self.names) - 500 :])
         lines = [line for line in foot.splitlines() if line]
-        back = find_totals(lines[-last.batch.n_rows :], tail, sums, n_rows)
+        back = find_totals(lines[-last.n_rows :], tail, sums, n_rows)
         if back is not None:
             row = self._parser.rows_of(last.cut)[-back:][0]
             self._parser.fail(last.cut, row.first_line, "the row holds the totals of the columns. Remove it")
 
-    def _tables_of_cells(self) -> Iterator[pa.Table]:
-        every_column = dict.fromkeys(range(len(self.names)), CELLS)
+    def _blocks_of_cells(self) -> Iterator[Parsed]:
+        every_column = dict.fromkeys(range(len(self.names)), RAW_CELLS)
         return (self._parser.parse(cut, every_column) for cut in self._parser.cuts())
 
     def tables(self) -> Iterator[pa.Table]:
         """A column that has only bare numbers throughout is of numbers, and any other is its text."""
+        from fastmlr.data.any_type import any_as_text  # it imports pyarrow.compute
+
         with self.location.reading():
             types = [pa.string() if self.is_quoted(name) else pa.int64() for name in self.names]
-            for table in self._tables_of_cells():
-                for place, column in enumerate(table.columns):
-                    types[place] = cells.lossless_type(whole(column).dictionary.to_pylist(), types[place])
-            for table in self._tables_of_cells():
-                typed = [column.cast(pa.string()).cast(own) for column, own in zip(table.columns, types, strict=True)]
+            for block in self._blocks_of_cells():
+                for place, column in enumerate(block.table.columns):
+                    distinct = any_as_text(pa.chunked_array([whole(column).dictionary]))
+                    types[place] = cells.lossless_type(distinct.to_pylist(), types[place])
+            for table, is_empty in self._blocks_of_cells():
+                typed = [any_as_text(column).cast(own) for column, own in zip(table.columns, types, strict=True)]
+                if is_empty is not None:
+                    typed = [empty_rows.with_nulls(column, is_empty) for column in typed]
                 yield pa.table(typed, names=self.names)
 
 

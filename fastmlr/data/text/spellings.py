@@ -11,7 +11,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,8 @@ from fastmlr.data.buffers import from_texts, whole
 from fastmlr.data.columns import Column, Kind
 from fastmlr.data.labels import Label, as_moment, label_text, spelled_value
 from fastmlr.data.levels import encode
-from fastmlr.data.sources import NO_LABELS, Result, Scan, Source, Task
+from fastmlr.data.matching import as_a_file_gives_it
+from fastmlr.data.sources import NO_LABELS, MayHold, Result, Scan, Source, Task
 from fastmlr.data.text import dates, numbers
 from fastmlr.errors import DataError
 
@@ -204,8 +205,13 @@ class Spelled(Source):
         settled = {}
         for name, levels in known.items():
             texts = [level for level in levels if isinstance(level, str)]
-            settled[name] = [unicodedata.normalize("NFC", text.strip()) for text in texts]  # as a file gives them
+            settled[name] = list(map(as_a_file_gives_it, texts))
         return Spelled(self._files, self._choice, settled)
+
+    def skipping(self, may_hold: MayHold) -> Source:
+        other: Spelled = copy.copy(self)
+        other._files = cast("File | FileSet", self._files.skipping(may_hold))
+        return other
 
     def map_apart(
         self,
