@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from fastmlr.data.buffers import from_texts, stored_values, validity, whole
 from fastmlr.data.columns import STORAGE_OF_TYPE, Column, Kind
-from fastmlr.data.labels import Label, label_text, spelled_value
+from fastmlr.data.labels import MISSING, Label, label_text, spelled_value
 from fastmlr.data.levels import Encoded, encode
-from fastmlr.data.matching import matched
+from fastmlr.data.matching import as_a_file_gives_it, matched
 from fastmlr.errors import DataError
 from fastmlr_kernels import identifiers as kernels
 from fastmlr_kernels.columns import STORAGE_TYPES
@@ -30,7 +30,7 @@ _NO_OFFSETS = np.empty(0, np.int64)
 _NO_TEXT = np.empty(0, np.uint8)
 _FIRST_ROOM = 1024
 _LONG_TABLE = 1 << 20  # levels, beyond which the room doubles and no longer quadruples
-_FEW_TO_MATCH = 10_000  # levels among which any other spelling is looked for
+_FEW_TO_MATCH = 10_000  # levels among which any other spelling is looked for, and not only stray spaces
 _MOST_TO_MATCH = 100_000  # and those among which text is matched with values
 
 
@@ -73,6 +73,40 @@ class Keys(NamedTuple):
         if self.origin == "text":
             return list(map(str, self.names(places)))
         return [spelled_value(name) if isinstance(name, str) else name for name in self.names(places)]
+
+    def with_level(self, name: str, is_chosen: Flags) -> Keys:
+        """With this name in some rows."""
+        if not is_chosen.any():
+            return self
+        added = text_keys(from_texts([name]), self.origin)
+        n_keys = len(self.numbers)
+        is_text = np.zeros(n_keys, np.bool_)
+        offsets = np.zeros(n_keys + 1, np.int64)
+        if len(self.is_text):
+            is_text = self.is_text
+            offsets = self.offsets
+        text = np.concatenate([self.text[offsets[0] : offsets[-1]], added.text[: added.offsets[-1]]])
+        return Keys(
+            np.append(self.numbers, added.numbers),
+            np.append(is_text, True),
+            np.append(offsets - offsets[0], len(text)),
+            text,
+            self.origin,
+            np.where(is_chosen, n_keys, np.arange(n_keys) if self.entries is None else self.entries),
+        )
+
+    def may_be_untidy(self) -> Flags:
+        """For each key, whether it might have spaces around it, or accents that a file would compose."""
+        if not self.is_text.any():
+            return np.zeros(len(self.numbers), np.bool_)
+        text = self.text[self.offsets[0] : self.offsets[-1]]
+        starts = self.offsets[:-1] - self.offsets[0]
+        stops = self.offsets[1:] - self.offsets[0]
+        filled = np.flatnonzero(self.is_text & (stops > starts))
+        is_untidy = np.zeros(len(self.numbers), np.bool_)
+        is_untidy[filled] = (text[starts[filled]] <= ord(" ")) | (text[stops[filled] - 1] <= ord(" "))
+        is_untidy[stops.searchsorted(np.flatnonzero(text > 127), "right")] = True
+        return is_untidy
 
     def label_of_row(self, row: int) -> Label:
         return self.labels([row if self.entries is None else self.entries[row]])[0]
@@ -172,10 +206,22 @@ def missing_rows(column: Column) -> Flags | None:
     return stored_values(whole(is_missing.cast(pa.int8())), np.bool_)
 
 
+def _has_text_but_for_gaps(keys: Keys) -> bool:
+    places = np.flatnonzero(keys.is_text)
+    return len(places) > 1 or keys.names(places) not in ([], [MISSING])
+
+
 class Identifiers:
-    """The levels met so far, each with a code that counts from 0. Threads may share one that no longer grows."""
+    """The levels met so far, each with a code that counts from 0. Threads may share one that no longer grows.
+
+    Attributes:
+        has_lookalikes: Whether a foreign source added a level that, on its own, would have been taken for another.
+    """
 
     def __init__(self) -> None:
+        self.has_lookalikes = False
+        self._untidy: dict[str, set[int]] = {}  # the codes of names with stray spaces, by their tidy forms
+        self._n_sifted = 0  # levels that have been looked through for those
         self.origin: Origin = "values"
         slots = np.full(2, ABSENT, np.int32)
         self._table = Table(slots, np.empty(0, np.int64), EVERY_ROW, _NO_OFFSETS, _NO_TEXT, np.zeros(1, np.int64))
@@ -207,7 +253,7 @@ class Identifiers:
             return np.where(is_wanted, codes, ABSENT) if len(is_wanted) else codes
         if is_foreign and may_add:
             self._require_few_to_match(keys, is_wanted)
-        if not (is_foreign and self._may_spell_otherwise(keys)):
+        if not (is_foreign and len(self) and self._has_text_beside(keys)):
             return self._look_up(keys, is_wanted, may_add)
 
         codes = self._look_up(keys, is_wanted, may_add=False)
@@ -218,6 +264,7 @@ class Identifiers:
             codes[is_unknown] = self._in_other_spellings(keys, is_unknown, codes[codes != ABSENT])
             is_unknown &= codes == ABSENT
         if may_add and is_unknown.any():
+            self.has_lookalikes |= bool((self._in_other_spellings(keys, is_unknown, codes[:0]) != ABSENT).any())
             codes[is_unknown] = self._look_up(keys, is_unknown, may_add=True)[is_unknown]
         return codes
 
@@ -225,11 +272,9 @@ class Identifiers:
         return len(keys.is_text) > 0 or len(self._table.is_text) > 0
 
     def _meets_values_with_text(self, keys: Keys) -> bool:
-        return self._has_text_beside(keys) and (keys.origin == "values") != (self.origin == "values")
-
-    def _may_spell_otherwise(self, keys: Keys) -> bool:
-        limit = _MOST_TO_MATCH if self._meets_values_with_text(keys) else _FEW_TO_MATCH
-        return self._has_text_beside(keys) and 0 < len(self) <= limit
+        if (keys.origin == "values") == (self.origin == "values"):
+            return False
+        return _has_text_but_for_gaps(keys) or _has_text_but_for_gaps(self.keys())
 
     def _require_few_to_match(self, keys: Keys, is_wanted: Flags) -> None:
         """Or else 7 might be added as a new level beside "007"."""
@@ -246,10 +291,38 @@ class Identifiers:
         """The code of each unknown key, among the levels that no key has taken as it stands."""
         strangers = Identifiers()
         own_codes = strangers.add(keys, is_unknown)[is_unknown]
-        free = np.setdiff1d(np.arange(len(self)), taken)
+        limit = _MOST_TO_MATCH if self._meets_values_with_text(keys) else _FEW_TO_MATCH
+        candidates = np.arange(len(self)) if len(self) <= limit else self._same_when_tidied(strangers.keys())
+        free = np.setdiff1d(candidates, taken)
+        if not len(free):
+            return np.full(len(own_codes), ABSENT, np.int32)
         code_of = dict(zip(self.keys().labels(free), free.tolist(), strict=True))
         labels = matched(strangers.keys().labels(slice(None)), code_of)
         return np.array([code_of.get(label, ABSENT) for label in labels], np.int32)[own_codes]
+
+    def _untidy_levels(self) -> dict[str, set[int]]:
+        first = self._n_sifted
+        if first < len(self):
+            known = self.keys()
+            recent = Keys(known.numbers[first:], known.is_text[first:], known.offsets[first:], known.text)
+            places = np.flatnonzero(recent.may_be_untidy())
+            for place, name in zip(places.tolist(), map(str, recent.names(places)), strict=True):
+                tidy = as_a_file_gives_it(name)
+                if tidy != name:
+                    self._untidy.setdefault(tidy, set()).add(first + place)
+            self._n_sifted = len(self)
+        return self._untidy
+
+    def _same_when_tidied(self, strangers: Keys) -> Ints:
+        """The levels that differ from one of these only as a file would not show. Tidy ones cost no Python call."""
+        untidy = self._untidy_levels()
+        places = slice(None) if untidy else strangers.may_be_untidy()
+        names = [as_a_file_gives_it(str(name)) for name in strangers.names(places)]
+        codes = self._look_up(text_keys(from_texts(names), strangers.origin), EVERY_ROW, may_add=False)
+        found = codes[codes != ABSENT].tolist()
+        for name in names:
+            found += untidy.get(name, ())
+        return np.array(found, np.int64)
 
     def _look_up(self, keys: Keys, is_wanted: Flags, may_add: bool) -> Codes:
         codes = np.empty(len(keys.numbers), np.int32)

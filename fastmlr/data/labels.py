@@ -13,6 +13,8 @@ import numpy as np
 
 Label: TypeAlias = str | int | float | Decimal | datetime.date | datetime.time | datetime.timedelta
 
+MISSING = "Missing"  # the level of the rows that have none, where a model asks for one
+
 _MICROSECOND = datetime.timedelta(microseconds=1)
 _TRUTHS = {"true": True, "false": False}
 # 007 and 12E3 are codes, not numbers. Programs write an exponent with its sign.

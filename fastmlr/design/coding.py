@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmlr.data.labels import Label, label_text, level_names, sort_key
+from fastmlr.data.labels import MISSING, Label, label_text, level_names, sort_key
 from fastmlr.data.matching import matched
 from fastmlr.design.bands import bands_in
 from fastmlr.design.formula import Formula, Term
 from fastmlr.design.functions import BASES, columns_of, options, width
-from fastmlr.design.level_rules import MISSING, OTHER, handling_in
+from fastmlr.design.level_rules import OTHER, handling_in
 from fastmlr.design.nodes import Node
 from fastmlr.design.spec import ONE, Design, Levels, Product, Slot, alone
 from fastmlr.errors import DataError, FormulaError, listing

@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmlr.data.labels import Label, as_label
+from fastmlr.data.labels import MISSING, Label, as_label
 from fastmlr.data.levels import Encoded
 from fastmlr.data.matching import matched
 from fastmlr.design.nodes import Node
 from fastmlr.errors import FastmlrError, require_choice, require_count
 
 OTHER = "Other"
-MISSING = "Missing"
 _LAST_PLACE = 1 << 40  # in a declared order
 
 

@@ -191,6 +191,10 @@ class Design:
         """Where a categorical's rare and missing levels go."""
         return handling_in(self.state, variable)
 
+    def has_missing_level(self, absorbed: Node) -> bool:
+        """Whether an absorbed variable's gaps are a level. Those in an expression are missing numbers."""
+        return self.formula.level_rules.missing_is_level and _own_column(absorbed) is not None
+
     def is_true_or_false(self, variable: Node) -> bool:
         if variable.op == "column":
             return self.kinds[variable.value] == "boolean"
@@ -224,8 +228,8 @@ class Design:
             if name in as_numbers or (name in as_codes and name in self.labels_elsewhere):
                 continue
             checks.append(Input(node if self.is_categorical(node) else alone(node), name))
-        absorbed = [name for node in self.formula.absorbed_as_factors for name in _required_columns(node)]
-        for name in dict.fromkeys(absorbed):
+        absorbed = [node for node in self.formula.absorbed_as_factors if not self.has_missing_level(node)]
+        for name in dict.fromkeys(name for node in absorbed for name in _required_columns(node)):
             if name not in as_numbers:
                 checks.append(Input(column_node(name), name))
         for amount in self.rules.amounts:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from fastmlr.data.sources import Source
 from fastmlr.design.group_state import NO_STATE, GroupState, Learnt
 from fastmlr.design.spec import Levels
+from fastmlr.errors import RowsUnavailableError
 from fastmlr.many.collection import Collection
 from fastmlr.many.keys import ByColumns, Renamed, grouping_of, key_parts, renamed
 from fastmlr.many.learning import HeldGroups, with_earlier
 from fastmlr.many.models import Chosen, GroupModels
 from fastmlr.many.responses import Responses
 from fastmlr.solve import faults
+from fastmlr.solve.accumulation import adds_lookalikes
 from fastmlr.solve.group_cross import Addend, GroupedCross, merged
 from fastmlr.solve.group_levels import settle_levels
 from fastmlr.solve.group_products import GroupProducts
@@ -23,6 +25,7 @@ from fastmlr.solve.grouped_pass import Census
 from fastmlr.solve.own_group_rows import GroupedSource
 from fastmlr.solve.rows import Rows
 from fastmlr.solve.running_total import levels_called_as
+from fastmlr.solve.verification import DATA_CHANGED
 from fastmlr_kernels.jit import Ints
 
 
@@ -101,6 +104,30 @@ def _beside_known_values(before: Collection, source: Source) -> Source:
 
 def with_more_rows(before: Collection, source: Source) -> Collection:
     """The same terms, with classical errors. Centres, knots and rare levels stay; a new group finds its own."""
+    grown = _with_source(before, source, [models.cross.levels for models in before.models])
+    if len(grown.sources) < 3 or not all(each.rows.can_be_read_again for each in grown.sources):
+        return grown
+    pairs = zip(before.models, grown.models, strict=True)
+    if any(adds_lookalikes(earlier.cross.levels, later.cross.levels) for earlier, later in pairs):
+        return _read_afresh(grown)
+    return grown
+
+
+def _read_afresh(grown: Collection) -> Collection:
+    """For new rows which show that "a " is not "a", as it may have been taken to be in earlier ones."""
+    first, *later = grown.sources
+    all_levels = [models.cross.levels for models in grown.models]
+    afresh = first_reading(grown.responses, grown.is_bound, first.rows.sources[0], cast(ByColumns, first.grouping))
+    for each in later:
+        afresh = _with_source(afresh, each.rows.sources[0], all_levels)
+    if afresh.n_rows != grown.n_rows or afresh.group_keys != grown.group_keys:
+        raise RowsUnavailableError(DATA_CHANGED)
+    pairs = zip(afresh.models, grown.models, strict=True)
+    return afresh.with_models(replace(models, chosen=like.chosen) for models, like in pairs)
+
+
+def _with_source(before: Collection, source: Source, known: list[Levels]) -> Collection:
+    """`known` has each response's levels, with which the source's are matched."""
     responses = before.responses
     source = _beside_known_values(before, source)
     design = responses.plan(*responses.nodes).design
@@ -126,9 +153,7 @@ def with_more_rows(before: Collection, source: Source) -> Collection:
     models = []
     for k, earlier in enumerate(before.models):
         more = products.stacks[k].cross
-        more = replace(
-            more, tally=more.tally.moved(n_before), levels=levels_called_as(earlier.cross.levels, more.levels)
-        )
+        more = replace(more, tally=more.tally.moved(n_before), levels=levels_called_as(known[k], more.levels))
         new_faults = {groups.item(own): why for own, why in read.faults(responses, k, before.n_rows).items()}
         models.append(_grown(earlier, Addend(more, groups), len(census.sizes), state, new_faults))
     declared = _declared_after(before.declared, products.declared, renaming)

@@ -257,11 +257,10 @@ def _whole(rows: OwnRows, question: _Question, is_remote: bool) -> ClusterTotals
     """Workers send totals of their own. Here, every slice is added straight to the one total."""
     if not is_remote:
         return functools.reduce(ClusterTotals.plus, rows.map(question.of_slice))
-    totals: list[ClusterTotals] = []
+    parts = rows.hand_over(question.of_slice, ClusterTotals.plus)
+    return functools.reduce(ClusterTotals.plus, map(_in_its_place, parts))
 
-    def take(part: PartResult[ClusterTotals]) -> None:
-        part.result.move_to(part.origin)
-        totals[:] = [functools.reduce(ClusterTotals.plus, [*totals, part.result])]
 
-    rows.hand_over(question.of_slice, ClusterTotals.plus, take)
-    return totals[0]
+def _in_its_place(part: PartResult[ClusterTotals]) -> ClusterTotals:
+    part.result.move_to(part.origin)
+    return part.result

@@ -35,8 +35,14 @@ def effects_table(model: Model, name: str | None) -> Table:
 
     residual = spread(model.factor.residual_weights, model.factor.coding.columns, absorbed.raw.width)
     effects = [each[:, 0] for each in absorbed.effects(residual[None])]
-    order, levels = absorbed.groupings[factor].in_order()
-    orders = {k: order if k == factor else absorbed.groupings[k].in_order()[0] for k in range(1, len(labels))}
+    missing_is_last = model.sample.design.formula.level_rules.missing_is_level
+    order, levels = absorbed.groupings[factor].in_order(missing_is_last)
+    orders = {}
+    for later in range(1, len(labels)):
+        if later == factor:
+            orders[later] = order
+        else:
+            orders[later], _ = absorbed.groupings[later].in_order(missing_is_last)
     estimates = absorbed.normalised(effects, orders)[factor]
     columns = {"level": levels, "estimate": estimates[order], "nobs": absorbed.observations(factor)[order]}
     return Table(columns, _arbitrariness(model, absorbed))

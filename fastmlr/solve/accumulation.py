@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 from fastmlr.data.batches import Batch
-from fastmlr.design.spec import Design
+from fastmlr.data.matching import matched
+from fastmlr.design.spec import Design, Levels
 from fastmlr.solve import faults
 from fastmlr.solve.cross_product import CrossProduct, has_many_levels, zero_products
 from fastmlr.solve.plan import ReadingPlan
 from fastmlr.solve.reading import BatchReader, KernelInput
-from fastmlr.solve.rows import CountedBatches, Rows
+from fastmlr.solve.rows import Rows
 from fastmlr.solve.running_total import in_levels_of, merged, plus
 from fastmlr.solve.slices import Slice, cut, only_slice
+from fastmlr.solve.summing import Matched, Summing, sum_rows
 from fastmlr.solve.tally import zero_tallies
 from fastmlr.threads import ordered_map
 from fastmlr_kernels import gram
@@ -39,10 +41,11 @@ def of_segments(reader: BatchReader, segments: Ints, doubled: bool) -> CrossProd
 
 
 def of_slice(rows: Slice, doubled: bool) -> CrossProduct:
-    return _of_input(rows, rows.reader.kernel_input(rows.start, rows.stop), doubled)
+    return of_input(rows, rows.reader.kernel_input(rows.start, rows.stop), doubled)
 
 
-def _of_input(rows: Slice, given: KernelInput, doubled: bool) -> CrossProduct:
+def of_input(rows: Slice, given: KernelInput, doubled: bool) -> CrossProduct:
+    """As `of_slice`, for a caller that has another use for the slice's kernel input."""
     products = _products(rows.reader.plan.design, given, rows.as_segments(), doubled)
     cross = CrossProduct.of_only_set(products, given.levels, rows.n_rows, doubled)
     fault = cross.tally.fault
@@ -55,8 +58,8 @@ def _begun(rows: Slice, doubled: bool) -> Callable[[], CrossProduct]:
     """A call that gives `of_slice`. One of many levels is left until its merge, so that only one is held at a time."""
     given = rows.reader.kernel_input(rows.start, rows.stop)
     if has_many_levels(given.levels) and rows.n_rows < _ROWS_PER_COLUMN * given.width:
-        return lambda: _of_input(rows, given, doubled)
-    cross = _of_input(rows, given, doubled)
+        return lambda: of_input(rows, given, doubled)
+    cross = of_input(rows, given, doubled)
     return lambda: cross
 
 
@@ -72,43 +75,40 @@ def of_batches(
     return merged((finish() for finish in begun), plan.design)
 
 
-def of_rows(plan: ReadingPlan, rows: Rows, doubled: bool, threads: int | None) -> CrossProduct:
-    """Each part of the rows is read where it lies."""
-    read = _of_one_source if len(rows.sources) == 1 else _of_several_sources
-    cross, n_rows = read(plan, rows, doubled, threads)
-    if cross is None:
-        raise faults.no_rows(plan.design.rules, n_rows)
+def moved(cross: CrossProduct, origin: int) -> CrossProduct:
+    """The same rows, whose positions counted from 0, but which begin here."""
+    return cross._replace(tally=cross.tally.moved(origin))
+
+
+def as_whole(cross: CrossProduct, n_rows: int, rows: Rows) -> CrossProduct:
+    """The sum of all these rows, with the counts that no part of them knows."""
     return cross._replace(n_rows=n_rows, tally=cross.tally.with_removed(len(rows.removed)))
 
 
-def _of_one_source(
-    plan: ReadingPlan, rows: Rows, doubled: bool, threads: int | None
-) -> tuple[CrossProduct | None, int]:
-    task = functools.partial(of_batches, plan, rows.removed, doubled)
-    n_rows = 0
-
-    def in_their_places() -> Iterator[CrossProduct]:
-        nonlocal n_rows
-        for part in rows.map_parts(plan.design, task, threads):
-            n_rows += part.n_rows
-            if part.result is not None:
-                yield part.result._replace(tally=part.result.tally.moved(part.origin))
-
-    cross = merged(in_their_places(), plan.design)
-    return cross, n_rows
+def adds_lookalikes(before: Levels, more: Levels) -> bool:
+    """Whether any of `more`, which have been matched, is a new level that resembles an earlier one."""
+    for known, own in zip(before, more, strict=True):
+        new = [label for label in own if label not in known]
+        if new and matched(new, known) != new:
+            return True
+    return False
 
 
-def _of_several_sources(
-    plan: ReadingPlan, rows: Rows, doubled: bool, threads: int | None
-) -> tuple[CrossProduct | None, int]:
-    """Each may give a level another type, so each is summed alone before its levels are matched."""
+def _of_sources(parts: Iterable[CrossProduct], design: Design, earlier: CrossProduct | None) -> Matched[CrossProduct]:
     total = None
-    n_rows = 0
-    for batches in map(CountedBatches, rows.batches_by_source(plan.design, threads)):
-        cross = of_batches(plan, rows.removed, doubled, batches, threads, n_rows)
-        n_rows += batches.n_rows
+    has_lookalikes = False
+    for part in parts:
         if total is None:
-            total = cross
-        elif cross is not None:
-            total = plus(total, [in_levels_of(total.levels, cross)], plan.design)
-    return total, n_rows
+            total = part
+            continue
+        part = in_levels_of(total.levels if earlier is None else earlier.levels, part)
+        has_lookalikes |= adds_lookalikes(total.levels, part.levels)
+        total = plus(total, [part], design)
+    return Matched(total, has_lookalikes)
+
+
+def of_rows(plan: ReadingPlan, rows: Rows, doubled: bool, threads: int | None) -> CrossProduct:
+    """Each part of the rows is read where it lies."""
+    task = functools.partial(of_batches, plan, rows.removed, doubled)
+    cross, n_rows = sum_rows(Summing(task, moved, merged, _of_sources), plan.design, rows, threads)
+    return as_whole(cross, n_rows, rows)

@@ -32,6 +32,17 @@ def _update_by(sample: Sample, single_rows: list[CrossProduct], sign: int) -> Ro
     return RowUpdate(sample.factor, framed, sign)
 
 
+def _may_match_otherwise(rows: Rows) -> bool:
+    """Whether a source was matched with the levels before the last one added to them, and can be matched again."""
+    return len(rows.sources) > 2 and rows.can_be_read_again
+
+
+def _read_afresh(sample: Sample, rows: Rows) -> Sample:
+    """For new rows which show that "a " is not "a", as it may have been taken to be in earlier ones."""
+    require_unchanged(sample, ordered=False)
+    return with_new_levels_settled(read_sample(sample.plan, rows, sample.settings), sample)
+
+
 def add_rows(sample: Sample, source: Source) -> Sample:
     design = sample.design
     before = sample.cross
@@ -45,10 +56,15 @@ def add_rows(sample: Sample, source: Source) -> Sample:
         scanned = tuple(scanned)
     batches = CountedBatches(scanned)
     if sample.absorbed is not None:
-        sums = level_sums.with_more(sample.absorbed.level_sums(), sample.plan, batches, sample.settings.threads)
+        earlier = sample.absorbed.level_sums()
+        sums, has_lookalikes = level_sums.with_more(earlier, sample.plan, batches, sample.settings.threads)
+        if has_lookalikes and _may_match_otherwise(rows):
+            return _read_afresh(sample, rows)
         return with_new_levels_settled(Sample.absorbing(sample.plan, sums, rows, sample.settings), sample)
     more = accumulation.of_batches(sample.plan, rows.removed, True, batches, sample.settings.threads, before.n_rows)
     parts = [] if more is None else [in_levels_of(before.levels, more)]
+    if parts and _may_match_otherwise(rows) and accumulation.adds_lookalikes(before.levels, parts[0].levels):
+        return _read_afresh(sample, rows)
     cross = plus(before, parts, design)._replace(n_rows=before.n_rows + batches.n_rows)
 
     update = None

@@ -12,7 +12,7 @@ from fastmlr.design.formula import Formula
 from fastmlr.design.spec import Design, alone
 from fastmlr.solve import faults
 from fastmlr.solve.factor import Factor
-from fastmlr.solve.reading import BatchReader
+from fastmlr.solve.reading import BatchReader, KernelInput
 from fastmlr.solve.slices import Slice
 from fastmlr.solve.tally import Tally, zero_tallies
 from fastmlr_kernels.blocks import END, START
@@ -90,17 +90,25 @@ def evaluate_segments(reader: BatchReader, segments: Ints, sets: Ints, arrays: F
     """Consecutive segments of a batch, each with the forms of its set, and each with a tally of its own."""
     start = segments.item(0, START)
     stop = segments.item(-1, END)
-    given = reader.kernel_input(start, stop)
+    return _evaluated(reader.kernel_input(start, stop), stop - start, segments, sets, arrays)
+
+
+def _evaluated(given: KernelInput, n_rows: int, segments: Ints, sets: Ints, arrays: FormArrays) -> Evaluated:
     n_sums = arrays.sum_of_bundle[-1] + 1 if len(arrays.sum_of_bundle) else 0
-    values = np.empty((1 + arrays.linear.shape[1] + n_sums, stop - start))
-    tallies = zero_tallies(len(segments), len(reader.plan.table))
+    values = np.empty((1 + arrays.linear.shape[1] + n_sums, n_rows))
+    tallies = zero_tallies(len(segments), len(given.rows.inputs))
     evaluate_rows(given.rows, segments, sets, arrays, values, tallies)
     return Evaluated(values, given.copies, Tally(*tallies))
 
 
 def evaluate(rows: Slice, forms: Forms) -> Evaluated:
     """The slice's plan must know the levels of the forms' layout."""
-    values, copies, tallies = evaluate_segments(rows.reader, rows.as_segments(), _THE_ONLY_SET, forms.arrays)
+    return evaluate_input(rows, rows.reader.kernel_input(rows.start, rows.stop), forms)
+
+
+def evaluate_input(rows: Slice, given: KernelInput, forms: Forms) -> Evaluated:
+    """As `evaluate`, for a caller that has the slice's kernel input already."""
+    values, copies, tallies = _evaluated(given, rows.n_rows, rows.as_segments(), _THE_ONLY_SET, forms.arrays)
     tally = tallies.of_set(0)
     fault = tally.fault
     if fault is not None:

@@ -165,7 +165,11 @@ class _Visited(NamedTuple, Generic[Result]):
 
 
 def _used_rows(rows: Slice, forms: Forms, within: WithinForms | None) -> tuple[UsedRows, Seen]:
-    (values, copies, tally), levels = (evaluate(rows, forms), ()) if within is None else within.evaluate(rows)
+    levels: Sequence[Codes] = ()
+    if within is None:
+        values, copies, tally = evaluate(rows, forms)
+    else:
+        (values, copies, tally), levels = within.evaluate(rows)
     kept: Ints | slice = slice(None)
     if tally.n_used < rows.n_rows:
         kept = np.flatnonzero(values[forms.places[ROOT_WEIGHTS]])
@@ -265,13 +269,10 @@ class OwnRows:
                 yield result
         require_same_rows(total, batches.n_rows, sample, self._factor, self._ordered)
 
-    def hand_over(
-        self,
-        function: Callable[[UsedRows], Result],
-        combine: Callable[[Result, Result], Result],
-        take: Callable[[PartResult[Result]], object],
-    ) -> Tally:
-        """As `reduce`, but each part's result goes to `take` as it comes. Returns the rows' tally."""
+    def _each_part(
+        self, function: Callable[[UsedRows], Result], combine: Callable[[Result, Result], Result]
+    ) -> Iterator[_Visited[PartResult[Result]]]:
+        """Each part's result, with all that has been seen so far."""
         sample = self._sample
         sample.rows.require_readable()
         task = functools.partial(self._visit.combined, function, combine)
@@ -283,20 +284,26 @@ class OwnRows:
                 if part.result is not None:
                     seen = part.result.seen.moved(part.origin)
                     total = seen if total is None else total.plus(seen)
-                    take(PartResult(part.origin, part.result.result))
-        return require_same_rows(total, n_rows, sample, self._factor, self._ordered).tally
+                    yield _Visited(total, PartResult(part.origin, part.result.result))
+        require_same_rows(total, n_rows, sample, self._factor, self._ordered)
+
+    def hand_over(
+        self, function: Callable[[UsedRows], Result], combine: Callable[[Result, Result], Result]
+    ) -> Iterator[PartResult[Result]]:
+        """As `map`, but combined within each part of the source, wherever that is."""
+        for visited in self._each_part(function, combine):
+            yield visited.result
 
     def reduce(
         self, function: Callable[[UsedRows], Result], combine: Callable[[Result, Result], Result]
     ) -> list[PartResult[Result]]:
-        """As `map`, but combined within each part of the source, wherever that is."""
-        results: list[PartResult[Result]] = []
-        self.hand_over(function, combine, results.append)
-        return results
+        """All of `hand_over`, once the rows have been checked."""
+        return list(self.hand_over(function, combine))
 
     def check(self) -> Tally:
         """Only check the rows. Returns their tally."""
-        return self.hand_over(lambda used: None, lambda first, second: None, lambda part: None)
+        parts = list(self._each_part(lambda used: None, lambda first, second: None))
+        return parts[-1].seen.tally
 
     def gather(self, count: int, fill: Callable[[UsedRows, Floats], object], align: bool = False) -> Floats:
         """(count, rows used), where fill(used, out) writes a slice's part. Aligned, unused rows are there as NaN."""

@@ -106,3 +106,66 @@ def test_times_a_nanosecond_apart_are_two_levels():
     first = pd.DataFrame(FEW).assign(g=pd.Timestamp("2020-01-13").as_unit("ns"))
     fit = fm.lm("y ~ x | g", first)
     assert fit.add_rows(first.assign(g=first["g"] + pd.Timedelta(3, "ns"))).rank == fit.rank + 1
+
+
+def rows_with(levels, seed):
+    rng = np.random.default_rng(seed)
+    return pd.DataFrame({"x": rng.normal(size=12), "y": rng.normal(size=12), "g": levels * (12 // len(levels))})
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + g", "y ~ x | g", "y ~ x + g | floor(x / 99)"])
+@pytest.mark.parametrize(
+    "batches",
+    [
+        [["a", "b"], ["a ", "b"], ["a", "a "]],
+        [["a ", "b"], ["a", "b"], ["b"], ["a", "a "], ["a"]],
+        [["a", "b"], ["a ", " a"], ["a", "b"]],
+    ],
+)
+def test_levels_that_later_rows_tell_apart_are_apart_in_all_the_rows(formula, batches):
+    frames = [rows_with(levels, seed) for seed, levels in enumerate(batches)]
+    fit = fm.lm(formula, frames[0])
+    for frame in frames[1:]:
+        fit = fit.add_rows(frame)
+    whole = fm.lm(formula, pd.concat(frames, ignore_index=True))
+    close(fit.residuals(), whole.residuals())
+    close(fit.drop_rows(range(2, 22)).residuals(), whole.drop_rows(range(2, 22)).residuals(), atol=1e-12)
+
+
+def test_levels_that_later_rows_tell_apart_in_groups():
+    batches = [["a", "b"], ["a ", "b"], ["a", "a "]]
+    frames = [rows_with(levels, seed).assign(k=[0] * 6 + [1] * 6) for seed, levels in enumerate(batches)]
+    fits = fm.lm_many("y ~ x + g", frames[0], by="k").add_rows(frames[1]).add_rows(frames[2])
+    close(fits.residuals(), fm.lm_many("y ~ x + g", pd.concat(frames), by="k").residuals())
+
+
+@pytest.mark.parametrize("spelled", ["{} ", " {}", "{}\u00a0"])
+def test_stray_spaces_match_among_any_number_of_levels(spelled):
+    names = [*(f"firm {k}" for k in range(6000)), *map(str, range(6000)), "café"]
+    rng = np.random.default_rng(0)
+    tidy = pd.DataFrame({"x": rng.normal(size=24002), "y": rng.normal(size=24002), "g": names * 2})
+    untidy = tidy.assign(g=[spelled.format(name.replace("é", "e\u0301")) for name in tidy["g"]])
+    for fitted, other in (tidy, untidy), (untidy, tidy):
+        fit = fm.lm("y ~ x | g", fitted)
+        few = other.iloc[[5, 6007, 12000]]
+        close(fit.predict(few), fit.fitted()[few.index])
+        assert fit.add_rows(few.assign(g=[*few["g"][:2], "new "])).rank == fit.rank + 1
+
+
+@pytest.mark.parametrize("kind", ["whole", "some fractions", "text", "date"])
+@pytest.mark.parametrize("absorbed", ["g", "factor(g)", "g:t"])
+def test_a_missing_absorbed_factor_can_be_a_level(kind, absorbed, tmp_path):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(5, size=90).tolist()
+    columns = {"y": rng.normal(size=90) + codes, "x": rng.normal(size=90), "t": rng.integers(2, size=90)}
+    table = pa.table(columns | {"g": [AS_LEVEL[kind](code) if code else None for code in codes]})
+    csv.write_csv(table, tmp_path / "rows.csv")
+    expected = fm.lm(f"y ~ x | {absorbed}", columns | {"g": codes})
+    for source in table, table.to_pandas(), tmp_path / "rows.csv":
+        fit = fm.lm(f"y ~ x | {absorbed}", source, missing="level")
+        close([fit.coef["x"], fit.se["x"], fit.nobs], [expected.coef["x"], expected.se["x"], 90])
+        close(fit.residuals(), expected.residuals(), atol=1e-12)
+        assert fit.absorbed()["level"][-1].startswith("Missing")
+        fit.save(tmp_path / "model.json")
+        close(fm.load(tmp_path / "model.json").predict(table), expected.fitted())
+        assert fit.add_rows(tmp_path / "rows.csv").rank == fit.rank

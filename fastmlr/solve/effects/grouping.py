@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from fastmlr.data.columns import Kind
-from fastmlr.data.identifiers import EVERY_ROW, Identifiers, Keys, encoded_keys, keys_of
-from fastmlr.data.labels import Label, key_column, label_text, sort_key
+from fastmlr.data.identifiers import EVERY_ROW, Identifiers, Keys, encoded_keys, keys_of, missing_rows
+from fastmlr.data.labels import MISSING, Label, key_column, label_text, sort_key
 from fastmlr.data.levels import encode
 from fastmlr.design.nodes import Node
+from fastmlr.design.spec import Design
 from fastmlr.errors import DataError
 from fastmlr.solve.slices import Slice
 from fastmlr_kernels.codegen.simd import aligned_zeros
@@ -20,14 +21,19 @@ from fastmlr_kernels.jit import Floats, Ints
 _CODE_BITS = 32
 
 
-def keys_in(rows: Slice, variable: Node, kinds: Mapping[str, Kind], is_used: Flags = EVERY_ROW) -> Keys:
+def keys_in(rows: Slice, variable: Node, design: Design, is_used: Flags = EVERY_ROW) -> Keys:
     """The variable's key in each row of the slice."""
     if variable.op == "column":
-        return keys_of(rows.reader.batch.column(variable.value)[rows.start : rows.stop], kinds[variable.value])
+        column = rows.reader.batch.column(variable.value)[rows.start : rows.stop]
+        keys = keys_of(column, design.kinds[variable.value])
+        is_missing = missing_rows(column) if design.has_missing_level(variable) else None
+        return keys if is_missing is None else keys.with_level(MISSING, is_missing)
     if variable.calls("factor"):
         encoded = rows.evaluator().levels(variable)
     else:
         encoded = encode(rows.evaluator().columns(variable)[0])
+    if design.has_missing_level(variable):
+        return encoded_keys(encoded).with_level(MISSING, encoded.whole_codes(ABSENT) == ABSENT)
     is_undefined = encoded.whole_codes(ABSENT) == ABSENT
     if len(is_used):
         is_undefined &= is_used
@@ -76,6 +82,11 @@ class Grouping:
             codes = pairs.add(_pair_keys(codes, second), is_wanted)
         return codes
 
+    def expect_levels_of(self, other: Grouping) -> None:
+        """Number each variable's levels now, so that none that comes later is taken for another."""
+        for own, known in zip(self.variables, other.variables, strict=True):
+            own.add(known.keys())
+
     def find(self, keys: Sequence[Keys], is_wanted: Flags = EVERY_ROW) -> Codes:
         """Each row's code; ABSENT where it is not wanted or not known."""
         own = [known.find(each, is_wanted) for known, each in zip(self.variables, keys, strict=True)]
@@ -101,7 +112,7 @@ class Grouping:
         both = zip(self.variables, self.codes_by_variable(), strict=True)
         return [known.keys()._replace(entries=codes) for known, codes in both]
 
-    def in_order(self) -> tuple[Ints, Ints | list[Label | None]]:
+    def in_order(self, missing_is_last: bool) -> tuple[Ints, Ints | list[Label | None]]:
         """The codes in the order of their levels, and those levels. A combination is named as "a:b"."""
         keys = self.variables[0].keys()
         if not self.pairs and keys.origin != "text" and not keys.is_text.any():
@@ -113,7 +124,12 @@ class Grouping:
             labels = known.keys().labels(slice(None))
             columns.append([labels[code] for code in codes.tolist()])
         levels = list(zip(*columns, strict=True))
-        places = sorted(range(len(levels)), key=lambda code: sort_key(levels[code]))
+        last = MISSING if missing_is_last else None
+
+        def rank(code: int) -> tuple[Any, ...]:
+            return sort_key(tuple([None if label == last else label for label in levels[code]]))
+
+        places = sorted(range(len(levels)), key=rank)
         if self.pairs:
             return np.array(places), [":".join(map(label_text, levels[code])) for code in places]
         return np.array(places), key_column([levels[code][0] for code in places])

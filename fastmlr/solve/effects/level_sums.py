@@ -14,16 +14,17 @@ from fastmlr.data.batches import Batch
 from fastmlr.data.identifiers import EVERY_ROW
 from fastmlr.design.spec import Design, Levels
 from fastmlr.errors import DataError
-from fastmlr.solve import accumulation, faults
+from fastmlr.solve import accumulation
 from fastmlr.solve.cross_product import MAX_BYTES, CrossProduct
 from fastmlr.solve.effects.grouping import Grouping, keys_in, with_room
 from fastmlr.solve.effects.links import EACH_ONE, Combinations, LinkList
-from fastmlr.solve.forms import ROOT_WEIGHTS, Forms, evaluate
+from fastmlr.solve.forms import ROOT_WEIGHTS, Forms, evaluate_input
 from fastmlr.solve.plan import ReadingPlan
-from fastmlr.solve.reading import NO_POSITIONS
+from fastmlr.solve.reading import NO_POSITIONS, KernelInput
 from fastmlr.solve.rows import CountedBatches, Rows
 from fastmlr.solve.running_total import RunningTotal, in_levels_of, joined_levels, places_among
 from fastmlr.solve.slices import Slice, cut
+from fastmlr.solve.summing import Matched, Summing, sum_rows
 from fastmlr.solve.tally import Tally
 from fastmlr.threads import ordered_map
 from fastmlr_kernels.codegen.simd import aligned_zeros
@@ -54,7 +55,7 @@ class LevelSums(NamedTuple):
     combinations: list[Combinations]
 
     def moved(self, origin: int) -> LevelSums:
-        return self._replace(cross=self.cross._replace(tally=self.cross.tally.moved(origin)))
+        return self._replace(cross=accumulation.moved(self.cross, origin))
 
     def with_columns_joined(self, cross: CrossProduct, places: Ints) -> LevelSums:
         """For a cross-product in which each column of this one was added to that at its place."""
@@ -96,29 +97,29 @@ def _require_room(design: Design, groupings: list[Grouping], layout_width: int) 
         )
 
 
-def _used_rows(rows: Slice, cross: CrossProduct) -> Flags:
+def _used_rows(rows: Slice, given: KernelInput, cross: CrossProduct) -> Flags:
     if cross.n_used == rows.n_rows:
         return EVERY_ROW
     forms = Forms(cross.shift, {"nothing": np.zeros(cross.width)}, {})
-    return evaluate(rows, forms).values[forms.places[ROOT_WEIGHTS]] > 0
+    return evaluate_input(rows, given, forms).values[forms.places[ROOT_WEIGHTS]] > 0
 
 
 def of_slice(rows: Slice) -> LevelSums:
     design = rows.reader.plan.design
-    cross = accumulation.of_slice(rows, doubled=True)
-    is_used = _used_rows(rows, cross)
+    given = rows.reader.kernel_input(rows.start, rows.stop)
+    cross = accumulation.of_input(rows, given, doubled=True)
+    is_used = _used_rows(rows, given, cross)
     groupings = []
     codes = np.empty((len(design.formula.absorbed), rows.n_rows), np.int32)
     for variables, out in zip(design.formula.absorbed, codes, strict=True):
         groupings.append(Grouping(len(variables)))
-        out[:] = groupings[-1].add([keys_in(rows, each, design.kinds, is_used) for each in variables], is_used)
+        out[:] = groupings[-1].add([keys_in(rows, each, design, is_used) for each in variables], is_used)
 
     sizes = np.array(list(map(len, groupings)))
     ends = sizes.cumsum()
     sums = aligned_zeros(ends[-1], 2, padded_width(cross.width))
     has_links = len(groupings) > 1
     weights = np.empty((rows.n_rows, 2)) if has_links and design.rules.amounts else EACH_ONE
-    given = rows.reader.kernel_input(rows.start, rows.stop)
     unused_tally = TallyArrays(*Tally.zeros(1, len(design.inputs)).of_set(0))
     sum_by_level(given.rows, cross.shift, unused_tally, LevelsOfRows(codes, ends - sizes, sums, weights))
 
@@ -143,20 +144,34 @@ def _in_layout(sums: Floats, places: Ints, width: int, n_levels: int) -> Floats:
 
 
 class _RunningSums:
-    """LevelSums that grow. `frozen` ends it."""
+    """LevelSums that grow. `frozen` ends it. An `earlier` sum of the same rows has every level that is to come."""
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: Design, earlier: LevelSums | None = None) -> None:
         self._design = design
         self._cross = RunningTotal(design)
         self._levels: Levels = tuple({} for _ in design.categoricals)
+        self._all_levels = None if earlier is None else earlier.cross.levels
         self._groupings = [Grouping(len(variables)) for variables in design.formula.absorbed]
-        self._sums = [np.zeros((0, 2, padded_width(design.layout(self._levels).width))) for _ in self._groupings]
+        if earlier is not None:
+            for grouping, known in zip(self._groupings, earlier.groupings, strict=True):
+                grouping.expect_levels_of(known)
+        width = padded_width(design.layout(self._levels).width)
+        self._sums = [np.zeros((len(grouping), 2, width)) for grouping in self._groupings]
         self._links = LinkList()
+        self._has_ordinary_lookalikes = False
+
+    @property
+    def has_lookalikes(self) -> bool:
+        variables = [variable for grouping in self._groupings for variable in grouping.variables]
+        return self._has_ordinary_lookalikes or any(variable.has_lookalikes for variable in variables)
 
     def add(self, part: LevelSums, is_foreign: bool = False) -> None:
         """A foreign part is of another source, which may give a level another type. The part is left as it was."""
         design = self._design
-        cross = in_levels_of(self._levels, part.cross) if is_foreign else part.cross
+        cross = part.cross
+        if is_foreign:
+            cross = in_levels_of(self._levels if self._all_levels is None else self._all_levels, cross)
+            self._has_ordinary_lookalikes |= accumulation.adds_lookalikes(self._levels, cross.levels)
         self._cross.add(cross)
         levels = joined_levels(self._levels, cross.levels)
         width = design.layout(levels).width
@@ -185,8 +200,8 @@ class _RunningSums:
         return LevelSums(self._cross.frozen(), self._groupings, tables, self._links.parts)
 
 
-def merged(parts: Iterable[LevelSums], design: Design, are_foreign: bool = False) -> LevelSums | None:
-    """Their sum, taken in order."""
+def merged(parts: Iterable[LevelSums], design: Design) -> LevelSums | None:
+    """The sum, taken in order, of parts of one source."""
     parts = iter(parts)
     first = next(parts, None)
     second = next(parts, None)
@@ -194,11 +209,20 @@ def merged(parts: Iterable[LevelSums], design: Design, are_foreign: bool = False
         return first
     total = _RunningSums(design)
     total.add(first)
-    total.add(second, are_foreign)
+    total.add(second)
     del first, second
     for part in parts:
-        total.add(part, are_foreign)
+        total.add(part)
     return total.frozen()
+
+
+def _of_sources(parts: Iterable[LevelSums], design: Design, earlier: LevelSums | None) -> Matched[LevelSums]:
+    total = _RunningSums(design, earlier)
+    n_added = 0
+    for part in parts:
+        total.add(part, is_foreign=n_added > 0)
+        n_added += 1
+    return Matched(total.frozen() if n_added else None, total.has_lookalikes)
 
 
 def _short_enough(slices: Iterable[Slice]) -> Iterator[Slice]:
@@ -220,35 +244,20 @@ def of_batches(
     return merged(ordered_map(of_slice, slices, threads), plan.design)
 
 
-def with_more(before: LevelSums, plan: ReadingPlan, batches: CountedBatches, threads: int | None) -> LevelSums:
-    """With the rows of another source, whose positions continue the count."""
+def with_more(
+    before: LevelSums, plan: ReadingPlan, batches: CountedBatches, threads: int | None
+) -> tuple[LevelSums, bool]:
+    """With the rows of another source, whose positions continue the count; and whether those add lookalike levels."""
     more = of_batches(plan, NO_POSITIONS, batches, threads, before.cross.n_rows)
-    total = merged(filter(None, [before, more]), plan.design, are_foreign=True)
+    total, has_lookalikes = _of_sources(filter(None, [before, more]), plan.design, None)
     assert total is not None
-    return total._replace(cross=total.cross._replace(n_rows=before.cross.n_rows + batches.n_rows))
+    cross = total.cross._replace(n_rows=before.cross.n_rows + batches.n_rows)
+    return total._replace(cross=cross), has_lookalikes
 
 
 def of_rows(plan: ReadingPlan, rows: Rows, threads: int | None) -> LevelSums:
     """Each part of the rows is read where it lies."""
-    n_rows = 0
-
-    def parts_of_one_source() -> Iterator[LevelSums | None]:
-        nonlocal n_rows
-        for part in rows.map_parts(plan.design, functools.partial(of_batches, plan, rows.removed), threads):
-            n_rows += part.n_rows
-            yield None if part.result is None else part.result.moved(part.origin)
-
-    def each_source() -> Iterator[LevelSums | None]:
-        nonlocal n_rows
-        for batches in map(CountedBatches, rows.batches_by_source(plan.design, threads)):
-            yield of_batches(plan, rows.removed, batches, threads, n_rows)
-            n_rows += batches.n_rows
-
-    are_foreign = len(rows.sources) > 1
-    parts = each_source() if are_foreign else parts_of_one_source()
-    total = merged(filter(None, parts), plan.design, are_foreign)
-    if total is None:
-        raise faults.no_rows(plan.design.rules, n_rows)
+    task = functools.partial(of_batches, plan, rows.removed)
+    total, n_rows = sum_rows(Summing(task, LevelSums.moved, merged, _of_sources), plan.design, rows, threads)
     _require_room(plan.design, total.groupings, total.cross.width)
-    cross = total.cross._replace(n_rows=n_rows, tally=total.cross.tally.with_removed(len(rows.removed)))
-    return total._replace(cross=cross)
+    return total._replace(cross=accumulation.as_whole(total.cross, n_rows, rows))

@@ -66,7 +66,7 @@ class WithinForms:
         is_used = EVERY_ROW if tally.n_used == rows.n_rows else roots > 0
         all_codes = []
         for factor, variables in enumerate(self._design.formula.absorbed):
-            keys = [keys_in(rows, variable, self._design.kinds, is_used) for variable in variables]
+            keys = [keys_in(rows, variable, self._design, is_used) for variable in variables]
             codes = self.absorbed.groupings[factor].find(keys, is_used)
             if codes.min() == ABSENT:
                 unseen = np.flatnonzero((codes == ABSENT) & (roots > 0))
