@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -13,9 +14,10 @@ from fastmlr.data.labels import key_column, label_text, sort_key
 from fastmlr.design.formula import Formula
 from fastmlr.diagnostics import out_of_fold
 from fastmlr.diagnostics.fold_errors import FoldError, fold_error, leave_out_unpredictable
+from fastmlr.diagnostics.refitted_folds import refitted_folds
 from fastmlr.errors import FastmlrError, RowsUnavailableError, printable, require_count
 from fastmlr.model.fit import Fit, classical_model_of, model_of
-from fastmlr.model.model import Model
+from fastmlr.model.model import Model, Search
 from fastmlr.model.phrases import counted, first_few
 from fastmlr.model.scales import scale_of
 from fastmlr.model.statistics import mean_square
@@ -28,13 +30,22 @@ from fastmlr_kernels.jit import Floats
 
 MOST_FOLDS = 10_000
 
-Search = Callable[[Fit], Selection]
+Select = Callable[[Fit], Selection]
 
 
 class _Folds(NamedTuple):
+    """Each list has an item for each fold, by its number."""
+
+    formulas: list[Formula]
+    squares: list[float]
+    n_scored: list[int]
+    cause: str  # of any observations that were not scored
+    predictions: Callable[[], Floats]
+
+
+class _Rows(NamedTuple):
     model: Model
-    folding: Dealer | FoldColumn
-    errors: list[FoldError]
+    predictions: Callable[[], Floats]
 
 
 class CrossValidation(Table):
@@ -64,9 +75,9 @@ class CrossValidation(Table):
         cause: str,
         chosen: Table,
         notes: Sequence[str],
-        folds: _Folds,
+        rows: _Rows,
     ) -> None:
-        self._folds: _Folds | None = folds
+        self._rows: _Rows | None = rows
         self.mse = mse
         self.rmse = math.sqrt(mse)
         self.n_unscored = n_unscored
@@ -96,20 +107,20 @@ class CrossValidation(Table):
             >>> found.predictions(scale="median")[:2].round().tolist()
             [511.0, 476.0]
         """
-        if self._folds is None:
+        if self._rows is None:
             raise RowsUnavailableError("This needs the rows of the fit, which are not kept in a pickle or a copy.")
-        model, folding, errors = self._folds
+        model, predictions = self._rows
         units = scale_of(model, scale)
         if units.depends_on_weight:
             rows = model.own_rows(Wanted(), ordered=True)
             (weights,) = rows.gather(1, lambda used, out: np.square(used.root_weights, out=out[0]), align=True)
             units = units.at(weights)
-        return units.values(out_of_fold.predictions(errors, folding))
+        return units.values(predictions())
 
     def __getstate__(self) -> Any:
         """Pickle without the rows."""
         attributes, slots = cast(tuple[dict[str, Any], Any], super().__getstate__())
-        return attributes | {"_folds": None}, slots
+        return attributes | {"_rows": None}, slots
 
     def __repr__(self) -> str:
         if "terms" in self.columns:
@@ -124,8 +135,8 @@ class CrossValidation(Table):
 
 def validated_model(validation: CrossValidation) -> Model | None:
     """None once it has been pickled."""
-    folds = validation._folds  # noqa: SLF001, RUF100  # the one way behind the public face
-    return None if folds is None else folds.model
+    rows = validation._rows  # noqa: SLF001, RUF100  # the one way behind the public face
+    return None if rows is None else rows.model
 
 
 def _folding(model: Model, folds: int | str, seed: int) -> Dealer | FoldColumn:
@@ -143,12 +154,12 @@ def _folding(model: Model, folds: int | str, seed: int) -> Dealer | FoldColumn:
     return Dealer(n, int(folds), int(seed))
 
 
-def _searched(select: Search, training: Sample, scope: Formula) -> Formula:
-    found = select(Fit(Model.of(training, scope)))
+def _searched(select: Select, scope: Model) -> Formula:
+    found = select(Fit(scope))
     if not isinstance(found, Selection):
         raise FastmlrError(f"select must return the result of a search, not a {type(found).__name__}.")
-    best = model_of(found.best, "select")
-    if best.sample is not training:
+    best = model_of(found.best, "select", takes_effects=True)
+    if best.sample is not scope.sample:
         raise FastmlrError("select must search the fit that it is given, not another.")
     return best.formula
 
@@ -167,10 +178,43 @@ def _what_is_lacking(error: FoldError, training: Sample) -> list[str]:
     return [f"the coefficient {name}" for name in error.undetermined]
 
 
-def _chosen(model: Model, errors: list[FoldError]) -> Table:
-    counts = Counter(term for error in errors for term in error.whole.formula.terms)
-    times = np.array([counts[term] for term in model.formula.terms], np.int64)
-    return Table({"term": list(model.formula.labels), "folds": times, "share": times / len(errors)})
+def _by_cross_products(model: Model, folding: Dealer | FoldColumn, choose: Callable[[Sample], Formula]) -> _Folds:
+    wholes = {model.formula.terms: model}
+    errors = []
+    lacking: list[str] = []
+    for fold in each_fold(model.sample, folding):
+        formula = choose(fold.training)
+        if formula.terms not in wholes:
+            wholes[formula.terms] = model.classical(model.sample, formula)
+        error = fold_error(wholes[formula.terms], fold)
+        errors.append(error)
+        if error.undetermined:
+            lacking += _what_is_lacking(error, fold.training)
+    leave_out_unpredictable(errors)
+    return _Folds(
+        formulas=[error.whole.formula for error in errors],
+        squares=[error.sum_of_squares for error in errors],
+        n_scored=[error.n_scored for error in errors],
+        cause=printable(f"They rest on what no other fold has rows for: {first_few(lacking)}."),
+        predictions=functools.partial(out_of_fold.predictions, errors, folding),
+    )
+
+
+def _by_refitting(model: Model, folding: Dealer | FoldColumn, choose: Callable[[Sample], Formula]) -> _Folds:
+    folds, predictions = refitted_folds(model, folding, choose)
+    return _Folds(
+        formulas=[fold.formula for fold in folds],
+        squares=[fold.sum_of_squares for fold in folds],
+        n_scored=[fold.n_scored for fold in folds],
+        cause="The other folds lack one of their levels, or do not connect them.",
+        predictions=predictions.copy,
+    )
+
+
+def _chosen(scope: Formula, formulas: list[Formula]) -> Table:
+    counts = Counter(term for formula in formulas for term in formula.terms)
+    times = np.array([counts[term] for term in scope.terms], np.int64)
+    return Table({"term": list(scope.labels), "folds": times, "share": times / len(formulas)})
 
 
 def _names_in_order(folding: Dealer | FoldColumn) -> tuple[Any, Sequence[int]]:
@@ -181,17 +225,19 @@ def _names_in_order(folding: Dealer | FoldColumn) -> tuple[Any, Sequence[int]]:
     return key_column(labels), [folding.numbers[label] for label in labels]
 
 
-def cross_validate(fit: Fit, *, folds: int | str = 10, select: Search | None = None, seed: int = 0) -> CrossValidation:
+def cross_validate(fit: Fit, *, folds: int | str = 10, select: Select | None = None, seed: int = 0) -> CrossValidation:
     """Measure the error of predicting each fold of the rows from the others.
 
     A row that the other folds cannot predict, such as one whose level they lack, is counted and not scored.
 
     Args:
         fit: The model, or with `select` the scope. Its rows are read once, in any order, and once more if some
-            cannot be scored. The copies of a row with a frequency are dealt as separate rows would be.
+            cannot be scored. The copies of a row with a frequency are dealt as separate rows would be. With
+            absorbed effects each fold is refitted, which reads the rows twice, in their order.
         folds: How many, up to 10,000; or the name of a column, whose values are then the folds.
         select: A search, such as `stepwise`, to rerun without each fold. The error is then an honest one for the
-            model that the search would choose.
+            model that the search would choose. By default it is the search that chose `fit`, if one did, and
+            `best_subsets` then has 5 seconds for each fold.
         seed: Decides which rows go in which fold.
 
     Returns:
@@ -210,42 +256,42 @@ def cross_validate(fit: Fit, *, folds: int | str = 10, select: Search | None = N
         >>> round(found.rmse, 2), found.chosen["folds"].tolist()
         (0.43, [5, 5, 0])
     """
-    model = model_of(fit, "cross_validate") if select is None else classical_model_of(fit, "cross_validate")
-    if not (select is None or callable(select)):
-        raise FastmlrError(f"select must be a function from a fit to a search, such as stepwise, not {select!r}.")
+    model = model_of(fit, "cross_validate", takes_effects=True)
+    search = model.search
+    if select is not None:
+        classical_model_of(fit, "cross_validate", takes_effects=True)
+        if not callable(select):
+            raise FastmlrError(f"select must be a function from a fit to a search, such as stepwise, not {select!r}.")
+        search = Search(model.formula, functools.partial(_searched, select), is_of_one_size=False)
+    scope = model.formula if search is None else search.scope
     folding = _folding(model, folds, seed)
-    n = model.sample.cross.n_observations
 
-    wholes = {model.formula.terms: model}
-    errors = []
-    lacking: list[str] = []
-    for fold in each_fold(model.sample, folding):
-        formula = model.formula if select is None else _searched(select, fold.training, model.formula)
-        if formula.terms not in wholes:
-            wholes[formula.terms] = model.classical(model.sample, formula)
-        error = fold_error(wholes[formula.terms], fold)
-        errors.append(error)
-        if error.undetermined:
-            lacking += _what_is_lacking(error, fold.training)
-    leave_out_unpredictable(errors)
+    def choose(training: Sample) -> Formula:
+        return scope if search is None else search.choose(Model.of(training, scope))
+
+    if model.formula.absorbed:
+        found = _by_refitting(model.classical(model.sample, scope), folding, choose)
+    else:
+        found = _by_cross_products(model, folding, choose)
 
     names, order = _names_in_order(folding)
-    listed = [errors[k] for k in order]
-    n_scored = np.array([error.n_scored for error in listed])
-    squares = np.array([error.sum_of_squares for error in listed])
+    n_scored = np.array([found.n_scored[k] for k in order])
+    squares = np.array([found.squares[k] for k in order])
     mse = mean_square(squares, n_scored)
     columns: dict[str, Any] = {"fold": names, "nobs": n_scored, "mse": mse, "rmse": np.sqrt(mse)}
-    if select is not None:
-        columns["terms"] = [list(error.whole.formula.labels) for error in listed]
+    if search is not None:
+        columns["terms"] = [list(found.formulas[k].labels) for k in order]
 
-    n_unscored = n - int(n_scored.sum())
-    cause = ""
-    if n_unscored:
-        cause = printable(f"They rest on what no other fold has rows for: {first_few(lacking)}.")
+    n_unscored = model.sample.cross.n_observations - int(n_scored.sum())
     notes = []
-    if model.is_selected and select is None:
+    if model.is_selected and search is None:
         notes.append("A search chose this model on all the folds, so the error is too low. Pass its scope and select=.")
-    overall = float(mean_square(squares.sum(), n - n_unscored))
     return CrossValidation(
-        columns, overall, n_unscored, cause, _chosen(model, errors), notes, _Folds(model, folding, errors)
+        columns,
+        mse=float(mean_square(squares.sum(), n_scored.sum())),
+        n_unscored=n_unscored,
+        cause=found.cause if n_unscored else "",
+        chosen=_chosen(scope, found.formulas),
+        notes=notes,
+        rows=_Rows(model, found.predictions),
     )

@@ -55,11 +55,10 @@ def _forms(errors: Sequence[FoldError]) -> Iterator[_Forms]:
             yield _Forms(whole, place_of_fold, np.eye(width), residuals, breaching)
 
 
-def _dealt_slices(forms: _Forms, folding: Dealer | FoldColumn) -> Iterator[tuple[UsedRows, Dealt]]:
-    whole = forms.whole
+def dealt_slices(model: Model, wanted: Wanted, folding: Dealer | FoldColumn) -> Iterator[tuple[UsedRows, Dealt]]:
     also = (folding.name,) if isinstance(folding, FoldColumn) else ()
     n_dealt = 0
-    for used in whole.own_rows(forms.wanted(), ordered=True, also=also).map(lambda used: used):
+    for used in model.own_rows(wanted, ordered=True, also=also).map(lambda used: used):
         if isinstance(folding, FoldColumn):
             folds = folding.folds_of(used.column(folding.name), used.kept, used.first_position)
             yield used, Dealt(np.arange(len(used)), folds, used.copies)
@@ -75,7 +74,7 @@ def predictions(errors: Sequence[FoldError], folding: Dealer | FoldColumn) -> Fl
     counts = np.zeros(n_rows)
     sum_of_squares = 0.0
     for forms in _forms(errors):
-        for used, dealt in _dealt_slices(forms, folding):
+        for used, dealt in dealt_slices(forms.whole, forms.wanted(), folding):
             is_own = forms.place_of_fold[dealt.folds] >= 0
             rows = dealt.rows[is_own]
             copies = np.ones(len(rows)) if dealt.copies is None else dealt.copies[is_own]

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from fastmlr.design.formula import Formula
 from fastmlr.model.sandwich import Choice, Sandwich, sandwich
@@ -18,6 +20,14 @@ from fastmlr.solve.own_rows import OwnRows
 from fastmlr.solve.sample import Sample
 
 
+class Search(NamedTuple):
+    """How a model was chosen, so that the choice can be made again on other rows."""
+
+    scope: Formula
+    choose: Callable[[Model], Formula]
+    is_of_one_size: bool  # whether the size is given, and only the terms are searched for
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     """Some of a scope's terms, solved.
@@ -28,6 +38,7 @@ class Model:
         factor: The solution for those terms.
         robust: The covariance that tests and intervals use, if it is not the classical one.
         is_selected: Whether a search on these rows chose the terms.
+        search: That search, if it can be repeated and would give just this model.
         smearing: For a transformed response, where it was kept because the rows would not be.
     """
 
@@ -37,6 +48,7 @@ class Model:
     robust: Sandwich | None = None
     is_selected: bool = False
     smearing: Smearing | None = None
+    search: Search | None = None
 
     @classmethod
     def of(cls, sample: Sample, formula: Formula | None = None) -> Model:
@@ -116,8 +128,8 @@ class Model:
         """A pass over the rows that were fitted. It `also` reads some more columns, as categories."""
         return OwnRows(self.sample, self.formula, self.factor, wanted, also=also, ordered=ordered)
 
-    def as_selected(self) -> Model:
-        return replace(self, is_selected=True)
+    def as_selected(self, search: Search | None) -> Model:
+        return replace(self, is_selected=True, search=search)
 
     def with_robust_errors(self, choice: Choice) -> Model:
         """This reads the rows again."""
@@ -140,7 +152,10 @@ class Model:
 
     def with_sample(self, sample: Sample) -> Model:
         """The same terms on other rows, with the same kind of errors."""
-        return self._with_these_errors(self.classical(sample, self.formula))
+        other = self._with_these_errors(self.classical(sample, self.formula))
+        if self.search is not None and set(self.search.scope.terms) <= set(sample.design.formula.terms):
+            return other.as_selected(self.search)
+        return other
 
     def _with_these_errors(self, other: Model) -> Model:
         if self.robust is None:

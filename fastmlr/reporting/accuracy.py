@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,15 +18,34 @@ from fastmlr.solve.own_rows import UsedRows
 from fastmlr_kernels.jit import Floats
 
 _FOLDS = 10
+_NO_FIGURE = "Its error on other rows was not measured."
 _MOST_ROWS_HELD = 5_000_000
 _MOST_COLUMNS = 2000  # beyond which ten more factorisations would keep the page waiting
 
 
-def default_validation(model: Model) -> CrossValidation | None:
+class Accuracy(NamedTuple):
+    headline: str | None = None
+    details: tuple[str, ...] = ()
+
+
+def _is_affordable(model: Model) -> bool:
     cross = model.sample.cross
-    if not model.sample.rows.can_be_read_again or model.df_resid < 1 or cross.width > _MOST_COLUMNS:
-        return None
-    return cross_validate(Fit(model), folds=min(_FOLDS, cross.n_observations))
+    if model.formula.absorbed and cross.n_rows > _MOST_ROWS_HELD:
+        return False
+    return cross.width <= _MOST_COLUMNS
+
+
+def by_default(model: Model) -> Accuracy:
+    """A model that a search chose has a figure only if the search can be repeated without each fold."""
+    if not model.sample.rows.can_be_read_again or model.df_resid < 1 or not _is_affordable(model):
+        return Accuracy()
+    if model.is_selected and model.search is None:
+        return Accuracy(details=(f"{_NO_FIGURE} A search chose the terms on these rows, and cannot be repeated here.",))
+    try:
+        validation = cross_validate(Fit(model), folds=min(_FOLDS, model.sample.cross.n_observations))
+    except FastmlrError as error:  # a fold may have too few rows for the search, say
+        return Accuracy(details=(f"{_NO_FIGURE} {error}",))
+    return out_of_sample(model, validation)
 
 
 def require_validation_of(model: Model, validation: object) -> None:
@@ -70,10 +90,16 @@ def _typical_miss(model: Model, validation: CrossValidation) -> str | None:
     return f"its predictions of {units.name} miss by {mean} on average, and {half} are within about {median}"
 
 
-def out_of_sample(model: Model, validation: CrossValidation | None) -> list[str]:
-    """The first sentence is the headline."""
-    if validation is None or math.isnan(validation.mse):
-        return []
+def _how_searched(validation: CrossValidation) -> str:
+    validated = validated_model(validation)
+    if validated is not None and validated.search is not None and validated.search.is_of_one_size:
+        return "The search for a model of this size was repeated without each fold."
+    return "The search for terms was repeated without each fold, so this allows for it."
+
+
+def out_of_sample(model: Model, validation: CrossValidation) -> Accuracy:
+    if math.isnan(validation.mse):
+        return Accuracy()
     cross = model.sample.cross
     rmse = validation.rmse * math.sqrt(cross.n_observations / cross.total_weight)  # as if the weights averaged 1
     squared = f"root mean squared error of {model.formula.response.label} is {rounded(rmse)}"
@@ -83,11 +109,11 @@ def out_of_sample(model: Model, validation: CrossValidation | None) -> list[str]
     )
     if model.is_selected and "terms" not in validation.columns:
         headline += " This flatters the model, because its terms were chosen on all the rows."
-    lines = [headline]
+    lines = []
     if "terms" in validation.columns:
-        lines.append("The search for terms was repeated without each fold, so this allows for it.")
+        lines.append(_how_searched(validation))
     if typical is not None:
         lines.append(f"The {squared}.")
     if validation.n_unscored:
         lines.append(f"{counted(validation.n_unscored, 'observation')} could not be scored. {validation.cause}")
-    return lines
+    return Accuracy(headline, tuple(lines))

@@ -125,7 +125,7 @@ def _for_the_client(model: Model, title: str | None, validation: CrossValidation
         "findings": list(zip(found, _effect_images(model, found, units), strict=True)),
         "n_undescribed": len(predictors) - len(found),
         "is_transformed": units.is_transformed,
-        "accuracy": accuracy.out_of_sample(model, validation),
+        "accuracy": accuracy.by_default(model) if validation is None else accuracy.out_of_sample(model, validation),
     }
     if len(term_gains) > 1 and np.isfinite(term_gains).all():
         parts["importance"] = image(importance_bars(model.formula.labels, term_gains, _variation(model)))
@@ -156,8 +156,8 @@ def report(
         path: The file, which is replaced whole or not at all.
         title: By default it names the response.
         label: The column that names outliers in the plots.
-        validation: What `cross_validate` gave, such as with `select=` or folds of your own. By default the model
-            is validated on ten random folds.
+        validation: What `cross_validate` gave, such as with folds of your own. By default it is for ten random
+            folds, and any search that chose the model is repeated without each.
 
     Raises:
         FastmlrError: If the `plot` extra is not installed, or the file cannot be written.
@@ -181,8 +181,6 @@ def report(
     if validation is not None:
         accuracy.require_validation_of(model, validation)
     parts = appendix(model, search, label)
-    if validation is None:
-        validation = accuracy.default_validation(model)
     parts |= _for_the_client(model, title, validation)
 
     template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")

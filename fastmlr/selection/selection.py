@@ -5,14 +5,15 @@ from __future__ import annotations
 import html
 import math
 import operator
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 
 import numpy as np
 
 from fastmlr.design.formula import Formula
 from fastmlr.errors import FastmlrError, listing, printable
-from fastmlr.model.fit import Fit
-from fastmlr.model.model import Model
+from fastmlr.model.fit import Fit, model_of
+from fastmlr.model.model import Model, Search
 from fastmlr.selection.averaging import Average
 from fastmlr.selection.choices import Flags, formula_with
 from fastmlr.selection.proof import NO_PROOF, Proof, describe_doubt
@@ -50,7 +51,9 @@ class Selection:
         criterion: str,
         proof: Proof | None,
         candidates: tuple[str, ...] | None = None,
+        repeat: Callable[[Fit], Selection] | None = None,
     ) -> None:
+        self._repeat = repeat if candidates is None else None  # screening saw columns that the scope lacks
         self._scope = scope
         self._has_term = has_term
         self.table = table
@@ -89,7 +92,15 @@ class Selection:
         n_rows = len(self._has_term)
         if not hasattr(row, "__index__") or not -n_rows <= operator.index(row) < n_rows:
             raise FastmlrError(f"There is no row {row!r}: the table has {n_rows:,}.")
-        return Fit(self._scope.with_formula(self._formula(operator.index(row))).as_selected())
+        row = operator.index(row) % n_rows
+        return Fit(self._scope.with_formula(self._formula(row)).as_selected(self._search_for(row)))
+
+    def _search_for(self, row: int) -> Search | None:
+        if self._repeat is None:
+            return None
+        is_of_one_size = row != self.best_row or self.criterion == "cv"
+        size = int(self.table["size"][row]) if is_of_one_size else None
+        return Search(self._scope.formula, partial(_chosen_again, self._repeat, size), is_of_one_size)
 
     def _first_of_size(self, size: object) -> int:
         sizes = self.table["size"].tolist()
@@ -183,3 +194,10 @@ class Selection:
     def _repr_html_(self) -> str:
         table = self.table._repr_html_()
         return f"{table}<pre>{html.escape(self._verdict())}</pre>"
+
+
+def _chosen_again(repeat: Callable[[Fit], Selection], size: int | None, scope: Model) -> Formula:
+    """The best model, or else the first of those nearest to a size."""
+    found = repeat(Fit(scope))
+    row = found.best_row if size is None else int(np.argmin(np.abs(found.table["size"] - size)))
+    return model_of(found.model(row), "A search", takes_effects=True).formula

@@ -192,7 +192,13 @@ def _first_terms(choices: Choices, direction: str, start: Iterable[str] | None) 
     return [number for number, term in enumerate(choices.terms) if term in included]
 
 
-def _selection(choices: Choices, steps: list[_Step], criterion: str, candidates: tuple[str, ...] | None) -> Selection:
+def _selection(
+    choices: Choices,
+    steps: list[_Step],
+    criterion: str,
+    candidates: tuple[str, ...] | None,
+    repeat: Callable[[Fit], Selection],
+) -> Selection:
     sizes = np.array([each.size for each in steps])
     df = np.array([each.df for each in steps])
     names = ["rss", "aic", "bic"]
@@ -221,7 +227,7 @@ def _selection(choices: Choices, steps: list[_Step], criterion: str, candidates:
         blanks={"f": df == 0, "p": df == 0},
     )
     has_term = choices.with_all_terms(np.array([each.status for each in steps]) == IN)
-    return Selection(choices.model, has_term, table, len(steps) - 1, criterion, None, candidates)
+    return Selection(choices.model, has_term, table, len(steps) - 1, criterion, None, candidates, repeat)
 
 
 @overload
@@ -307,10 +313,15 @@ def stepwise(  # type: ignore[misc]
         path = choices.with_all_terms(np.array([each.status for each in walk.steps]) == IN)
         return Round(walk, [np.flatnonzero(has_term).tolist() for has_term in path])
 
+    repeat = partial(stepwise, direction=direction, criterion=criterion, max_size=max_size, hierarchy=hierarchy)
+    repeat = partial(repeat, keep=keep, start=start)
+    if criterion == "p":
+        repeat = partial(repeat, enter=enter, remove=remove)
+
     if not isinstance(fit, Scope) or fit.wide is None:
         walk = search(fit, 0).result
-        return _selection(walk.choices, walk.steps, criterion, None)
+        return _selection(walk.choices, walk.steps, criterion, None, repeat)
     if start is None and direction != "forward":
         raise FastmlrError(NO_FIRST_MODEL)
     walk = screen(fit.wide, numbers_of(fit.wide, keep, start), search, with_swaps=False)
-    return _selection(walk.choices, walk.steps, criterion, fit.terms)
+    return _selection(walk.choices, walk.steps, criterion, fit.terms, repeat)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from fastmlr.many.fits import Fits
 
 MAX_N_BEST = 10_000
+SECONDS_TO_REPEAT = 5.0  # for each fold, when a chosen model is cross-validated
 
 
 def _require_amount(argument: str, value: float) -> None:
@@ -71,6 +73,12 @@ def _find_by_folds(model: Model, request: Request, time_limit: float, folds: int
         best_row=int(np.argmin(errors.rmse)),
         proof=Proof(found.proof.is_proved and errors.is_proved, found.proof.gap, math.nan),
     )
+
+
+def _repeated(request: Request, time_limit: float, scope: Fit) -> Selection:
+    model = whole_model(scope)
+    found = find(model, request._replace(client=None), min(time_limit, SECONDS_TO_REPEAT))
+    return Selection(model, found.has_term, Table(found.columns), found.best_row, found.criterion, found.proof)
 
 
 def _find_by_screening(wide: WideColumns, request: Request, time_limit: float) -> tuple[Model, Found]:
@@ -197,6 +205,6 @@ def best_subsets(  # type: ignore[misc]
     notes = []
     if within is not None and len(found.has_term) == n_best:
         notes.append(f"The list is full at {n_best:,}, so there may be more models within {within:g} points.")
-    return Selection(
-        model, found.has_term, Table(found.columns, notes), found.best_row, found.criterion, found.proof, candidates
-    )
+    table = Table(found.columns, notes)
+    repeat = partial(_repeated, request, time_limit)
+    return Selection(model, found.has_term, table, found.best_row, found.criterion, found.proof, candidates, repeat)

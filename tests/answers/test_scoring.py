@@ -100,6 +100,34 @@ def test_predictions_follow_each_folds_own_search():
         close(found.predictions()[data["h"] == fold], others.predict(take(data, data["h"] == fold)))
 
 
+@pytest.mark.parametrize(
+    "search",
+    [
+        lambda fit: fm.stepwise(fit, direction="forward", keep=["x3"]),
+        lambda fit: fm.best_subsets(fit, criterion="aic", max_size=6),
+    ],
+)
+def test_a_chosen_model_is_validated_with_its_search(search):
+    noise = np.random.default_rng(0).normal(size=(21, 60))
+    data = {"y": noise[20], "fold": np.arange(60) % 4} | {f"x{k}": noise[k] for k in range(20)}
+    formula = "y ~ . - fold"
+    expected = np.empty(60)
+    for fold in range(4):
+        best = search(fm.lm(formula, take(data, data["fold"] != fold))).best
+        expected[data["fold"] == fold] = best.predict(take(data, data["fold"] == fold))
+    best = pickle.loads(pickle.dumps(search(fm.lm(formula, data)))).best
+    for fit in best, fm.robust(best), best.drop_rows([]):
+        close(fm.cross_validate(fit, folds="fold").predictions(), expected)
+    assert fm.cross_validate(best, folds="fold").rmse > fm.cross_validate(fm.lm(best.formula, data), folds="fold").rmse
+
+
+def test_a_model_of_a_given_size_is_sought_in_each_fold():
+    scope = fm.lm("y ~ a + b + c + w", mixed_data(6, 60))
+    assert {len(terms) for terms in fm.cross_validate(fm.best_subsets(scope).model(size=4))["terms"]} == {4}
+    by_folds = fm.best_subsets(scope, criterion="cv")
+    close(fm.cross_validate(by_folds.best).rmse, by_folds.table["cv_rmse"].min())
+
+
 def test_a_row_with_copies_has_the_mean_of_their_predictions():
     data = mixed_data(7, 40) | {"n": np.arange(40) % 4}
     rows = np.repeat(np.arange(40), data["n"])

@@ -236,7 +236,7 @@ def test_cross_validation_names_the_level_that_it_could_not_score():
 def test_a_selected_model_says_what_its_validation_and_tests_ignore():
     scope = fm.lm("y ~ a + b + c + g", mixed_data(0, 80))
     best = fm.stepwise(scope).best
-    assert "too low" in repr(fm.cross_validate(best))
+    assert "too low" in repr(fm.cross_validate(best.drop("a")))  # no search gives this model
     assert "too low" not in repr(fm.cross_validate(scope, select=fm.stepwise))
     assert "p-values ignore" in repr(fm.compare(best, scope))
 
