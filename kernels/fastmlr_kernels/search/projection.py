@@ -5,15 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..cholesky import EPSILON, NOISE, NORM, STORAGE, copy_row, eliminate_row, factor_rows
+from ..cholesky import EPSILON, NOISE, NORM, STORAGE, copy_row, factor_rows
+from ..doubled import add_row, get, get_symmetric, increase, multiply, negate, put
 from ..jit import INT, Floats, Floats2, Floats3, Int, Ints, Ints1, floats, kernel, record
 from .scope import Scope
 
-_ROWS_AT_ONCE = 8
+_LEAST_ROWS = 8  # that are done at once
+_ENTRIES_AT_ONCE = 1 << 20
 
 
 class Projection(NamedTuple):
-    """A factor, in the layout of `cholesky`, of which only the kept columns' rows are ever finished."""
+    """The kept columns' rows of a factor, in the layout of `cholesky`.
+
+    Each later row has its part of W, and then its residual's products with the others' as far as the diagonal.
+    """
 
     places: Ints1  # where each column is in the scope's `gram`, the kept ones first
     square: Floats3
@@ -26,12 +31,21 @@ def project_rows(gram: Floats, projection: Projection, start: int, stop: int) ->
     """Do rows [start, stop), in order. O(p²) a row, but zeros are skipped, so a leading factor costs O(p)."""
     places, square, facts, n_kept = projection
     size = len(places)
-    for j in range(start, stop):
+    for j in range(start, min(stop, n_kept)):
         copy_row(gram, places, square, size, j)
     factor_rows(square, facts, size, start, min(stop, n_kept))
+
+    later = range(max(start, n_kept), stop)
+    for j in later:
+        for i in range(n_kept, j + 1):
+            put(square, j, i, get_symmetric(gram, places[j], places[i]))
     for k in range(n_kept):
-        for j in range(max(start, n_kept), stop):
-            eliminate_row(square, size, j, k)
+        for j in later:
+            if square[0, k, j] != 0:
+                times = negate(get(square, k, j))
+                add_row(square, j, times, square, k, 0, k)
+                increase(square, j, k, times)
+                add_row(square, j, multiply(times, get(square, k, k)), square, k, n_kept, j + 1)
 
 
 def projected(scope: Scope, kept: Ints, others: Ints, check_time: Callable[[], None]) -> tuple[Scope, int]:
@@ -43,14 +57,15 @@ def projected(scope: Scope, kept: Ints, others: Ints, check_time: Callable[[], N
     square = np.zeros((2, len(order), len(order)))
     n_kept = len(kept)
     projection = Projection(scope.columns[order], square, scope.facts.take(order, axis=1), n_kept)
-    for start in range(0, len(order), _ROWS_AT_ONCE):
+    step = max(_ENTRIES_AT_ONCE // (len(order) * (n_kept + 1)), _LEAST_ROWS)
+    for start in range(0, len(order), step):
         check_time()
-        project_rows(scope.gram, projection, start, min(start + _ROWS_AT_ONCE, len(order)))
+        project_rows(scope.gram, projection, start, min(start + step, len(order)))
 
     rank = int(np.count_nonzero(square[0].diagonal()[:n_kept]))
     owners = scope.owners[others]
     smaller = scope._replace(
-        gram=square[:, n_kept:, n_kept:].transpose(0, 2, 1).copy(),
+        gram=square[:, n_kept:, n_kept:].copy(),
         columns=np.arange(len(others) + 1),
         facts=_facts_of_residuals(projection),
         owners=owners,

@@ -8,13 +8,26 @@ need not converge. Few terms are ever active, so their block of Q is copied out,
 import math
 
 from ...jit import Floats, helper, inlined
-from ..scope import FREE, IN, OUT
-from ..vectors import add_multiple
+from ..scope import FREE, IN
+from ..vectors import add_multiple, gather
 from .dense import padded
-from .nodes import Stack, squared_norm, width_of
+from .nodes import ActiveTerm, Stack, squared_norm, width_of
 from .relaxation import Relaxation
 
 _SWEEPS = 3
+
+
+@inlined
+def _activate(term: ActiveTerm, relaxation: Relaxation, t: int, status: int, price: float) -> None:
+    d = relaxation.diagonal[t]
+    term.first = relaxation.starts[t]
+    term.width = width_of(relaxation, t)
+    term.curvature = relaxation.curvatures[t]
+    term.threshold = math.sqrt(price * term.width * d)
+    if status != FREE:
+        term.threshold = 0.0 if status == IN else math.inf
+    term.partial_rate = 1 / term.curvature
+    term.whole_rate = 1 / (term.curvature + d)
 
 
 @inlined
@@ -24,60 +37,55 @@ def _gather_active(relaxation: Relaxation, stack: Stack, level: int) -> tuple[in
     point = stack.points[level]
     price = stack.nodes[level].price
     starts = relaxation.starts
-    columns = stack.active_columns
+    columns = stack.columns
     n_terms = n = 0
     for t in range(len(relaxation.terms)):
         own_status = status[relaxation.terms[t]]
         threshold = price * width_of(relaxation, t) * relaxation.diagonal[t]
-        would_enter = own_status == FREE and squared_norm(stack.residual, starts, t) > threshold
+        would_enter = squared_norm(stack.residual, starts, t) > threshold and own_status == FREE
         if own_status == IN or would_enter or point[starts[t]] != 0:
-            stack.active_terms[n_terms] = t
+            _activate(stack.active_terms[n_terms], relaxation, t, own_status, price)
             n_terms += 1
             for j in range(starts[t], starts[t + 1]):
                 columns[n] = j
+                stack.values[n] = relaxation.diagonal[t]
                 n += 1
 
+    length = padded(n)  # what is gathered past the n columns is never read
+    gather(stack.active_residual, stack.residual, columns, length)
     for i in range(n):
-        stack.active_residual[i] = stack.residual[columns[i]]
-        source = relaxation.cross[columns[i]]
-        row = stack.active_cross[i * padded(n) :]
-        for k in range(n):
-            row[k] = source[columns[k]]
-        for k in range(n, padded(n)):
-            row[k] = 0.0
+        row = stack.active_cross[i * length :]
+        gather(row, relaxation.cross[columns[i]], columns, length)
+        row[i] -= stack.values[i]
     return n_terms, n
 
 
 @inlined
-def _scale_of_pull(squared_pull: float, squared_threshold: float, curvature: float, d: float, status: int) -> float:
-    """A term's best g, or for a wide term a step toward that, is this times its pull: r + curvature x g."""
-    if status == OUT or (status == FREE and squared_pull <= squared_threshold):
-        return 0.0
-    if status == IN or squared_pull * d * d > squared_threshold * (curvature + d) ** 2:
-        return 1 / (curvature + d)
-    return (1 - math.sqrt(squared_threshold / squared_pull)) / curvature
+def _best_length(term: ActiveTerm, pull: float) -> float:
+    """A term's best g, or for a wide term a step toward that, lies along its pull: r + curvature x g."""
+    return min(max(pull - term.threshold, 0.0) * term.partial_rate, pull * term.whole_rate)
 
 
 @inlined
-def _descend_term(relaxation: Relaxation, stack: Stack, level: int, t: int, place: int, n: int, point: Floats) -> None:
-    """Move term t, whose columns are at `place` among the n active ones."""
-    residual = stack.active_residual
-    first = relaxation.starts[t]
-    width = width_of(relaxation, t)
-    d = relaxation.diagonal[t]
-    curvature = relaxation.curvatures[t]
-    squared_pull = 0.0
-    for k in range(width):
-        squared_pull += (residual[place + k] + curvature * point[first + k]) ** 2
-    status = stack.status[level, relaxation.terms[t]]
-    scale = _scale_of_pull(squared_pull, stack.nodes[level].price * width * d, curvature, d, status)
+def _move_column(stack: Stack, point: Floats, j: int, place: int, length: int, value: float) -> None:
+    """Set g[j], whose column is at `place` among the active ones."""
+    change = point[j] - value
+    if change != 0:
+        point[j] = value
+        add_multiple(stack.active_residual, change, stack.active_cross[place * length :], 0, length)
 
-    for k in range(width):
-        change = scale * (residual[place + k] + curvature * point[first + k]) - point[first + k]
-        if change != 0:
-            point[first + k] += change
-            add_multiple(residual, -change, stack.active_cross[(place + k) * padded(n) :], 0, padded(n))
-            residual[place + k] += d * change
+
+@inlined
+def _descend_wide(stack: Stack, term: ActiveTerm, point: Floats, place: int, length: int) -> None:
+    pulls = stack.values
+    squared_pull = 0.0
+    for k in range(term.width):
+        pulls[k] = stack.active_residual[place + k] + term.curvature * point[term.first + k]
+        squared_pull += pulls[k] ** 2
+    pull = math.sqrt(squared_pull)
+    scale = _best_length(term, pull) / pull if pull > 0 else 0.0
+    for k in range(term.width):
+        _move_column(stack, point, term.first + k, place + k, length, scale * pulls[k])
 
 
 @helper
@@ -85,9 +93,16 @@ def descend(relaxation: Relaxation, stack: Stack, level: int) -> int:
     """From `residual`, which it leaves out of date. Returns the number n of active columns. O(m + n²)."""
     point = stack.points[level]
     n_terms, n = _gather_active(relaxation, stack, level)
+    length = padded(n)
     for _ in range(_SWEEPS):
         place = 0
-        for t in stack.active_terms[:n_terms]:
-            _descend_term(relaxation, stack, level, t, place, n, point)
-            place += width_of(relaxation, t)
+        for k in range(n_terms):
+            term = stack.active_terms[k]
+            if term.width > 1:
+                _descend_wide(stack, term, point, place, length)
+            else:
+                pull = stack.active_residual[place] + term.curvature * point[term.first]
+                value = math.copysign(_best_length(term, abs(pull)), pull)
+                _move_column(stack, point, term.first, place, length, value)
+            place += term.width
     return n

@@ -11,6 +11,7 @@ from .explorer import PerspectiveExplorer
 from .nodes import (
     Stack,
     branch,
+    find_residual,
     find_shares,
     follow_rules,
     is_closed,
@@ -24,7 +25,7 @@ from .relaxation import Relaxation
 
 _ROUNDS = 2  # of sweeps and a bound, at a node that starts from its parent's point
 _COLD_ROUNDS = 60
-_LEAST_NODES = 8  # visited before another worker's call is heeded
+_LEAST_NODES = 48  # visited before another worker's call is heeded
 
 
 @inlined
@@ -50,18 +51,16 @@ def _visit(scope: Scope, relaxation: Relaxation, stack: Stack, results: Results,
     point = stack.points[level]
     m = relaxation.starts[-1]
     space.effort[0] += 32 * m
-    n_rounds = _COLD_ROUNDS if node.is_cold else _ROUNDS
-    for turn in range(n_rounds + 1):  # the first bound is from the point as it comes
-        if turn > 0:
-            n_active = descend(relaxation, stack, level)
-            space.effort[0] += (n_active + 32) * (m + 8 * n_active + 64)
-        if not follow_rules(scope, status) or is_raised(space.halt):
-            return level - 1
+    if not follow_rules(scope, status):
+        return level - 1
+    find_residual(relaxation, stack, point)
+    for _ in range(_COLD_ROUNDS if node.is_cold else _ROUNDS):
+        n_active = descend(relaxation, stack, level)
+        space.effort[0] += (n_active + 32) * (m + 8 * n_active + 64) // 2
         tighten(relaxation, stack, results, level, point)
-        if is_closed(node):
+        if is_closed(node) or not follow_rules(scope, status) or is_raised(space.halt):
             return level - 1
-        if turn > 0:
-            steer_price(stack, level, find_shares(relaxation, stack, level, point))
+        steer_price(stack, level, find_shares(relaxation, stack, level, point))
     node.is_cold = False
 
     size = size_of(relaxation, status)

@@ -10,12 +10,13 @@ from ..exact import FitSpace
 from ..explorer import array_of, record_type
 from ..results import Results, offer, record_skipped, rules_out
 from ..scope import FREE, IN, NONE, OUT, Scope
-from ..vectors import add_multiple, dot
+from ..vectors import ROWS_AT_ONCE, add_rows, count_above, dot
 from .dense import padded_length
 from .relaxation import Relaxation
 
 _PRICE_RATE = 0.1  # the change in the logarithm of the price, for each column too many
 _LARGEST_PRICE_STEP = 0.3
+_LIKELY_GAIN = 0.4  # as a share of the price: the gains that an open size admits are nearly always above it
 
 
 class Node:
@@ -28,7 +29,19 @@ class Node:
     is_cold: bool  # whether its point is only a first guess
 
 
+class ActiveTerm:
+    """A record of a term that `descent` moves."""
+
+    first: int  # of its columns in the relaxation
+    width: int
+    curvature: float
+    threshold: float  # a pull below this leaves it out
+    partial_rate: float  # the length of its g for each unit of pull past that, while its share is under 1
+    whole_rate: float  # the length for each unit of pull, with a share of 1
+
+
 NODE = record_type(Node)
+ACTIVE_TERM = record_type(ActiveTerm)
 
 
 class Stack(NamedTuple):
@@ -42,8 +55,9 @@ class Stack(NamedTuple):
     largest: Floats1  # infinity, and then the free columns' gains in falling order
     rooms: Floats1  # by size: how far the bound is under the cut
     shares: Floats1  # how far each term is in the relaxation's solution, from 0 to 1
-    active_terms: Ints1  # these four are for `descent`
-    active_columns: Ints1
+    columns: Ints1  # those that are in g, or that `descent` moves
+    values: Floats1  # a number for each of those
+    active_terms: Annotated[Any, array_of(ACTIVE_TERM)]  # these three are for `descent`
     active_residual: Floats1
     active_cross: Floats1  # row after row, each padded to whole vectors; only its start is ever touched
 
@@ -58,8 +72,9 @@ def new_stack(scope: Scope, n_levels: int, n_columns: int, point_length: int) ->
         largest=np.zeros(n_columns + 2),
         rooms=np.zeros(len(scope.columns)),
         shares=np.zeros(n_columns),
-        active_terms=np.zeros(n_columns, np.int64),
-        active_columns=np.zeros(n_columns, np.int64),
+        columns=np.zeros(padded_length(n_columns), np.int64),
+        values=np.zeros(padded_length(n_columns)),
+        active_terms=np.zeros(n_columns, ACTIVE_TERM),
         active_residual=np.zeros(padded_length(n_columns)),
         active_cross=np.empty(n_columns * padded_length(n_columns)),
     )
@@ -78,8 +93,10 @@ def width_of(relaxation: Relaxation, t: int) -> int:
 @inlined
 def squared_norm(vector: Floats, starts: Ints, t: int) -> float:
     """That of term t's part of a vector."""
-    total = 0.0
-    for j in range(starts[t], starts[t + 1]):
+    j = starts[t]
+    total = vector[j] * vector[j]
+    while j + 1 < starts[t + 1]:  # a `for` would be vectorised, at a cost to the many terms with one column
+        j += 1
         total += vector[j] * vector[j]
     return total
 
@@ -111,36 +128,58 @@ def follow_rules(scope: Scope, status: Ints) -> bool:
 
 
 @helper
-def find_residual(relaxation: Relaxation, point: Floats, residual: Floats) -> float:
+def find_residual(relaxation: Relaxation, stack: Stack, point: Floats) -> float:
     """Set r afresh, so that no rounding builds up. Returns y'y - g'Q g, less what rounding could add. O(m x used)."""
     starts = relaxation.starts
+    residual = stack.residual
     m = starts[-1]
     for j in range(m):
         residual[j] = relaxation.products[j]
     magnitude = math.sqrt(relaxation.squares)
-    for t in range(len(relaxation.terms)):
-        for j in range(starts[t], starts[t + 1]):
-            if point[j] != 0:
-                add_multiple(residual, -point[j], relaxation.cross[j], 0, m)
-                residual[j] += relaxation.diagonal[t] * point[j]
-                magnitude += abs(point[j])
+    n_used = t = 0
+    for j in range(m):
+        if point[j] != 0:
+            t = max(t, j - (m - len(relaxation.terms)))  # each term has a column at least
+            while starts[t + 1] <= j:
+                t += 1
+            residual[j] += relaxation.diagonal[t] * point[j]
+            magnitude += abs(point[j])
+            stack.columns[n_used] = j
+            stack.values[n_used] = -point[j]
+            n_used += 1
+    while n_used % ROWS_AT_ONCE > 0:
+        stack.columns[n_used] = 0
+        stack.values[n_used] = 0.0
+        n_used += 1
+    add_rows(residual, stack.values, relaxation.cross, stack.columns, n_used, m)
     explained = dot(point, relaxation.products, 0, m) - dot(point, residual, 0, m)
     return relaxation.squares - explained - relaxation.rounding * magnitude**2
 
 
+@helper
+def _list_gains(relaxation: Relaxation, stack: Stack, status: Ints, least: float) -> int:
+    """Put the free columns' gains that are above `least` in `values`. Returns their number."""
+    count = 0
+    for t in range(len(relaxation.terms)):
+        if stack.gains[t] > least and status[relaxation.terms[t]] == FREE:
+            stop = count + width_of(relaxation, t)
+            while count < stop:
+                stack.values[count] = stack.gains[t]
+                count += 1
+    return count
+
+
 @inlined
-def _insert(largest: Floats, count: int, gain: float, n_wanted: int) -> int:
-    """Put a gain among largest[1 : count + 1], of which only `n_wanted` are kept. Returns the new count."""
-    if count == n_wanted:
-        if not gain > largest[count]:
-            return count
-        count -= 1
-    place = count + 1
-    while largest[place - 1] < gain:
-        largest[place] = largest[place - 1]
-        place -= 1
-    largest[place] = gain
-    return count + 1
+def _sort_largest(values: Floats, n_values: int, largest: Floats, count: int) -> None:
+    """Fill largest[: count + 2], by counting the values above each: on lists this short, branches cost far more."""
+    for k in range(count + 1):
+        largest[k] = math.inf
+    for i in range(n_values):
+        place = 1 + count_above(values, n_values, values[i])
+        largest[min(place, count + 1)] = values[i]
+    for k in range(count):  # values that tie have left gaps
+        largest[k + 1] = min(largest[k + 1], largest[k])
+    largest[count + 1] = -math.inf
 
 
 @inlined
@@ -155,20 +194,18 @@ def _rank_gains(relaxation: Relaxation, stack: Stack, level: int) -> tuple[int, 
     size = relaxation.size
     fixed_gain = 0.0
     for t in range(len(relaxation.terms)):
-        gain = squared_norm(stack.residual, relaxation.starts, t) / relaxation.diagonal[t]
-        stack.gains[t] = gain / width_of(relaxation, t)
+        width = width_of(relaxation, t)
+        stack.gains[t] = squared_norm(stack.residual, relaxation.starts, t) / (relaxation.diagonal[t] * width)
         if status[relaxation.terms[t]] == IN:
-            size += width_of(relaxation, t)
-            fixed_gain += gain
+            size += width
+            fixed_gain += stack.gains[t] * width
 
     n_wanted = max(node.highest - size, 0) + 1
-    count = 0
-    stack.largest[0] = math.inf
-    for t in range(len(relaxation.terms)):
-        if status[relaxation.terms[t]] == FREE:
-            for _ in range(width_of(relaxation, t)):
-                count = _insert(stack.largest, count, stack.gains[t], n_wanted)
-    stack.largest[count + 1] = -math.inf
+    n_listed = _list_gains(relaxation, stack, status, _LIKELY_GAIN * node.price)
+    if n_listed < n_wanted:
+        n_listed = _list_gains(relaxation, stack, status, -math.inf)
+    count = min(n_listed, n_wanted)
+    _sort_largest(stack.values, n_listed, stack.largest, count)
     node.lowest = max(node.lowest, size)
     node.highest = min(node.highest, size + count)
     return size, fixed_gain
@@ -201,24 +238,23 @@ def _close_sizes(stack: Stack, results: Results, level: int, fixed_size: int, bo
 
 
 @inlined
-def _needed_status(stack: Stack, level: int, fixed_size: int, gain: float, width: int) -> int:
-    """OUT if having a term would close every open size, IN if lacking it would, and otherwise FREE.
+def _undecided_gains(stack: Stack, level: int, fixed_size: int, width: int) -> tuple[float, float]:
+    """Having a term that gains less than the first would close every open size; so would lacking one above the second.
 
     With q free columns, taking the term displaces columns that gain at least largest[q]. Leaving it out admits
     columns that gain at most largest[q + 1].
     """
     node = stack.nodes[level]
-    can_be_in = False
-    can_be_out = False
-    for size in range(node.highest, node.lowest - 1, -1):
+    least = math.inf
+    most = -math.inf
+    for size in range(node.lowest, node.highest + 1):
         q = size - fixed_size
-        room = stack.rooms[size]
-        if room >= 0:
-            can_be_in = can_be_in or (q >= width and width * (stack.largest[q] - gain) <= room)
-            can_be_out = can_be_out or width * (gain - stack.largest[q + 1]) <= room
-            if can_be_in and can_be_out:
-                return FREE
-    return IN if can_be_in else OUT
+        room = stack.rooms[size] / width
+        if room >= 0 and q >= width and stack.largest[q] - room < least:
+            least = stack.largest[q] - room
+        if room >= 0 and stack.largest[q + 1] + room > most:
+            most = stack.largest[q + 1] + room
+    return least, most
 
 
 @helper
@@ -226,18 +262,22 @@ def tighten(relaxation: Relaxation, stack: Stack, results: Results, level: int, 
     """Close the sizes and decide the terms that this point's bound allows. Returns the most room that is left."""
     node = stack.nodes[level]
     status = stack.status[level]
-    base = find_residual(relaxation, point, stack.residual)
+    base = find_residual(relaxation, stack, point)
     fixed_size, fixed_gain = _rank_gains(relaxation, stack, level)
     most_room = _close_sizes(stack, results, level, fixed_size, base - fixed_gain)
     if is_closed(node):
         return 0.0
 
     has_decided = False
+    for_one_column = _undecided_gains(stack, level, fixed_size, 1)
     for t in range(len(relaxation.terms)):
+        least, most = for_one_column
+        if width_of(relaxation, t) > 1:
+            least, most = _undecided_gains(stack, level, fixed_size, width_of(relaxation, t))
         term = relaxation.terms[t]
-        if status[term] == FREE:
-            status[term] = _needed_status(stack, level, fixed_size, stack.gains[t], width_of(relaxation, t))
-            has_decided = has_decided or status[term] != FREE
+        if status[term] == FREE and not least <= stack.gains[t] <= most:
+            status[term] = OUT if stack.gains[t] < least else IN
+            has_decided = True
     if has_decided:
         for size in range(node.lowest, node.highest + 1):
             record_skipped(results, size, results.cut[size])
@@ -253,7 +293,7 @@ def find_shares(relaxation: Relaxation, stack: Stack, level: int, point: Floats)
     for t in range(len(relaxation.terms)):
         width = width_of(relaxation, t)
         share = 1.0 if status[relaxation.terms[t]] == IN else 0.0
-        if status[relaxation.terms[t]] == FREE:
+        if status[relaxation.terms[t]] == FREE and point[relaxation.starts[t]] != 0:
             worth = squared_norm(point, relaxation.starts, t) * relaxation.diagonal[t] / (price * width)
             share = min(math.sqrt(worth), 1.0)
         stack.shares[t] = share

@@ -19,8 +19,8 @@ from ..scope import NONE, Scope
 
 # A column with less than this share of its own would have too small a d to be of use, and is branched on instead.
 _LEAST_OWN_SHARE = 1e-7
-_POWER_STEPS = 12
-_SHARES_TO_TRY = (0.97, 0.9, 0.7, 0.3)  # of the largest D that the eigenvalue suggests, which errs upward
+_LANCZOS_STEPS = 20
+_SHARES_TO_TRY = (0.99, 0.9, 0.7, 0.3)  # of the largest D that the eigenvalue suggests, which errs upward
 
 
 class Relaxation(NamedTuple):
@@ -90,6 +90,15 @@ def _inverted(upper: Floats) -> Floats:
     return inverse
 
 
+def _times(matrix: Floats, vector: Floats) -> Floats:
+    """matrix @ vector. NumPy has a BLAS of its own, whose idle threads would spin while SciPy's wait for a core."""
+    from scipy.linalg import blas
+
+    if matrix.flags.f_contiguous:
+        return blas.dgemv(1.0, matrix, vector)
+    return blas.dgemv(1.0, matrix.T, vector, trans=True)
+
+
 def _change_bases(cross: Floats, root: Floats, noise_norms: Floats, starts: Ints) -> Floats:
     """Make each wide term's block of inv(A) a multiple of the identity, and its block of A diagonal and at most 1.
 
@@ -129,14 +138,25 @@ def _allow_for_rounding(cross: Floats, growth: Floats, starts: Ints) -> float:
 
 
 def _largest_eigenvalue(root: Floats) -> float:
-    """That of root @ root.T, from below: the largest within the span of a few steps of the power method."""
-    basis = np.empty((min(_POWER_STEPS, len(root)), len(root)))
+    """That of root @ root.T, from below, by a few steps of Lanczos's method."""
+    from scipy.linalg import blas
+
+    n_steps = min(_LANCZOS_STEPS, len(root))
+    tridiagonal = np.zeros((n_steps + 1, n_steps + 1))
     vector = np.cos(np.arange(len(root)) ** 2.0)  # any vector that no design is orthogonal to
-    for k in range(len(basis)):
-        basis[k] = vector / np.linalg.norm(vector)
-        vector = root @ (basis[k] @ root)
-    orthonormal = np.linalg.qr(basis.T)[0]
-    return float(np.linalg.norm(orthonormal.T @ root, 2) ** 2)
+    vector /= blas.dnrm2(vector)
+    before = np.zeros(len(root))
+    for k in range(n_steps):
+        image = _times(root, _times(root.T, vector)) - before
+        tridiagonal[k, k] = blas.ddot(image, vector)
+        image -= tridiagonal[k, k] * vector
+        length = blas.dnrm2(image)
+        if length < math.sqrt(EPSILON) * tridiagonal[k, k]:  # the span has stopped growing
+            break
+        tridiagonal[k + 1, k] = length
+        before = length * vector
+        vector = image / length
+    return float(np.linalg.eigvalsh(tridiagonal[:n_steps, :n_steps])[-1])
 
 
 def _diagonal_below(cross: Floats, root: Floats, starts: Ints, check_time: Callable[[], None]) -> Floats | None:
@@ -159,7 +179,7 @@ def _diagonal_below(cross: Floats, root: Floats, starts: Ints, check_time: Calla
 def _bound_on_every_size(relaxation: Relaxation, g: Floats) -> float:
     """With every term's gain counted. At the largest model's coefficients, that is its RSS."""
     d = np.repeat(relaxation.diagonal, np.diff(relaxation.starts))
-    pulled = relaxation.cross[:-1, :-1] @ g - d * g
+    pulled = _times(relaxation.cross, np.append(g, 0.0))[:-1] - d * g
     r = relaxation.products[:-1] - pulled
     allowance = relaxation.rounding * (math.sqrt(relaxation.squares) + np.abs(g).sum()) ** 2
     return max(float(relaxation.squares - g @ pulled - (r * r / d).sum() - allowance), 0.0)
@@ -195,7 +215,7 @@ def relax(residuals: Residuals, check_time: Callable[[], None]) -> Relaxed | Dep
     check_time()
     growth = _change_bases(cross, root, noise_norms, starts)
     rounding = _allow_for_rounding(cross, growth, starts)
-    coefficients = root @ (cross[-1, :-1] @ root)
+    coefficients = _times(root, _times(root.T, cross[-1, :-1]))
     diagonal = _diagonal_below(cross[:-1, :-1], root, starts, check_time)
     if diagonal is None:
         return dependent(inflations.argmax())
