@@ -129,6 +129,14 @@ def glum(problem):
     return fit
 
 
+def glum_bare_fit(problem):
+    """Without its standard errors."""
+    estimator = importorskip("glum").GeneralizedLinearRegressor
+    frame = problem.pandas().drop(columns="y")
+    n_slopes = problem.X.shape[1]
+    return lambda: estimator(family="normal", alpha=0, drop_first=True).fit(frame, problem.y).coef_[:n_slopes]
+
+
 def tabmat_product(problem):
     matrix = importorskip("tabmat").from_pandas(problem.pandas(), drop_first=True)
     ones = np.ones(len(problem.y))
@@ -234,6 +242,12 @@ RACES = [
             "tabmat cross-product": (tabmat_product, None),
             "statsmodels formula": (statsmodels_formula, None),
         },
+    ),
+    Race(
+        "fit 900,000 rows, 5 numbers, 6 pandas categoricals",
+        sized(900_000, 5, levels=(5, 10, 20, 30, 50, 80)),
+        ours(Problem.pandas),
+        {"glum's bare fit": (glum_bare_fit, 15)},
     ),
     *(
         Race(f"fit {size}, {variant}", workload, contestant, {"our plain case": (our_plain_case, 1 / 1.5)})

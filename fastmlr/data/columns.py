@@ -108,12 +108,12 @@ def _as_arrow(values: Any, library: str) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, pa.Array):
         return values
     if library == "pandas":
-        if str(getattr(values, "dtype", "")).startswith(("category", "period", "interval")):
-            values = getattr(values, "array", values).astype("category").as_ordered()
-        array = getattr(values, "array", values)
-        if hasattr(array, "__arrow_array__"):  # given the Series, pyarrow takes 15 times as long to find this out
-            return pa.array(array)
-        return pa.array(values, from_pandas=True)
+        dtype = str(getattr(values, "dtype", ""))
+        if dtype == "category":
+            return _of_categorical(getattr(values, "array", values))
+        if dtype.startswith(("period", "interval")):
+            return _of_categorical(getattr(values, "array", values).astype("category"))
+        return _of_pandas(values)
     if library == "polars" and str(values.dtype) in ("Int128", "UInt128"):  # Arrow has no such type
         return _from_objects(values.to_list())
     if hasattr(values, "__arrow_c_stream__"):
@@ -121,6 +121,25 @@ def _as_arrow(values: Any, library: str) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, np.ndarray) and values.dtype != object:
         return pa.array(values.astype(_arrow_dtype(values.dtype), copy=False), from_pandas=True)
     return _from_objects(values)
+
+
+def _of_pandas(values: Any) -> pa.Array | pa.ChunkedArray:
+    array = getattr(values, "array", values)
+    if hasattr(array, "__arrow_array__"):  # given the Series, pyarrow takes 15 times as long to find this out
+        return pa.array(array)
+    return pa.array(values, from_pandas=True)
+
+
+def _of_categorical(categorical: Any) -> pa.DictionaryArray:
+    """In the order of its categories. pyarrow would copy and check its codes, which takes as long as fitting them."""
+    codes = categorical.codes
+    is_present = None
+    if codes.min(initial=0) < 0:
+        is_present = codes >= 0
+    categories = _of_pandas(categorical.categories)
+    if isinstance(categories, pa.ChunkedArray):
+        categories = whole(categories)
+    return pa.DictionaryArray.from_arrays(from_numpy(codes, is_present), categories, ordered=True, safe=False)
 
 
 def _arrow_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
