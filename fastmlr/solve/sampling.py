@@ -75,10 +75,7 @@ def take_sample(
 def _sample_in_memory(plan: ReadingPlan, batches: tuple[Batch, ...], rows: Rows, settings: Settings) -> Sample:
     """As `read_sample`, without looking the columns up again, which a small fit would feel."""
     design = plan.design
-    n_dense = len(design.dense)
-    n_rows = sum([batch.n_rows for batch in batches])
-    is_cheap = n_rows * n_dense**2 < _CHEAP_PRODUCTS or (len(design.slots) > 0 and n_dense <= _FEW_BESIDE_INDICATORS)
-    doubled = settings.method == "qr" or (settings.method == "auto" and is_cheap)
+    doubled = _starts_doubled(design, rows, settings.method, sum([batch.n_rows for batch in batches]))
     cross = accumulation.of_batches(plan, rows.removed, doubled, batches, settings.threads)
     if cross is None:
         raise faults.no_rows(design.rules, 0)
@@ -88,20 +85,24 @@ def _sample_in_memory(plan: ReadingPlan, batches: tuple[Batch, ...], rows: Rows,
 def read_sample(plan: ReadingPlan, rows: Rows, settings: Settings) -> Sample:
     if plan.design.formula.absorbed:
         return Sample.absorbing(plan, level_sums.of_rows(plan, rows, settings.threads), rows, settings)
-    doubled = settings.method == "qr" or (settings.method == "auto" and _is_worth_doubling(plan.design, rows))
+    doubled = _starts_doubled(plan.design, rows, settings.method)
     cross = accumulation.of_rows(plan, rows, doubled, settings.threads)
     return trusted(Sample(plan, cross, rows, settings))
 
 
-def _is_worth_doubling(design: Design, rows: Rows) -> bool:
-    """Whether doubled precision costs little here, or a second reading might not be had."""
-    traits = [source.traits for source in rows.sources]
+def _starts_doubled(design: Design, rows: Rows, method: str, n_rows_in_memory: int | None = None) -> bool:
+    """By default, where doubled precision costs little, or a second reading might not be had."""
+    if method != "auto":
+        return method == "qr"
     n_dense = len(design.dense)
+    if design.slots and n_dense <= _FEW_BESIDE_INDICATORS:
+        return True
+    if n_rows_in_memory is not None:
+        return n_rows_in_memory * n_dense**2 < _CHEAP_PRODUCTS
+    traits = [source.traits for source in rows.sources]
     if not all(each.repeats_reliably for each in traits):
         return True
     if traits[0].is_text and n_dense <= _FEW_BESIDE_PARSING:
-        return True
-    if design.slots and n_dense <= _FEW_BESIDE_INDICATORS:
         return True
     return all(each.is_quick_to_read for each in traits)
 
