@@ -78,6 +78,7 @@ class _Predictor:
             refuse_unseen=unseen != "null",
             unseen_as_other=unseen == "other",
         )
+        self.is_a_sum_of_columns = self.rows.is_a_sum_of_columns and not self._forms
 
     def means(self, values: NewValues) -> Floats:
         """NaN where the row is incomplete, or its mean is not estimable."""
@@ -124,6 +125,8 @@ def predict(model: Model, new: Any, scale_name: str | None, unseen: str) -> Floa
     predictor = predictor_of(model, False, unseen)
     scale = scale_of(model, scale_name)
     source = new_source(model, new)
+    if predictor.is_a_sum_of_columns and not scale.depends_on_weight:
+        return predictor.rows.means(source, None if scale.changes_nothing else scale.values)
     new_weights = weights_for_smearing(model.sample.design.rules, None, source) if scale.depends_on_weight else None
 
     def fill(values: NewValues, out: Floats) -> None:

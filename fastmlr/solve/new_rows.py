@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastmlr.data.batches import Batch
 from fastmlr.data.columns import Kind
 from fastmlr.data.sources import Source
 from fastmlr.design.coding import ColumnFinder
@@ -17,14 +18,24 @@ from fastmlr.design.rules import RowRules
 from fastmlr.design.spec import Design
 from fastmlr.solve.effects.within_rows import WithinForms
 from fastmlr.solve.factor import Factor
-from fastmlr.solve.forms import FITTED, ROOT_WEIGHTS, Evaluated, Forms, Wanted, evaluate, mean_form, spread_each
+from fastmlr.solve.forms import (
+    FITTED,
+    ROOT_WEIGHTS,
+    Evaluated,
+    Forms,
+    Wanted,
+    evaluate,
+    mean_form,
+    spread_each,
+)
 from fastmlr.solve.plan import ReadingPlan
 from fastmlr.solve.rare_levels import state_with_unseen_as_other
 from fastmlr.solve.sample import Sample
-from fastmlr.solve.slices import Slice, cut
+from fastmlr.solve.slices import Slice, cut, only_slice
 from fastmlr.threads import ordered_map
 from fastmlr_kernels.identifiers import Codes
 from fastmlr_kernels.jit import Floats
+from fastmlr_kernels.means import sum_columns
 
 
 class NewValues:
@@ -108,12 +119,34 @@ class NewRows:
         linear[FITTED] = mean_form(formula, factor, design, columns, shift, find.width)
         quadratic = spread_each(wanted.quadratic, columns, find.width)
         self._forms = Forms(shift, linear, quadratic)
+        self._shift = shift
+        self._mean_form = linear[FITTED]
         self._within = None
         if sample.absorbed is not None:
             on_model = {**wanted.linear, **wanted.quadratic}
             self._within = WithinForms(sample.absorbed, design, factor, linear, quadratic, on_model, refuse_unseen)
         self._plan = ReadingPlan(design, drop_missing=True).knowing(levels, math.inf if refuse_unseen else math.nan)
         self._threads = sample.settings.threads
+
+    @property
+    def is_a_sum_of_columns(self) -> bool:
+        """Whether a mean needs only the columns as they are stored, so that `means` can be used."""
+        plan = self._plan
+        return self._within is None and not plan.computed and len(plan.table) == len(plan.design.dense)
+
+    def means(self, source: Source, finish: Callable[[Floats], Floats] | None) -> Floats:
+        """finish(the fitted means), which are NaN where a row is incomplete. It tallies nothing, unlike `gather`."""
+        design = self._plan.design
+        _, batches = source.scan(design.columns, design.labels_elsewhere, self._threads)
+
+        def write(rows: Slice, out: Floats) -> None:
+            given = rows.reader.kernel_input(rows.start, rows.stop)
+            if not sum_columns(given.rows, self._shift, self._mean_form, out[0]):
+                evaluate(rows, self._forms)  # which explains the infinity, unless its row is incomplete anyway
+            if finish is not None:
+                out[0] = finish(out[0])
+
+        return self._written(batches, 1, write, n_outputs=0)[0]
 
     def gather(
         self,
@@ -131,21 +164,33 @@ class NewRows:
         names = tuple(dict.fromkeys(design.columns + also))
         found, batches = source.scan(names, design.labels_elsewhere | labels.difference(design.columns), self._threads)
         kinds = {**dict(zip(names, found, strict=True)), **design.kinds}
-        outputs: list[Floats] = []
 
-        def tasks() -> Iterator[tuple[Slice, Floats]]:
-            for rows in cut(self._plan, batches, n_outputs=(self._within or self._forms).n_results):
-                if rows.start == 0:
-                    outputs.append(np.empty((count, rows.reader.batch.n_rows)))
-                yield rows, outputs[-1][:, rows.start : rows.stop]
-
-        def run(task: tuple[Slice, Floats]) -> None:
-            rows, out = task
+        def write(rows: Slice, out: Floats) -> None:
             within = self._within
             evaluated, levels = (evaluate(rows, self._forms), ()) if within is None else within.evaluate(rows)
             fill(NewValues(evaluated, self._forms, rows, kinds, levels), out)
 
-        list(ordered_map(run, tasks(), self._threads))
+        return self._written(batches, count, write, (self._within or self._forms).n_results)
+
+    def _written(
+        self, batches: Iterable[Batch], count: int, write: Callable[[Slice, Floats], None], n_outputs: int
+    ) -> Floats:
+        """(count, rows), where write(rows, out) fills a slice's part."""
+        only = only_slice(self._plan, batches, n_outputs=n_outputs)
+        if only is not None:
+            out = np.empty((count, only.n_rows))
+            write(only, out)
+            return out
+
+        outputs: list[Floats] = []
+
+        def tasks() -> Iterator[tuple[Slice, Floats]]:
+            for rows in cut(self._plan, batches, n_outputs=n_outputs):
+                if rows.start == 0:
+                    outputs.append(np.empty((count, rows.reader.batch.n_rows)))
+                yield rows, outputs[-1][:, rows.start : rows.stop]
+
+        list(ordered_map(lambda task: write(*task), tasks(), self._threads))
         if len(outputs) == 1:
             return outputs[0]
         return np.concatenate([np.empty((count, 0)), *outputs], axis=1)

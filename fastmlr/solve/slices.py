@@ -80,12 +80,14 @@ def cut(
             yield Slice(reader, start, min(start + step, batch.n_rows))
 
 
-def only_slice(plan: ReadingPlan, batches: Iterable[Batch], removed: Ints, origin: int) -> Slice | None:
+def only_slice(
+    plan: ReadingPlan, batches: Iterable[Batch], removed: Ints = NO_POSITIONS, origin: int = 0, n_outputs: int = 0
+) -> Slice | None:
     """What `cut` gives, if that is known to be one slice. A small fit would feel the generators that map and merge."""
     if not isinstance(batches, tuple) or len(batches) != 1:
         return None
     (batch,) = batches
-    if batch.n_rows == 0 or count_slices(plan, batch.n_rows) > 1:
+    if batch.n_rows == 0 or count_slices(plan, batch.n_rows, n_outputs) > 1:
         return None
     return Slice(BatchReader(plan, batch, origin + batch.n_skipped, removed), 0, batch.n_rows)
 

@@ -21,15 +21,12 @@ from .codegen.tracing import (
     log,
     multiply_add,
     routine,
-    smaller,
     sqrt,
     where,
 )
 from .columns import (
-    ADDRESS,
     BLOCK_ROWS,
     COPIES,
-    EARLY_EIGHTHS,
     MAY_MISS,
     N_SCRATCH,
     N_SEEN,
@@ -42,13 +39,8 @@ from .columns import (
     SEEN_MOST,
     SEEN_SQUARES,
     SEEN_TOTAL,
-    STOP,
-    STORAGE,
-    STRIDE,
     Block,
-    item_size,
     read_columns,
-    share_of_block,
     zero_vector_at,
 )
 from .jit import FLOAT, Floats, Floats1, Int, Ints, Ints2, helper, inlined
@@ -134,7 +126,7 @@ def _drop_missing(row: Value, roots: Value, copies: Value, count: Value) -> Valu
     for step in padded_steps(count):
         value = step.load(row)
         is_present = value.equals(value)
-        step.store(roots, smaller(step.load(roots), where(is_present, np.inf, 0.0)))
+        step.store(roots, step.load(roots) * where(is_present, 1.0, 0.0))  # a choice would become a masked store
         n_missing.value += where(is_present, 0.0, step.load(copies))
     return lane_sum(n_missing.value)
 
@@ -408,26 +400,6 @@ def add_log_weights(reader: Reader, count: int, tally: TallyArrays) -> None:
         root = values[0, i]
         if root > 0:
             tally.sums[LOG_WEIGHTS, 0] += scratch[COPIES, i] * math.log(root * root / scratch[COPIES, i])
-
-
-@helper
-def look_ahead(reader: Reader, row: int, stop: int, ahead: Ints) -> None:
-    """List, as (address, bytes per vector of rows), the memory of the block at `row` that is not yet on its way."""
-    pieces = reader.rows.pieces
-    middle = row + BLOCK_ROWS // 2
-    if middle >= stop:
-        return
-    for j in range(len(reader.cursors)):
-        piece = reader.cursors[j]
-        if piece < 0:
-            continue
-        while pieces[piece, STOP] <= middle:
-            piece += 1
-        stride = pieces[piece, STRIDE]
-        size = item_size(pieces[piece, STORAGE])
-        already_asked_for = share_of_block(j, size, stride) + size * BLOCK_ROWS * EARLY_EIGHTHS // 8
-        ahead[j, 0] = pieces[piece, ADDRESS] + row * stride + already_asked_for
-        ahead[j, 1] = size * LANES * (8 - EARLY_EIGHTHS) // 8
 
 
 @inlined

@@ -98,12 +98,8 @@ def _sum_rows_by_cell(
 @routine()
 def _count_pairs(gram: Array, cells: Array, block: Array, count: Value) -> None:
     """gram[cells[s, i], cells[t, i]] += block[0, i], which is 1 or 0, for each row i and each t < s."""
-    with loop(count) as i:
-        is_kept = block[0, i]
-        with loop(cells.shape[0] - 1) as earlier:
-            cell = cells[earlier + 1, i]
-            with loop(earlier + 1) as t:
-                gram[0, cell, cells[t, i]] += is_kept
+    with loop(cells.shape[0]) as s, loop(s) as t, loop(count) as i:
+        gram[0, cells[s, i], cells[t, i]] += block[0, i]
 
 
 @inlined

@@ -248,7 +248,7 @@ def share_of_block(j: int, size: int, stride: int) -> int:
 
 
 @inlined
-def _mark_nulls(validity: int, first_bit: int, count: int, kept: Floats, values: Floats) -> bool:
+def mark_nulls(validity: int, first_bit: int, count: int, kept: Floats, values: Floats) -> bool:
     """Set values[i] to NaN where kept[i] > 0 and bit first_bit + i of the bitmap is clear. Returns whether any was."""
     has_marked = False
     i = 0
@@ -274,6 +274,22 @@ def _mark_nulls(validity: int, first_bit: int, count: int, kept: Floats, values:
 
 
 @inlined
+def as_floats(pieces: Ints, piece: int, row: int, count: int, scratch: Floats) -> int:
+    """The address of these rows of a piece as consecutive float64s: where they lie, or else in the scratch."""
+    storage = pieces[piece, STORAGE]
+    size = item_size(storage)
+    stride = pieces[piece, STRIDE]
+    source = pieces[piece, ADDRESS] + row * stride
+    if stride != size:
+        gather(source, stride, size, count, row_address(scratch, _GATHERED))
+        source = int(row_address(scratch, _GATHERED))
+    if storage != _FLOAT64:
+        _widen(source, storage, count, row_address(scratch, _WIDENED))
+        source = int(row_address(scratch, _WIDENED))
+    return source
+
+
+@inlined
 def _read_column(
     pieces: Ints, inputs: Ints, j: int, piece: int, row: int, count: int, shift: float, is_plain: bool, block: Block
 ) -> None:
@@ -296,14 +312,7 @@ def _read_column(
         size = item_size(storage)
         stride = pieces[piece, STRIDE]
         address = pieces[piece, ADDRESS] + first * stride
-        source = address
-        if stride != size:
-            gather(address, stride, size, length, row_address(scratch, _GATHERED))
-            source = int(row_address(scratch, _GATHERED))
-        if storage != _FLOAT64:
-            _widen(source, storage, length, row_address(scratch, _WIDENED))
-            source = int(row_address(scratch, _WIDENED))
-
+        source = as_floats(pieces, piece, first, length, scratch)
         run = _Run(
             source,
             row_address(values, j) + 8 * done,
@@ -327,7 +336,7 @@ def _read_column(
 
         validity = pieces[piece, VALIDITY]
         first_bit = pieces[piece, FIRST_BIT] + first
-        if validity and _mark_nulls(validity, first_bit, length, roots[done:], values[j, done:]):
+        if validity and mark_nulls(validity, first_bit, length, roots[done:], values[j, done:]):
             seen[j, SEEN_SQUARES] = np.nan
         done += length
 

@@ -11,7 +11,6 @@ from .blocks import (
     add_log_weights,
     conclude,
     load_block,
-    look_ahead,
     new_reader,
     restart,
 )
@@ -20,6 +19,7 @@ from .codegen.memory import clear, leading_power_of_two, new_arena, release, zer
 from .codegen.simd import LANES
 from .columns import BLOCK_ROWS, COPIES, PIECE, SEEN_SQUARES
 from .jit import FLAG, Floats, Ints, helper, ints, kernel, record
+from .prefetching import AHEAD_FIELDS, look_ahead
 from .tally import FAULT, MOST, NEGATED_LEAST, OUT_OF_RANGE, OUTCOME, SQUARES, Products, TallyArrays
 from .tiles import STREAMS, TILE_FIELDS, add_dense_products, count_tiles, unpack_tiles
 
@@ -100,8 +100,8 @@ def accumulate(rows: Rows, segments: Ints, doubled: bool, out: Products) -> None
     reader = new_reader(arena, rows)
     block = reader.block.values
     norms = zero_vector(arena, n_dense + SPARE_ROWS)
-    tiles = zero_matrix(arena, count_tiles(n_dense, doubled), TILE_FIELDS)
-    ahead = zero_table(arena, n_inputs + STREAMS, 2)
+    tiles = zero_matrix(arena, count_tiles(n_dense), TILE_FIELDS)
+    ahead = zero_table(arena, n_inputs + STREAMS, AHEAD_FIELDS)
     space = CellSpace(
         zero_table(arena, len(slots), BLOCK_ROWS),
         zero_matrix(arena, BLOCK_ROWS if len(slots) else 0, padded),
@@ -148,7 +148,7 @@ def accumulate(rows: Rows, segments: Ints, doubled: bool, out: Products) -> None
                         copies = reader.block.scratch[COPIES]
                         count_cells(block[0], copies, slots, space.cells, count, n_dense, out.cell_counts[s])
 
-            unpack_tiles(tiles, n_dense, doubled, gram)
+            unpack_tiles(tiles, n_dense, gram)
             for k in range(n_cells):
                 for j in range(n_dense):
                     gram[0, n_dense + k, j] = space.by_cell[2 * k, j]

@@ -9,6 +9,7 @@ from .codegen.tracing import Array, Value, loop, multiply_add, routine
 from .columns import BLOCK_ROWS
 from .identifiers import Codes, codes
 from .jit import Floats, floats, kernel
+from .prefetching import AHEAD_FIELDS
 from .tiles import STREAMS, TILE_FIELDS, add_dense_products, count_tiles, unpack_tiles
 
 _ROWS_AHEAD = 12  # a code's sums are fetched this long before they are needed
@@ -20,9 +21,9 @@ def _lower_products(values: Floats, gram: Floats) -> None:
     size, n_rows = values.shape
     arena = new_arena()
     block = zero_matrix(arena, size + SPARE_ROWS, BLOCK_STRIDE)
-    tiles = zero_matrix(arena, count_tiles(size, False), TILE_FIELDS)
+    tiles = zero_matrix(arena, count_tiles(size), TILE_FIELDS)
     unused_norms = zero_vector(arena, size + SPARE_ROWS)
-    nothing_ahead = zero_table(arena, 1 + STREAMS, 2)
+    nothing_ahead = zero_table(arena, 1 + STREAMS, AHEAD_FIELDS)
     for start in range(0, n_rows, BLOCK_ROWS):
         count = min(BLOCK_ROWS, n_rows - start)
         for j in range(size):
@@ -33,7 +34,7 @@ def _lower_products(values: Floats, gram: Floats) -> None:
             for i in range(count, count + LANES):  # the last vector may reach past the rows
                 target[i] = 0.0
         add_dense_products(tiles, block, unused_norms, size, count, False, nothing_ahead)
-    unpack_tiles(tiles, size, False, gram)
+    unpack_tiles(tiles, size, gram)
     release(arena)
 
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .blocks import BLOCK_STRIDE, END, ORIGIN, START, Rows, conclude, load_block, look_ahead, new_reader, restart
+from .blocks import BLOCK_STRIDE, END, ORIGIN, START, Rows, conclude, load_block, new_reader, restart
 from .cells import VALUE_ROW, find_cells
 from .codegen.memory import clear, new_arena, peek_float, release, row_address, zero_ints, zero_matrix, zero_table
 from .codegen.simd import (
@@ -13,17 +13,18 @@ from .codegen.simd import (
     first_lanes,
     lane_sums,
     load,
-    prefetch,
     store,
     vector_steps,
 )
-from .codegen.tracing import Array, Value, Variable, loop, multiply_add, routine, when, where
+from .codegen.tracing import Array, Value, Variable, loop, multiply_add, routine, when
 from .columns import BLOCK_ROWS
 from .jit import Floats, Floats2, Floats3, Ints, Ints1, floats, ints, kernel, record
+from .prefetching import AHEAD_FIELDS, look_ahead, prefetch_share
 from .tally import Tallies, TallyArrays
 
 TILE_ROWS = max(LANES, 4)
 RUN = 8  # vectors of rows that a linear form keeps in registers
+_BUNDLE_VECTORS = 4 if LANES == 2 else 2  # and that a bundle of LANES forms does
 
 
 class FormArrays(NamedTuple):
@@ -36,17 +37,11 @@ class FormArrays(NamedTuple):
 
 
 @routine()
-def _combine(
-    target: Value, form: tuple[Value, Value, Value], block: Array, first: Value, count: Value, squared: Value
-) -> None:
-    """target[first:] = weights @ block[:, first:] for a run of rows below `count`; or if `squared`, += its square.
-
-    form = (the weights' address, the bytes between them, how many there are).
-    """
-    weights, gap, reach = form
+def _combine(target: Value, weights: Value, reach: Value, block: Array, first: Value, count: Value) -> None:
+    """target[first:] = weights[:reach] @ block[:reach, first:], for a run of rows below `count`."""
     sums = [Variable(constant(0.0)) for _ in range(RUN)]
     with loop(reach) as j:
-        weight = peek_float(weights + gap * j)
+        weight = peek_float(weights + 8 * j)
         row = block.at(j, first)
         for k, total in enumerate(sums):
             total.value = multiply_add(weight, load(row + k * VECTOR_BYTES), total.value)
@@ -54,15 +49,32 @@ def _combine(
         with when((first + RUN * LANES <= count).equals(is_whole)):
             for k, total in enumerate(sums):
                 index = first + k * LANES
-                step = Step(index, None if is_whole else first_lanes(count - index))
-                square = multiply_add(total.value, total.value, step.load(target))
-                step.store(target, where(squared, square, total.value))
+                Step(index, None if is_whole else first_lanes(count - index)).store(target, total.value)
+
+
+@routine()
+def _add_squared_bundle(target: Value, forms: Array, form: Value, reach: Value, block: Array, first: Value) -> None:
+    """target[first:] += the squares of forms[:reach, form : form + LANES].T @ block[:reach, first:], for a run."""
+    with loop(RUN // _BUNDLE_VECTORS) as part:
+        i = first + part * (_BUNDLE_VECTORS * LANES)
+        sums = [[Variable(constant(0.0)) for _ in range(LANES)] for _ in range(_BUNDLE_VECTORS)]
+        with loop(reach) as j:
+            values = [load(block.at(j, i) + k * VECTOR_BYTES) for k in range(_BUNDLE_VECTORS)]
+            for q in range(LANES):
+                weight = peek_float(forms.at(j, form) + 8 * q)
+                for value, totals in zip(values, sums, strict=True):
+                    totals[q].value = multiply_add(weight, value, totals[q].value)
+        for k, totals in enumerate(sums):
+            address = target + 8 * i + k * VECTOR_BYTES
+            squares = load(address)
+            for total in totals:
+                squares = multiply_add(total.value, total.value, squares)
+            store(address, squares)
 
 
 @routine()
 def _prefetch_run(ahead: Array, j: Value, first: Value) -> None:
-    for k in range(0, RUN, 8 // LANES):
-        prefetch(ahead[j, 0] + ahead[j, 1] * (first // LANES + k))
+    prefetch_share(ahead, j, first, RUN)
 
 
 @routine()
@@ -104,7 +116,7 @@ def evaluate_rows(rows: Rows, segments: Ints, sets: Ints, forms: FormArrays, out
     n_inputs = len(rows.inputs)
     n_dense = forms.shift.shape[1]
     n_linear = forms.linear.shape[1]
-    n_forms = n_linear + forms.quadratic.shape[2]
+    n_forms = n_linear + len(sum_of_bundle)  # a bundle counts as one
     # With indicators, the quadratic forms go through the rows a tile at a time instead.
     n_combined = n_linear if len(slots) else n_forms
 
@@ -113,7 +125,7 @@ def evaluate_rows(rows: Rows, segments: Ints, sets: Ints, forms: FormArrays, out
     block = reader.block.values
     cells = zero_table(arena, len(slots), BLOCK_STRIDE)
     sums_of_squares = zero_matrix(arena, len(out) - 1 - n_linear, BLOCK_STRIDE)
-    ahead = zero_table(arena, n_inputs, 2)
+    ahead = zero_table(arena, n_inputs, AHEAD_FIELDS)
     reaches = zero_ints(arena, n_forms)  # the dense columns after a form's last weight need not be read
 
     for segment in range(len(segments)):
@@ -124,11 +136,13 @@ def evaluate_rows(rows: Rows, segments: Ints, sets: Ints, forms: FormArrays, out
         quadratic = forms.quadratic[sets[segment]]
         tally = TallyArrays(tallies.counts[segment], tallies.sums[segment], tallies.peaks[segment])
         clear(reaches)
-        for k in range(n_forms):
-            for j in range(n_dense):
-                weight = linear[k, j] if k < n_linear else quadratic[j, k - n_linear]
-                if weight != 0:
+        for j in range(n_dense):
+            for k in range(n_linear):
+                if linear[k, j] != 0:
                     reaches[k] = j + 1
+            for q in range(quadratic.shape[1]):
+                if quadratic[j, q] != 0:
+                    reaches[n_linear + q // LANES] = j + 1
 
         restart(reader, segments[segment, ORIGIN] + start, tally)
         for row in range(start, stop, BLOCK_ROWS):
@@ -147,15 +161,13 @@ def evaluate_rows(rows: Rows, segments: Ints, sets: Ints, forms: FormArrays, out
                     while n_fetched * n_combined < (k + 1) * n_inputs:  # prefetches are spread over the forms
                         _prefetch_run(ahead, n_fetched, first)
                         n_fetched += 1
-                    q = k - n_linear
-                    if q < 0:
+                    if k < n_linear:
                         target = row_address(out, 1 + k) + offset
-                        form = row_address(linear, k), 8, reaches[k]
+                        _combine(target, row_address(linear, k), reaches[k], block, first, count)
                     else:
-                        target = row_address(sums_of_squares, sum_of_bundle[q // LANES])
-                        form = row_address(quadratic, 0) + 8 * q, quadratic.strides[0], reaches[k]
-                    if q < 0 or reaches[k]:
-                        _combine(target, form, block, first, count, q >= 0)
+                        bundle = k - n_linear
+                        target = row_address(sums_of_squares, sum_of_bundle[bundle])
+                        _add_squared_bundle(target, quadratic, bundle * LANES, reaches[k], block, first)
 
             if len(slots) and n_kept:
                 find_cells(block, n_inputs, slots, count, cells)

@@ -1,6 +1,6 @@
 """Bring the rows of each group together."""
 
-from .codegen.memory import peek_word, row_address
+from .codegen.memory import address_of, peek_word, row_address
 from .codegen.simd import prefetch
 from .jit import INT, Floats, Ints, floats, helper, ints, kernel
 
@@ -24,6 +24,9 @@ def sort_rows(codes: Ints, stops: Ints, order: Ints) -> bool:
         stops[group] = start
         start += size
     for i in range(len(codes)):
+        later = codes[min(i + _LEAD, len(codes) - 1)]
+        if later >= 0:
+            prefetch(int(address_of(order)) + 8 * stops[later])
         if codes[i] >= 0:
             order[stops[codes[i]]] = i
             stops[codes[i]] += 1

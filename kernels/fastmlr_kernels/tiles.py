@@ -14,6 +14,7 @@ from .codegen.simd import LANES, REGISTERS, VECTOR_BYTES, constant, lane_sums, l
 from .codegen.tracing import Array, Value, Variable, fma, loop, multiply_add, routine
 from .doubled import Pair, add
 from .jit import INT, Floats, Ints, helper, inlined
+from .prefetching import BYTES_A_VECTOR, NEXT_ADDRESS
 
 TILE_ROWS = 4
 TILE_FIELDS = 2 * TILE_ROWS
@@ -27,7 +28,6 @@ else:
     _WIDE, _NARROW, _DOUBLED = 3, 2, 1
 
 STREAMS = 2  # inputs that one tile can prefetch
-_ADDRESS, _BYTES_A_VECTOR = range(2)  # the columns of `ahead`
 _MOST_PART_BITS = 4  # with more parts than 2 ** this, a step would prefetch less than a byte
 _BLOCK_ROW_BYTES = 8 * BLOCK_STRIDE
 
@@ -90,8 +90,8 @@ def _streams(ahead: Array, tile: _Tile) -> list[tuple[Value, Value]]:
     """For each input that the tile prefetches, the address to start from and the bytes to go at each step."""
     streams = []
     for k in range(STREAMS):
-        pace = -(-ahead[tile.first_input + k, _BYTES_A_VECTOR] >> tile.part_bits)  # rounded up
-        streams.append((ahead[tile.first_input + k, _ADDRESS] + pace * tile.part * tile.steps, pace))
+        pace = -(-ahead[tile.first_input + k, BYTES_A_VECTOR] >> tile.part_bits)  # rounded up
+        streams.append((ahead[tile.first_input + k, NEXT_ADDRESS] + pace * tile.part * tile.steps, pace))
     return streams
 
 
@@ -141,7 +141,7 @@ def _columns_above(i: Value) -> Value:
 
 
 @inlined
-def count_tiles(size: int, doubled: bool) -> int:
+def count_tiles(size: int) -> int:
     """The number of rows that `tiles` needs for a cross-product of this size."""
     return _columns_above(size + (TILE_ROWS - 1))
 
@@ -196,7 +196,7 @@ def add_dense_products(
 
 
 @helper
-def unpack_tiles(tiles: Floats, size: int, doubled: bool, gram: Floats) -> None:
+def unpack_tiles(tiles: Floats, size: int, gram: Floats) -> None:
     """Copy the tiles to the lower triangle of the doubled gram[:size, :size]. O(size²)."""
     for i in range(size):
         first = _columns_above(i)

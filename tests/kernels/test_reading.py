@@ -1,5 +1,6 @@
 """The shortcuts of the reading kernels, against NumPy and exact arithmetic."""
 
+import itertools
 from fractions import Fraction
 
 import numpy as np
@@ -69,3 +70,37 @@ def test_sums_by_level_keep_thirty_digits():
     for (high, low), rows in zip(cross.gram[:, 2:, 1].T, indicators, strict=True):
         error = Fraction(high) + Fraction(low) - sum(map(Fraction, y[rows]))
         assert abs(error) < 1e-30 * np.sqrt(rows.sum()) * np.linalg.norm(y)
+
+
+def stored_variously(x):
+    """The same numbers in each of the layouts that the kernels read in place."""
+    cuts = [0, 3, 3, 1030, 2047, len(x)]
+    return {
+        "float64": x,
+        "float32": x.astype(np.float32),
+        "int8": x.astype(np.int8),
+        "strided": np.repeat(x, 3)[::3],
+        "backwards": x[::-1].copy()[::-1],
+        "chunks": pa.chunked_array([pa.array(x)[start:stop] for start, stop in itertools.pairwise(cuts)]),
+    }
+
+
+@pytest.mark.parametrize("layout", stored_variously(np.zeros(2500)))
+def test_means_straight_from_the_columns(layout):
+    random = np.random.default_rng(3)
+    a, b, c = random.integers(-100, 100, (3, 2500)).astype(float)
+    fit = fm.lm("y ~ a + b + offset(c)", {"a": a, "b": b + 1e4, "c": c, "y": 5 + 2 * a - 3 * b + c})
+    is_null = random.random(len(a)) < 0.02
+    gappy = pa.array(np.where(is_null, np.inf, b + 1e4), mask=is_null)[7:]
+    c[100] = np.nan
+    new = {"a": stored_variously(a)[layout][7:], "b": gappy, "c": c[7:]}
+    expected = np.where(is_null, np.nan, 5 + 2 * a - 3 * b + c)[7:]
+    np.testing.assert_allclose(fit.predict(new), expected, rtol=0, atol=1e-9)
+    np.testing.assert_array_equal(fit.predict(new), fit.predict_interval(new)["fit"])
+
+
+def test_an_infinity_stops_a_prediction_only_in_a_complete_row():
+    fit = fm.lm("y ~ a + b", {"a": [0.0, 1, 0, 1], "b": [0.0, 0, 1, 1], "y": [1.0, 1, 3, 3]})
+    np.testing.assert_allclose(fit.predict({"a": [np.inf, 5], "b": [np.nan, 2]}), [np.nan, 5])
+    with pytest.raises(fm.DataError, match=r"'a'.*row 1"):
+        fit.predict({"a": [0, -np.inf], "b": [1.0, 2]})
