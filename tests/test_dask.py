@@ -166,6 +166,7 @@ def test_the_command_line(client, tmp_path, capsys):
 
 
 def test_a_killed_worker_changes_nothing(client, tmp_path):
+    """A restart takes seconds, so one fit has both kinds of sum: a cross-product, and absorbed levels."""
     marker = tmp_path / "killed"
 
     def die_once(part):
@@ -174,10 +175,11 @@ def test_a_killed_worker_changes_nothing(client, tmp_path):
             os._exit(1)
         return part
 
+    formula = "y ~ a * g | k"
     frame = dd.from_pandas(FRAME, npartitions=12)
-    fit = fm.lm("y ~ a * g", frame.map_partitions(die_once, meta=FRAME[:0]), client=client)
-    assert marker.exists() and fit.coef == fm.lm("y ~ a * g", frame, client=client).coef
-    same_fit(fit, fm.lm("y ~ a * g", FRAME), 1e-10)
+    fit = fm.lm(formula, frame.map_partitions(die_once, meta=FRAME[:0]), client=client)
+    assert marker.exists() and fit.coef == fm.lm(formula, frame, client=client).coef
+    same_fit(fit, fm.lm(formula, FRAME), 1e-10)
 
 
 def test_absorbed_effects(client):

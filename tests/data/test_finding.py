@@ -1,8 +1,10 @@
 """A folder, glob, list or URI gives exactly the table's rows, or an error."""
 
 import gzip
+import multiprocessing
 import os
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -248,6 +250,36 @@ def test_s3(path, s3):
     same_fit(fit, FIT)
     np.testing.assert_allclose(fit.residuals(), FIT.residuals(), atol=1e-9)
     assert SECRET.encode() not in pickle.dumps(fit)
+
+
+@pytest.mark.process
+@pytest.mark.filterwarnings("default")
+def test_s3_from_many_threads_and_after_ctrl_c(s3, interrupt):
+    source = fm.read(s3("claims/table/"))
+    with pytest.raises(KeyboardInterrupt):
+        interrupt(0.02)
+        for _ in range(100):
+            fm.lm("y ~ x + year", s3("claims/table/"))
+    with ThreadPoolExecutor(4) as pool:
+        for fit in pool.map(lambda data: fm.lm("y ~ x + year", data), [source, s3("claims/table/")] * 2):
+            same_fit(fit, FIT)
+
+
+@pytest.mark.process
+@pytest.mark.filterwarnings("default")
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+def test_s3_after_a_fork(s3):
+    fit = fm.lm("y ~ x + year", s3("claims/table/"))
+
+    def read_again():
+        np.testing.assert_allclose(fit.residuals(), FIT.residuals(), atol=1e-9)
+        same_fit(fm.lm("y ~ x + year", s3("claims/one.csv.gz")), FIT)
+
+    child = multiprocessing.get_context("fork").Process(target=read_again)
+    child.start()
+    child.join(30)
+    child.kill()
+    assert child.exitcode == 0
 
 
 @pytest.mark.process
