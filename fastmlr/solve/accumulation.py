@@ -94,7 +94,8 @@ def adds_lookalikes(before: Levels, more: Levels) -> bool:
     return False
 
 
-def _of_sources(parts: Iterable[CrossProduct], design: Design, earlier: CrossProduct | None) -> Matched[CrossProduct]:
+def of_sources(parts: Iterable[CrossProduct], design: Design, earlier: CrossProduct | None) -> Matched[CrossProduct]:
+    """The sum of one part from each source. An `earlier` sum of the same rows has every level that is to come."""
     total = None
     has_lookalikes = False
     for part in parts:
@@ -110,5 +111,5 @@ def _of_sources(parts: Iterable[CrossProduct], design: Design, earlier: CrossPro
 def of_rows(plan: ReadingPlan, rows: Rows, doubled: bool, threads: int | None) -> CrossProduct:
     """Each part of the rows is read where it lies."""
     task = functools.partial(of_batches, plan, rows.removed, doubled)
-    cross, n_rows = sum_rows(Summing(task, moved, merged, _of_sources), plan.design, rows, threads)
+    cross, n_rows = sum_rows(Summing(task, moved, merged, of_sources), plan.design, rows, threads)
     return as_whole(cross, n_rows, rows)

@@ -10,7 +10,7 @@ from fastmlr.data.sources import Source
 from fastmlr.design.formula import Formula
 from fastmlr.design.functions import columns_of
 from fastmlr.errors import DataError, FastmlrError, RowsUnavailableError
-from fastmlr.solve import accumulation
+from fastmlr.solve import accumulation, exact_weights
 from fastmlr.solve.cross_product import CrossProduct
 from fastmlr.solve.effects import level_sums
 from fastmlr.solve.factor import TRUSTED_ERROR
@@ -40,7 +40,8 @@ def _may_match_otherwise(rows: Rows) -> bool:
 def _read_afresh(sample: Sample, rows: Rows) -> Sample:
     """For new rows which show that "a " is not "a", as it may have been taken to be in earlier ones."""
     require_unchanged(sample, ordered=False)
-    return with_new_levels_settled(read_sample(sample.plan, rows, sample.settings), sample)
+    afresh = with_new_levels_settled(read_sample(sample.plan, rows, sample.settings), sample)
+    return exact_weights.where_needed(afresh)
 
 
 def add_rows(sample: Sample, source: Source) -> Sample:
@@ -61,14 +62,20 @@ def add_rows(sample: Sample, source: Source) -> Sample:
         if has_lookalikes and _may_match_otherwise(rows):
             return _read_afresh(sample, rows)
         return with_new_levels_settled(Sample.absorbing(sample.plan, sums, rows, sample.settings), sample)
-    more = accumulation.of_batches(sample.plan, rows.removed, True, batches, sample.settings.threads, before.n_rows)
+    threads = sample.settings.threads
+    needs_exact_weights = exact_weights.are_needed(sample)
+    if needs_exact_weights:
+        more = exact_weights.of_batches(sample.plan, rows.removed, batches, threads, before.n_rows)
+    else:
+        more = accumulation.of_batches(sample.plan, rows.removed, True, batches, threads, before.n_rows)
     parts = [] if more is None else [in_levels_of(before.levels, more)]
     if parts and _may_match_otherwise(rows) and accumulation.adds_lookalikes(before.levels, parts[0].levels):
         return _read_afresh(sample, rows)
     cross = plus(before, parts, design)._replace(n_rows=before.n_rows + batches.n_rows)
 
     update = None
-    if not design.formula.level_rules.learns and source.traits.in_memory and batches.n_rows <= FEW_ROWS:
+    are_few = source.traits.in_memory and batches.n_rows <= FEW_ROWS
+    if are_few and not design.formula.level_rules.learns and not needs_exact_weights:
         singles = [accumulation.of_slice(row, True) for row in pick(sample.plan, scanned, np.arange(batches.n_rows))]
         update = _update_by(sample, [in_levels_of(before.levels, row) for row in singles], 1)
     grown = with_new_levels_settled(Sample(sample.plan, cross, rows, sample.settings, update), sample)
@@ -95,12 +102,12 @@ def drop_rows(sample: Sample, given: Any) -> Sample:
     sample.rows.require_readable()
     positions = np.setdiff1d(_positions(given, sample.cross.n_rows), sample.rows.removed)
     rows = sample.rows._replace(removed=np.union1d(sample.rows.removed, positions))
-    if len(positions) <= FEW_ROWS and sample.absorbed is None:
+    if len(positions) <= FEW_ROWS and sample.absorbed is None and not exact_weights.are_needed(sample):
         downdated = _downdated(sample, rows, positions)
         if downdated is not None:
             return downdated
     require_unchanged(sample, ordered=True)
-    return read_sample(sample.plan, rows, sample.settings)
+    return exact_weights.where_needed(read_sample(sample.plan, rows, sample.settings))
 
 
 def _downdated(sample: Sample, rows: Rows, positions: Ints) -> Sample | None:

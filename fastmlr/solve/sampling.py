@@ -17,7 +17,7 @@ from fastmlr.design.rules import RowRules
 from fastmlr.design.spec import Design
 from fastmlr.design.state import learn_state, stateful_parts
 from fastmlr.errors import DataError, RowsUnavailableError
-from fastmlr.solve import accumulation, faults
+from fastmlr.solve import accumulation, exact_weights, faults
 from fastmlr.solve.effects import level_sums
 from fastmlr.solve.factor import TRUSTED_ERROR
 from fastmlr.solve.plan import ReadingPlan
@@ -64,12 +64,12 @@ def take_sample(
         plan = _stateless_plan(formula, rules, kinds, settings.drop_missing)
     if formula.level_rules is not NO_LEVEL_RULES:
         plan = plan_for_level_rules(plan, rows, known)
-        return trusted(with_levels_settled(read_sample(plan, rows, settings), known))
+        return exact_weights.where_needed(trusted(with_levels_settled(read_sample(plan, rows, settings), known)))
 
     is_one_table = len(rows.sources) == 1 and rows.sources[0].traits.in_memory and len(rows.removed) == 0
     if is_one_table and not formula.absorbed:
-        return _sample_in_memory(plan, tuple(batches), rows, settings)
-    return read_sample(plan, rows, settings)
+        return exact_weights.where_needed(_sample_in_memory(plan, tuple(batches), rows, settings))
+    return exact_weights.where_needed(read_sample(plan, rows, settings))
 
 
 def _sample_in_memory(plan: ReadingPlan, batches: tuple[Batch, ...], rows: Rows, settings: Settings) -> Sample:
