@@ -59,11 +59,21 @@ def widths_for(design: Design, level_counts: Ints) -> Ints:
     if widths.max() > MAX_WIDTH:
         design.layout(stand_in_levels(level_counts[widths.argmax()].tolist()))  # which names the cause
     if 16 * np.square(widths).sum() > MAX_BYTES:
-        raise DataError(
-            f"{len(widths):,} groups of up to {int(widths.max()):,} columns would take over {MAX_BYTES >> 30} GB, "
-            "which is the limit. Fit fewer groups at a time."
-        )
+        raise _too_large(len(widths), f"up to {int(widths.max()):,} columns")
     return widths.astype(np.int64)
+
+
+def require_room_for(n_groups: int, design: Design) -> None:
+    """As soon as the groups are counted, before any levels or products are."""
+    if 16 * n_groups * len(design.dense) ** 2 > MAX_BYTES:
+        raise _too_large(n_groups, f"{len(design.dense):,} columns or more")
+
+
+def _too_large(n_groups: int, columns: str) -> DataError:
+    return DataError(
+        f"{n_groups:,} groups of {columns} would take over {MAX_BYTES >> 30} GB, which is the limit. "
+        "Fit fewer groups at a time."
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ import numpy as np
 from fastmlr.data.batches import Batch
 from fastmlr.data.columns import Column, for_taking, take
 from fastmlr.design.spec import Levels
+from fastmlr.solve.group_cross import require_room_for
 from fastmlr.solve.plan import ReadingPlan
 from fastmlr.solve.slices import count_slices
 from fastmlr_kernels.jit import Floats, Ints
@@ -132,6 +133,7 @@ def _sorted_runs(rows: _Rows, assignment: Assignment, plan: ReadingPlan, census:
         stops = stops[present]
         sizes = sizes[present]
     numbers, n_before = census.count(keys, sizes, assignment.declared)
+    require_room_for(len(census.sizes), plan.design)
 
     n_shares = int(sizes.sum())
     n_runs = max(count_slices(plan, n_shares), n_shares * len(plan.design.columns) / _TAKEN_CELLS)

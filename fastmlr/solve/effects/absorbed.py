@@ -11,7 +11,7 @@ import numpy as np
 from fastmlr.design.spec import Design
 from fastmlr.solve.cross_product import CrossProduct
 from fastmlr.solve.effects.complement import TEN_DIGITS, Complement, DirectSolver, not_converged, solver_for
-from fastmlr.solve.effects.level_sums import LevelSums
+from fastmlr.solve.effects.level_sums import LevelSums, naming_a_lack_of_memory
 from fastmlr.solve.effects.links import NO_LINKS, Numbering, as_combinations, as_links, components
 from fastmlr.solve.running_total import unshifted
 from fastmlr_kernels.codegen.simd import aligned_zeros
@@ -50,6 +50,7 @@ class Absorbed:
         is_rank_exact: If not, it is an upper bound.
     """
 
+    @naming_a_lack_of_memory()
     def __init__(self, sums: LevelSums, design: Design, threads: int | None) -> None:
         self.groupings = sums.groupings
         self.raw = unshifted(sums.cross, design)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,11 +44,14 @@ def keys_in(rows: Slice, variable: Node, design: Design, is_used: Flags = EVERY_
     return encoded_keys(encoded)
 
 
-def with_room(table: Floats, n_levels: int, n_filled: int) -> Floats:
-    """A table with a row for at least so many levels. The system lends no memory for the rest until it is written."""
+def with_room(table: Floats, n_levels: int, n_filled: int, most: int = sys.maxsize) -> Floats:
+    """A table with a row for at least so many levels, of which there can be no more than `most`.
+
+    The system lends no memory for the spare rows until they are written.
+    """
     if n_levels <= len(table):
         return table
-    longer = aligned_zeros(3 * n_levels, *table.shape[1:])
+    longer = aligned_zeros(min(3 * n_levels, most), *table.shape[1:])
     longer[:n_filled] = table[:n_filled]
     return longer
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import math
@@ -97,6 +98,18 @@ def _require_room(design: Design, groupings: list[Grouping], layout_width: int) 
         )
 
 
+@contextlib.contextmanager
+def naming_a_lack_of_memory() -> Iterator[None]:
+    """The limits allow more than some machines have."""
+    try:
+        yield
+    except MemoryError:
+        raise DataError(
+            "There is not enough memory for the absorbed effects. Each level takes 16 bytes or more for each column, "
+            "and each level of a factor before the | is a column. Absorb those factors too, or fit fewer rows."
+        ) from None
+
+
 def _used_rows(rows: Slice, given: KernelInput, cross: CrossProduct) -> Flags:
     if cross.n_used == rows.n_rows:
         return EVERY_ROW
@@ -115,6 +128,7 @@ def of_slice(rows: Slice) -> LevelSums:
         groupings.append(Grouping(len(variables)))
         out[:] = groupings[-1].add([keys_in(rows, each, design, is_used) for each in variables], is_used)
 
+    _require_room(design, groupings, cross.width)
     sizes = np.array(list(map(len, groupings)))
     ends = sizes.cumsum()
     sums = aligned_zeros(ends[-1], 2, padded_width(cross.width))
@@ -186,7 +200,7 @@ class _RunningSums:
         self._levels = levels
         for factor, grouping in enumerate(self._groupings):
             sums = _in_layout(self._sums[factor], old_places, width, n_before[factor])
-            sums = with_room(sums, len(grouping), n_before[factor])
+            sums = with_room(sums, len(grouping), n_before[factor], most=min(MOST_LEVELS, MAX_BYTES // (16 * width)))
             add_levels(sums, codes[factor], _in_layout(part.sums[factor], own_places, width, len(codes[factor])))
             self._sums[factor] = sums
         for own_levels, weights in part.combinations:
@@ -244,6 +258,7 @@ def of_batches(
     return merged(ordered_map(of_slice, slices, threads), plan.design)
 
 
+@naming_a_lack_of_memory()
 def with_more(
     before: LevelSums, plan: ReadingPlan, batches: CountedBatches, threads: int | None
 ) -> tuple[LevelSums, bool]:
@@ -255,9 +270,9 @@ def with_more(
     return total._replace(cross=cross), has_lookalikes
 
 
+@naming_a_lack_of_memory()
 def of_rows(plan: ReadingPlan, rows: Rows, threads: int | None) -> LevelSums:
     """Each part of the rows is read where it lies."""
     task = functools.partial(of_batches, plan, rows.removed)
     total, n_rows = sum_rows(Summing(task, LevelSums.moved, merged, _of_sources), plan.design, rows, threads)
-    _require_room(plan.design, total.groupings, total.cross.width)
     return total._replace(cross=accumulation.as_whole(total.cross, n_rows, rows))
