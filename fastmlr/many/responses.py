@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -26,6 +27,14 @@ _BUNDLE = 27  # responses accumulated together: their products with each other a
 Bundle = tuple[Node, ...]
 
 
+@functools.lru_cache(maxsize=64)  # making it takes a quarter of the time of a small call
+def _plan_of(
+    formula: Formula, bundle: Bundle, rules: RowRules, kinds: tuple[tuple[str, Kind], ...], drop_missing: bool
+) -> ReadingPlan:
+    design = Design(replace(formula, response=bundle[0]), rules, dict(kinds), {}, more_responses=bundle[1:])
+    return ReadingPlan(design, drop_missing)
+
+
 class Responses:
     """The same right-hand side for each of some responses."""
 
@@ -44,9 +53,8 @@ class Responses:
 
     def plan(self, *bundle: Node) -> ReadingPlan:
         if bundle not in self._plans:
-            formula = replace(self.formula, response=bundle[0])
-            design = Design(formula, self.rules, self.kinds, {}, more_responses=bundle[1:])
-            self._plans[bundle] = ReadingPlan(design, self.settings.drop_missing)
+            kinds = tuple(self.kinds.items())
+            self._plans[bundle] = _plan_of(self.formula, bundle, self.rules, kinds, self.settings.drop_missing)
         return self._plans[bundle]
 
     def plain_kind(self, node: Node) -> Kind | None:

@@ -23,8 +23,8 @@ _BLIND_NOTE = "A robust error is NaN where a row of leverage 1 decides the estim
 
 
 def t_multipliers(level: float, df: Ints) -> Floats:
-    distinct, numbers = np.unique(df, return_inverse=True)  # the quantile is slow, and few groups differ in it
-    return np.array([statistics.t_multiplier(level, each) for each in distinct.tolist()])[numbers]
+    distinct = sorted(set(df.tolist()))  # the quantile is slow, and few groups differ in it
+    return np.array([statistics.t_multiplier(level, each) for each in distinct])[np.array(distinct).searchsorted(df)]
 
 
 def _with_keys(collection: Collection, numbers: Ints, columns: dict[str, Any], notes: list[str]) -> Table:

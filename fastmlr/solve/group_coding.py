@@ -38,7 +38,7 @@ class GroupCoding(NamedTuple):
 
     @property
     def sizes(self) -> Ints:
-        return np.diff(self.starts)
+        return self.starts[1:] - self.starts[:-1]
 
 
 def distinct_rows(has_term: Flags) -> tuple[Flags, Ints]:
@@ -55,7 +55,9 @@ def with_chosen_terms(formula: Formula, has_term: Flags) -> Formula:
 
 def contrasts_for(design: Design, has_term: Flags | None) -> Contrasts:
     """Those of each group's own formula. `has_term` is (groups, terms), or None if each has them all."""
-    if has_term is None or not design.categoricals:
+    if not design.categoricals:
+        return {}
+    if has_term is None:
         return dict.fromkeys(contrasted_in(design.formula, design), True)
     models, model_of_group = distinct_rows(has_term)
     by_model: dict[tuple[Term, Node], Flags] = {}

@@ -24,14 +24,14 @@ from fastmlr_kernels.tally import Products, Tallies
 def running_starts(sizes: Ints) -> Ints:
     """Where each of some runs begins when they lie end to end, and where the last one ends."""
     starts = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=starts[1:])
+    sizes.cumsum(out=starts[1:])
     return starts
 
 
 def places_within(sizes: Ints) -> Ints:
     """0, 1, ... for each of some runs that lie end to end."""
     starts = running_starts(sizes)
-    return np.arange(starts[-1]) - np.repeat(starts[:-1], sizes)
+    return np.arange(starts[-1]) - starts[:-1].repeat(sizes)
 
 
 def stand_in_levels(counts: Sequence[int]) -> Levels:

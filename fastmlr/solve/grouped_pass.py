@@ -126,7 +126,8 @@ def _sorted_runs(rows: _Rows, assignment: Assignment, plan: ReadingPlan, census:
     stops = np.zeros(len(keys), np.int64)
     shares = np.empty(len(assignment.codes), np.int64)
     is_in_place = sort_rows(assignment.codes, stops, shares) and assignment.rows is None
-    sizes = np.diff(stops, prepend=0)
+    sizes = stops.copy()
+    sizes[1:] -= stops[:-1]
     present = np.flatnonzero(sizes)
     if len(present) < len(keys):
         keys = list(itertools.compress(keys, sizes.tolist()))
