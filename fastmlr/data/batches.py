@@ -7,12 +7,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from fastmlr.data.columns import READ_IN_PLACE, STORAGE_OF_TYPE, Column, Kind, kind_of, numbers
 from fastmlr.errors import DataError
 from fastmlr_kernels.chunks import list_pieces
-from fastmlr_kernels.columns import ADDRESS, PIECE_FIELDS, STORAGE_TYPES
+from fastmlr_kernels.columns import ADDRESS, ITEM_SIZES, PIECE_FIELDS, STORAGE_TYPES
 from fastmlr_kernels.jit import Ints
 
 _STORAGE_OF_DTYPE = {dtype: code for code, dtype in enumerate(STORAGE_TYPES)}
@@ -26,6 +27,17 @@ def _array_piece(array: NDArray[Any], first_row: int) -> tuple[int, ...]:
     stop = first_row + len(array)
     address = array.ctypes.data - first_row * stride
     return stop, address, stride, _STORAGE_OF_DTYPE[array.dtype], 0, 0
+
+
+def _chunk_piece(column: pa.ChunkedArray, first_row: int) -> tuple[int, ...]:
+    """As `_array_piece`, for a column of one chunk."""
+    array = column.chunk(0)
+    validity, values = array.buffers()
+    storage = STORAGE_OF_TYPE[array.type.id]
+    size = ITEM_SIZES[storage]
+    offset = array.offset - first_row
+    validity_address = validity.address if array.null_count else 0
+    return first_row + len(array), values.address + offset * size, size, storage, validity_address, offset
 
 
 def find_pieces(columns: Sequence[Column], first_row: int = 0) -> tuple[Ints, list[int]]:
@@ -42,6 +54,9 @@ def find_pieces(columns: Sequence[Column], first_row: int = 0) -> tuple[Ints, li
     for head, column in zip(heads, columns, strict=True):
         if isinstance(column, np.ndarray):
             pieces[head] = _array_piece(column, first_row)
+            continue
+        if column.num_chunks == 1 and len(column):
+            pieces[head] = _chunk_piece(column, first_row)
             continue
         capsule = column.__arrow_c_stream__()
         stream = _capsule_pointer(capsule, b"arrow_array_stream")

@@ -20,6 +20,8 @@ from fastmlr.solve.forms import Wanted
 from fastmlr.solve.own_rows import PartResult, UsedRows
 from fastmlr_kernels.jit import Floats
 
+_NO_ROWS: Columns = {"weighted_deviation": np.zeros(0), "root_weight": np.zeros(0)}
+
 
 class _Pair(NamedTuple):
     press: float
@@ -56,24 +58,25 @@ class _Part(NamedTuple):
     """Of some rows: the PRESS of the ordinary ones, and the details of those whose leverage is nearly 1."""
 
     press: float
-    extreme: Columns
+    extreme: list[Columns]  # for each slice that has any
 
 
 def _of_slice(used: UsedRows) -> _Part:
     leverage = used.leverage
-    weighted_loo = used.weighted_residuals / (1 - leverage)
-    places = np.flatnonzero(leverage > 1 - CANCELS)
-    extreme = {
-        "leverage": leverage[places],
-        "weighted_loo": weighted_loo[places],
-        "root_weight": used.root_weights[places],
-        "weighted_deviation": used["deviation"][places],
-        "row": places,
-        "is_alone": np.zeros(0, bool),
-    }
-    if len(places):
-        extreme["row"] = used.positions[places]
-        extreme["is_alone"] = leaving_out.is_alone_in_a_cell(used)[places]
+    weighted_loo = 1 - leverage
+    np.divide(used.weighted_residuals, weighted_loo, out=weighted_loo)
+    extreme = []
+    if leverage.max(initial=0) > 1 - CANCELS:
+        places = np.flatnonzero(leverage > 1 - CANCELS)
+        details = {
+            "leverage": leverage[places],
+            "weighted_loo": weighted_loo[places],
+            "root_weight": used.root_weights[places],
+            "weighted_deviation": used["deviation"][places],
+            "row": used.positions[places],
+            "is_alone": leaving_out.is_alone_in_a_cell(used)[places],
+        }
+        extreme.append(details)
         weighted_loo[places] = 0
     if used.copies is not None:
         weighted_loo *= np.sqrt(used.copies)
@@ -81,7 +84,7 @@ def _of_slice(used: UsedRows) -> _Part:
 
 
 def _added(a: _Part, b: _Part) -> _Part:
-    return _Part(a.press + b.press, leaving_out.joined(a.extreme, b.extreme))
+    return _Part(a.press + b.press, a.extreme + b.extreme)
 
 
 def _deviation_form(model: Model) -> Floats:
@@ -124,6 +127,10 @@ def _total_without(model: Model, unscored: Columns) -> float:
     return float(total)
 
 
+def _scored(squared_errors: float, total_squares: float) -> Press:
+    return Press(squared_errors, 1 - float(ratio(squared_errors, total_squares)))
+
+
 def _cause(model: Model, unscored: Columns) -> str:
     cause = f"{IsolatedRows.at(unscored['row'], model.sample).statement()}, so the other rows cannot predict "
     cause += "it." if len(unscored["row"]) == 1 else "them."
@@ -162,7 +169,12 @@ def press(fit: Fit) -> Press:
         with_effects=("deviation",),
     )
     parts = model.own_rows(wanted, ordered=False).reduce(_of_slice, _added)
-    extreme = leaving_out.joined_parts(PartResult(origin, part.extreme) for origin, part in parts)
+    ordinary = sum(part.press for _, part in parts)
+    found = [PartResult(origin, details) for origin, part in parts for details in part.extreme]
+    if not found:
+        return _scored(ordinary, _total_without(model, _NO_ROWS))
+
+    extreme = leaving_out.joined_parts(found)
     weighted_loo = _settled(model, extreme)
     unscored = leaving_out.chosen(extreme, np.isnan(weighted_loo))
     n_unscored = len(unscored["row"])
@@ -170,8 +182,7 @@ def press(fit: Fit) -> Press:
     if n_unscored == model.sample.cross.n_observations:
         result = Press(math.nan, math.nan)
     else:
-        total = sum(part.press for _, part in parts) + float(np.nansum(weighted_loo**2))
-        result = Press(total, 1 - float(ratio(total, _total_without(model, unscored))))
+        result = _scored(ordinary + float(np.nansum(weighted_loo**2)), _total_without(model, unscored))
     if n_unscored:
         result.n_unscored = n_unscored
         result.cause = _cause(model, unscored)

@@ -22,24 +22,22 @@ class Ranges:
         sample = model.sample
         formula = model.formula
         variables = [each for each in formula.predictors if each not in formula.offsets and each not in sample.levels]
-        self._names = [name for name in columns_of(*variables) if name in sample.design.input_of_column]
+        names = [name for name in columns_of(*variables) if name in sample.design.input_of_column]
         self.are_known = True
         try:
-            summaries = [sample.column_summary(name) for name in self._names]
+            self._summaries = {name: sample.column_summary(name) for name in names}
         except DataError:
             self.are_known = False
-            self._names = []
-            summaries = []
-        self._least = np.array([summary.least for summary in summaries])
-        self._most = np.array([summary.most for summary in summaries])
+            self._summaries = {}
 
     def positions_outside(self, values: NewValues) -> Iterator[Ints]:
         """For each column that has any. The kernel's survey of the slice spares reading the others again."""
-        least, most = values.extremes(self._names)
-        for k in np.flatnonzero((least < self._least) | (most > self._most)):
-            (x,) = values.evaluator().columns(column_node(self._names[k]))
-            is_outside = (x < self._least[k]) | (x > self._most[k])
-            yield values.first_position + np.flatnonzero(is_outside & values.is_complete)
+        for name, fitted in self._summaries.items():
+            least, most = values.extremes(name)
+            if least < fitted.least or most > fitted.most:
+                (x,) = values.evaluator().columns(column_node(name))
+                is_outside = (x < fitted.least) | (x > fitted.most)
+                yield values.first_position + np.flatnonzero(is_outside & values.is_complete)
 
 
 _RANGES: weakref.WeakKeyDictionary[Model, Ranges] = weakref.WeakKeyDictionary()

@@ -82,8 +82,17 @@ def overview(model: Model) -> Overview:
     if has_copies:
         quartiles = _quartiles_of_copies(*gathered)
     else:
-        quartiles = np.quantile(gathered[0], _QUARTILES, overwrite_input=True)
+        quartiles = _quartiles(gathered[0])
     return Overview(quartiles, IsolatedRows.at(isolated, model.sample))
+
+
+def _quartiles(values: Floats) -> Floats:
+    """np.quantile(values, _QUARTILES), whose generality takes a tenth of a small summary. It reorders the values."""
+    places = _QUARTILES * (len(values) - 1)
+    below = np.floor(places).astype(np.int64)
+    above = np.ceil(places).astype(np.int64)
+    values.partition(np.concatenate([below, above]))
+    return values[below] + (places % 1) * (values[above] - values[below])
 
 
 def _quartiles_of_copies(values: Floats, copies: Floats) -> Floats:

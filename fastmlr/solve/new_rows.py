@@ -80,12 +80,12 @@ class NewValues:
     def first_position(self) -> int:
         return self._rows.first_position
 
-    def extremes(self, names: Sequence[str]) -> tuple[Floats, Floats]:
-        """The least and greatest of these columns, which the model uses as numbers, in the complete rows."""
-        shown = self._tally.shown
-        inputs = [self._plan.design.input_of_column.get(name, 0) for name in names]
-        is_surveyed = np.array(inputs) > 0
-        return np.where(is_surveyed, shown.least[inputs], -np.inf), np.where(is_surveyed, shown.most[inputs], np.inf)
+    def extremes(self, name: str) -> tuple[float, float]:
+        """Bounds on a column that the model uses as a number, in the complete rows."""
+        place = self._plan.design.input_of_column.get(name)
+        if not place:
+            return -math.inf, math.inf
+        return self._tally.extremes(place)
 
     def evaluator(self) -> Evaluator:
         """For expressions over the model's columns and the others that were asked for."""

@@ -156,6 +156,10 @@ class Tally(NamedTuple):
         """For each input, the copies in which it is missing."""
         return self.sums[..., kernel.MISSING, :]
 
+    def extremes(self, place: int) -> tuple[float, float]:
+        """The least and the greatest of one input, in one set of rows."""
+        return -self.peaks.item(kernel.NEGATED_LEAST, place), self.peaks.item(kernel.MOST, place)
+
     @property
     def precision_key(self) -> bytes:
         return self.peaks[..., kernel.PRECISION, :].tobytes()
