@@ -20,6 +20,7 @@ from fastmlr.design.spec import alone
 from fastmlr.errors import DataError, FastmlrError, require_probability
 from fastmlr.model.fit import Fit, model_of
 from fastmlr.model.model import Model
+from fastmlr.model.within import within_products
 from fastmlr.solve.forms import Wanted
 from fastmlr.solve.own_rows import UsedRows
 from fastmlr.table import Table, format_number
@@ -31,6 +32,8 @@ _NODES = 16  # of a local polynomial
 _TAME = 1e4  # the most that the RSS may exceed its median there, for it rather than its log to be interpolated
 _CANCELLED = 1e-14  # of a sum of squares, below which what is left is rounding
 _HALVINGS = 45
+_WIDENING = 3
+_MOST_POWER = 100.0
 
 
 class BoxCox(Table):
@@ -38,7 +41,7 @@ class BoxCox(Table):
 
     Attributes:
         power: That of the greatest likelihood.
-        lower, upper: Its confidence interval. An end is NaN if it is beyond the powers that were tried.
+        lower, upper: Its confidence interval. An end is infinite if no power that can be tried is beyond it.
 
     Example:
         >>> import fastmlr as fm
@@ -80,6 +83,14 @@ def _sums_of_slice(response: Node, centre: float, step: float, used: UsedRows) -
     return _Sums(products, float(np.sum(logs if used.copies is None else logs * used.copies)))
 
 
+def _transforms(response: Node, centre: float, powers: Floats, used: UsedRows) -> Floats:
+    """As the kernel has them: (y / centre)^power - 1, or at 0 the log."""
+    logs = np.log(used.evaluator().columns(response)[0][used.kept] / centre)
+    transforms = np.expm1(np.multiply.outer(powers, logs))
+    transforms[powers == 0] = logs
+    return transforms
+
+
 class _NotPositive(FastmlrError):
     """Not a DataError, which a pass would take for a change in the rows."""
 
@@ -103,6 +114,9 @@ def _residual_squares(model: Model, powers: Floats) -> Floats:
     products, logs = functools.reduce(operator.add, [part.result for part in rows.reduce(task, operator.add)])
 
     total = products[-1]
+    if model.formula.absorbed:
+        transforms = functools.partial(_transforms, response, float(centre), powers)
+        total = within_products(model, Wanted(), transforms, len(powers)).diagonal()
     with np.errstate(all="ignore"):
         left = np.maximum(total - np.sum(products[:-1] ** 2, axis=0), _CANCELLED * total)
         rss = left / np.where(powers == 0, 1.0, powers**2) * np.exp(-2 * powers * logs / sample.cross.n_observations)
@@ -155,11 +169,47 @@ def _crossing(rss: Floats, peak: float, most: float, direction: int) -> float:
     """The place, on one side of the peak, where the RSS first exceeds `most`."""
     beyond = np.flatnonzero((direction * (np.arange(len(rss)) - peak) > 0) & (rss > most))
     if len(beyond) == 0:
-        return math.nan
+        return direction * math.inf
     outer = int(beyond[0] if direction > 0 else beyond[-1])
     inner = peak if abs(outer - peak) < 1 else outer - direction
     curve = _Local(rss, outer)
     return _boundary(lambda place: curve.rss(place) > most, inner, outer)
+
+
+class _Profile(NamedTuple):
+    powers: Floats
+    rss: Floats
+    best: float
+    lower: float  # infinite if it is beyond the powers, as is the upper
+    upper: float
+
+    @property
+    def is_bounded(self) -> bool:
+        return math.isfinite(self.upper - self.lower)
+
+
+def _profile(model: Model, limit: float, level: float) -> _Profile:
+    powers = np.arange(-_STEPS_A_SIDE, _STEPS_A_SIDE + 1) * limit / _STEPS_A_SIDE
+    rss = _residual_squares(model, powers)
+    best = int(np.argmin(rss))
+    curve = _Local(rss, best)
+    peak = _boundary(curve.is_rising, max(best - 1, 0), min(best + 1, len(rss) - 1))
+    allowed = math.exp(special.chdtri(1, 1 - level) / model.sample.cross.n_observations)
+    most = max(curve.rss(peak), _CANCELLED * rss[best]) * allowed
+    places = [peak, _crossing(rss, peak, most, -1), _crossing(rss, peak, most, 1)]
+    return _Profile(powers, rss, *((place - _STEPS_A_SIDE) * limit / _STEPS_A_SIDE for place in places))
+
+
+def _widened(model: Model, profile: _Profile, level: float) -> _Profile:
+    """Until it has both ends of the interval, or the powers are too large to take."""
+    limit = profile.powers[-1]
+    while not profile.is_bounded and limit < _MOST_POWER:
+        limit = min(_WIDENING * limit, _MOST_POWER)
+        try:
+            profile = _profile(model, limit, level)
+        except DataError:
+            break
+    return profile
 
 
 def _require_suitable(model: Model) -> None:
@@ -177,7 +227,8 @@ def boxcox(fit: Fit, *, level: float = 0.95, limit: float = 2.0) -> BoxCox:
     Args:
         fit: A model of a positive response, with an intercept and no offset. Its rows are read once.
         level: The confidence of the interval. It rests on the normal likelihood, whatever errors the fit has.
-        limit: Powers from minus this to this are tried.
+        limit: The profile is from minus this to this. Where the interval goes further, wider ranges are tried, up
+            to 100, and each reads the rows again.
 
     Returns:
         A `BoxCox`: the profile `power loglik`, with `.power`, `.lower` and `.upper`. `loglik` is -n/2 log RSS for
@@ -193,26 +244,19 @@ def boxcox(fit: Fit, *, level: float = 0.95, limit: float = 2.0) -> BoxCox:
         >>> round(found.lower, 2), round(found.power, 2), round(found.upper, 2)
         (-0.09, -0.03, 0.04)
     """
-    model = model_of(fit, "boxcox")
+    model = model_of(fit, "boxcox", takes_effects=True)
     require_probability("level", level)
     if not (isinstance(limit, int | float) and 0 < limit <= 10):
         raise FastmlrError(f"limit must be above 0 and at most 10, not {limit!r}.")
     _require_suitable(model)
-    powers = np.arange(-_STEPS_A_SIDE, _STEPS_A_SIDE + 1) * limit / _STEPS_A_SIDE
-    rss = _residual_squares(model, powers)
-    n = model.sample.cross.n_observations
+    shown = _profile(model, limit, level)
+    found = _widened(model, shown, level)
 
-    best = int(np.argmin(rss))
-    curve = _Local(rss, best)
-    peak = _boundary(curve.is_rising, max(best - 1, 0), min(best + 1, len(rss) - 1))
-    most = max(curve.rss(peak), _CANCELLED * rss[best]) * math.exp(special.chdtri(1, 1 - level) / n)
-    places = [peak, _crossing(rss, peak, most, -1), _crossing(rss, peak, most, 1)]
-    power, lower, upper = [(place - _STEPS_A_SIDE) * limit / _STEPS_A_SIDE for place in places]
-
-    interval = f"{100 * level:g}% interval {format_number(lower, 3)} to {format_number(upper, 3)}"
-    notes = [f"The best power of {model.formula.response.label} is {format_number(power, 3)} ({interval})."]
-    if math.isnan(lower + upper):
-        notes.append("The interval reaches beyond the powers tried, and so may the best power. Raise limit=.")
+    interval = f"{100 * level:g}% interval {format_number(found.lower, 3)} to {format_number(found.upper, 3)}"
+    notes = [f"The best power of {model.formula.response.label} is {format_number(found.best, 3)} ({interval})."]
+    if not found.is_bounded:
+        notes.append(f"That is among those from {found.powers[0]:g} to {found.powers[-1]:g}, which do not bound it.")
     if model.robust is not None:
         notes.append("The interval rests on the normal likelihood, and not on the fit's robust errors.")
-    return BoxCox(powers[::2], -n / 2 * np.log(rss[::2]), power, (lower, upper), notes)
+    loglik = -model.sample.cross.n_observations / 2 * np.log(shown.rss[::2])
+    return BoxCox(shown.powers[::2], loglik, found.best, (found.lower, found.upper), notes)

@@ -18,6 +18,7 @@ from fastmlr.data.batches import Batch
 from fastmlr.data.labels import Label, label_text
 from fastmlr.design.coding import Meaning, level_meaning
 from fastmlr.design.evaluate import Evaluator
+from fastmlr.design.formula import Term
 from fastmlr.design.functions import columns_of
 from fastmlr.design.level_rules import OTHER
 from fastmlr.design.nodes import Node
@@ -30,23 +31,33 @@ from fastmlr.model.model import Model
 from fastmlr_kernels.jit import Floats
 
 Values = Mapping[Predictor, Sequence[Any]]
+_ROUNDING = 1e-12
 
 
 class Points(NamedTuple):
-    """For each point, its mean is `multiples @ coefficients + constants`."""
+    """For each point, its mean is `multiples @ coefficients + constants`.
+
+    Attributes:
+        has_mean_response: With absorbed effects, the constants hold the fit's mean response, which has an error too.
+    """
 
     multiples: Floats
     constants: Floats
+    has_mean_response: bool = False
 
     def at(self, which: Any) -> Points:
-        return Points(self.multiples[which], self.constants[which])
+        return self._replace(multiples=self.multiples[which], constants=self.constants[which])
 
     def less(self, other: Points) -> Points:
         return Points(self.multiples - other.multiples, self.constants - other.constants)
 
     def estimated(self, model: Model) -> Combinations:
         """NaN where not estimable."""
-        return combinations.combine(model, self.multiples, self.constants).where_estimable()
+        found = combinations.combine(model, self.multiples, self.constants).where_estimable()
+        if not self.has_mean_response:
+            return found
+        error_of_mean = model.sigma / math.sqrt(model.sample.cross.total_weight) if model.robust is None else math.nan
+        return found._replace(se=np.hypot(found.se, error_of_mean))  # it is independent of the slopes
 
 
 def crossed(model: Model, values: Values) -> dict[Predictor, list[Any]]:
@@ -184,6 +195,11 @@ class _Averager:
                 total += math.prod([parts[variable][which] for variable, which in (*product, *cell)], start=share)
         return totals.T
 
+    def of_term(self, term: Term) -> Floats:
+        coding = self._model.factor.coding
+        span = coding.spans[term]
+        return self.columns(self._model.formula.variables(term), coding.meanings[span.start : span.stop])
+
 
 def points(model: Model, fixed: Values, among: Values | None = None, as_observed: bool = False) -> Points:
     """The model's mean at each of some points.
@@ -199,11 +215,10 @@ def points(model: Model, fixed: Values, among: Values | None = None, as_observed
     observed = model.sample.cross.means()
     multiples = np.ones((averager.n_points, len(model.names)))
     for term, span in coding.spans.items():
-        variables = model.formula.variables(term)
-        if averager.is_as_observed(variables):
+        if averager.is_as_observed(model.formula.variables(term)):
             multiples[:, span] = observed[coding.columns[span]]
         else:
-            multiples[:, span] = averager.columns(variables, coding.meanings[span.start : span.stop])
+            multiples[:, span] = averager.of_term(term)
 
     constants = np.zeros(averager.n_points)
     for offset in model.formula.offsets:
@@ -211,7 +226,23 @@ def points(model: Model, fixed: Values, among: Values | None = None, as_observed
             constants += observed[model.sample.design.dense[alone(offset)]]
         else:
             constants += averager.columns([offset], [Meaning(alone(offset))])[:, 0]
-    return Points(multiples, constants)
+    if not model.formula.absorbed:
+        return Points(multiples, constants)
+
+    # The effects are averaged over the fit's rows, so they are the mean response less the mean of the terms.
+    means = observed[coding.columns]
+    deviations = multiples - means[:-1]
+    deviations[np.abs(deviations) <= _ROUNDING * np.abs(multiples)] = 0
+    return Points(deviations, constants + means[-1], has_mean_response=True)
+
+
+def multiples_of_terms(model: Model, terms: Sequence[Term], fixed: Values) -> Floats:
+    """(points, coefficients): as in `points`, but 0 outside these terms."""
+    averager = _Averager(model, fixed, {}, as_observed=False)
+    multiples = np.zeros((averager.n_points, len(model.names)))
+    for term in terms:
+        multiples[:, model.factor.coding.spans[term]] = averager.of_term(term)
+    return multiples
 
 
 def shown_values(model: Model, predictor: Predictor, values: Sequence[Any]) -> list[Any]:

@@ -82,7 +82,7 @@ class Means(Table):
         fixed = grid.crossed(model, {**compared, **by})
         self._points = grid.points(model, fixed, among)
         found = self._points.estimated(model)
-        notes = _held_notes(model, fixed, among) + doubts.combination_notes(model, found, self._points.multiples)
+        notes = _held_notes(model, fixed, among) + doubts.combination_notes(model, found)
         super().__init__(beside_keys(_keys(model, fixed), mean_columns(model, found, level, scale)), notes)
 
     def _names(self) -> list[str]:
@@ -93,16 +93,12 @@ class Means(Table):
             parts.append([prefix + grid.value_text(self._model, predictor, value) for value in values])
         return [", ".join(row) for row in zip(*parts, strict=True)]
 
-    def _differences(self, first: Any, second: Any) -> tuple[Combinations, Floats]:
-        """Also gives a row of multiples that uses every coefficient that any of them does."""
+    def _differences(self, first: Any, second: Any) -> Combinations:
         parts = []
-        used = np.zeros((1, len(self._model.names)))
         for start in range(0, len(first), _PAIRS_AT_ONCE):
             some = slice(start, start + _PAIRS_AT_ONCE)
-            differences = self._points.at(first[some]).less(self._points.at(second[some]))
-            parts.append(differences.estimated(self._model))
-            used += np.abs(differences.multiples).sum(axis=0)
-        return Combinations.joined(parts), used
+            parts.append(self._points.at(first[some]).less(self._points.at(second[some])).estimated(self._model))
+        return Combinations.joined(parts)
 
     def pairs(self, adjust: str = "tukey", *, level: float | None = None) -> Table:
         """Compare each mean with each later one, within each group of `by`.
@@ -139,7 +135,7 @@ class Means(Table):
             )
         first, second = np.triu_indices(len(names), 1)
         starts = len(names) * np.arange(n_groups)[:, None]
-        found, used = self._differences((starts + first).ravel(), (starts + second).ravel())
+        found = self._differences((starts + first).ravel(), (starts + second).ravel())
 
         columns = found.inference(model, level)
         for start in range(0, n_groups * n_pairs, n_pairs):
@@ -155,7 +151,7 @@ class Means(Table):
             notes.append(f"Adjusted for {n_pairs:,} pairs by {_ADJUSTMENTS[adjust]}.")
         groups = {each: [v for v in own for _ in contrasts] for each, own in grid.crossed(model, self._by).items()}
         table = beside_keys(_keys(model, groups), {"contrast": contrasts * n_groups, **columns})
-        return Table(table, notes + doubts.combination_notes(model, found, used))
+        return Table(table, notes + doubts.combination_notes(model, found))
 
 
 def _as_compared(model: Model, scale: Scale, columns: dict[str, Floats]) -> list[str]:
@@ -191,6 +187,8 @@ def _held_notes(model: Model, fixed: grid.Values, among: grid.Values) -> list[st
         notes.append(f"At {first_few(held)}.")
     if averaged:
         notes.append(f"Averaged equally over {first_few(averaged)}.")
+    if model.formula.absorbed:
+        notes.append(f"Averaged over {first_few(model.formula.absorbed_labels)} as in the data.")
     return notes
 
 
@@ -222,6 +220,7 @@ def means(
     """Give the model's mean for each level of a predictor, with the others held alike.
 
     Other numbers are at their means, and other factors and truth values have their levels equally weighted.
+    Absorbed effects are averaged over the fit's rows. They have no robust errors, so only `pairs` then has any.
 
     Args:
         fit: The model. No row is read, but for the smearing of `scale="mean"`.
@@ -244,7 +243,7 @@ def means(
         >>> fm.means(fit, "cover", at={"power": 90}, scale="median")["mean"].round().tolist()
         [534.0, 432.0, 383.0]
     """
-    model = model_of(fit, "means")
+    model = model_of(fit, "means", takes_effects=True)
     predictors = predictors_of(model)
     given = grid.given_values(model, at)
     compared = _values_of(model, predictors.each_named(predictor), given)

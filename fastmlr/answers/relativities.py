@@ -4,112 +4,198 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastmlr.answers import grid, steps
+from fastmlr.answers.predictors import Predictor, predictors_of
 from fastmlr.data.labels import level_names
 from fastmlr.design.coding import Meaning
 from fastmlr.design.formula import Term
-from fastmlr.design.functions import width
+from fastmlr.design.functions import columns_of, width
+from fastmlr.design.nodes import Node
 from fastmlr.design.spec import ONE
-from fastmlr.errors import FastmlrError
+from fastmlr.errors import DataError, FastmlrError
 from fastmlr.model import combinations, doubts
 from fastmlr.model.fit import Fit, model_of
 from fastmlr.model.model import Model
 from fastmlr.model.phrases import first_few
 from fastmlr.model.scales import Transform, transform_of
 from fastmlr.table import Table, format_number
+from fastmlr_kernels.jit import Floats
+
+MOST_CELLS = 10_000
 
 
-class _Row(NamedTuple):
-    term: str
-    level: str
-    place: int | None  # of its coefficient, if it has one
-    base_place: int | None  # of the coefficient that it is measured against
-    nobs: float  # NaN where the model does not hold it
+class _Amounts(NamedTuple):
+    """NaN where the model does not hold them."""
+
+    nobs: float
     weight: float
 
 
-class _Rows:
+_UNKNOWN = _Amounts(math.nan, math.nan)
+
+
+class _Block(NamedTuple):
+    """The relativities of some predictors that no other block has."""
+
+    term: str
+    levels: list[str]
+    multiples: Floats  # of the coefficients, for each level against the base
+    amounts: list[_Amounts]
+    base: Floats | None  # the multiples at the base, unless they are all 0
+
+
+def _tied_terms(model: Model) -> list[list[Term]]:
+    """The terms, in sets that share no column. Those of a set cannot move apart."""
+    sets: list[tuple[set[str], list[Term]]] = []
+    for term in model.formula.terms:
+        columns = set(columns_of(*term))
+        sharing = [each for each in sets if not columns.isdisjoint(each[0])]
+        if not sharing:
+            sets.append((columns, [term]))
+            continue
+        first_columns, first_terms = sharing[0]
+        for other in sharing[1:]:
+            sets.remove(other)
+            first_columns.update(other[0])
+            first_terms.extend(other[1])
+        first_columns.update(columns)
+        first_terms.append(term)
+    return [terms for _, terms in sets]
+
+
+class _Blocks:
     def __init__(self, model: Model) -> None:
         self._model = model
+        self._sample = model.sample
         self._cross = model.sample.cross
-        self._place_of = {meaning: place for place, meaning in enumerate(model.factor.coding.meanings[:-1])}
         self._weights = self._cross.means() * self._cross.total_weight
+        self._whole = _Amounts(self._cross.n_observations, self._cross.total_weight)
 
-    def _amounts(self, cell: frozenset[object]) -> tuple[float, float]:
-        """The observations in a cell, and their weight."""
-        sample = self._model.sample
-        if not cell:
-            return self._cross.n_observations, self._cross.total_weight
+    def _in_cell(self, cell: frozenset[Any]) -> _Amounts:
         try:
-            column = sample.finder(Meaning(ONE, cell))  # type: ignore[arg-type]
-        except KeyError:  # these factors are crossed only beside a number
-            return math.nan, math.nan
-        return self._cross.cell_counts[column - len(sample.design.dense)], self._weights[column]
+            column = self._sample.finder(Meaning(ONE, cell))
+        except KeyError:  # no term crosses just these
+            return _UNKNOWN
+        return _Amounts(self._cross.cell_counts[column - len(self._sample.design.dense)], self._weights[column])
 
-    def _amounts_where_true(self, meaning: Meaning) -> tuple[float, float]:
-        """As `_amounts`, but of just the rows in which any truth values of the column are true."""
-        sample = self._model.sample
-        are_truths = [sample.design.is_true_or_false(variable) for variable, _ in meaning.product]
-        if not any(are_truths):
-            return self._amounts(meaning.cell)
-        if not all(are_truths):
-            return math.nan, math.nan
-        weight = self._weights[sample.finder(meaning)]
-        return round(weight) if sample.design.rules.weights is None else math.nan, weight
+    def _of_factor(self, term: Term, variable: Node) -> _Block:
+        coding = self._model.factor.coding
+        levels = self._sample.levels[variable]
+        cells = [frozenset([(variable, level)]) for level in levels]
+        row_of = {cell: row for row, cell in enumerate(cells)}
+        multiples = np.zeros((len(levels), len(self._model.names)))
+        for place in coding.spans[term]:
+            multiples[row_of[coding.meanings[place].cell], place] = 1
+        names = level_names(levels)
+        amounts = list(map(self._in_cell, cells))
+        return _Block(variable.label, [names[each] for each in levels], multiples - multiples[0], amounts, multiples[0])
 
-    def _of_truth(self, label: str, meaning: Meaning) -> Iterator[_Row]:
-        cross = self._cross
-        n_true, weight = self._amounts_where_true(meaning)
-        yield _Row(label, "False", None, None, cross.n_observations - n_true, cross.total_weight - weight)
-        yield _Row(label, "True", self._place_of[meaning], None, n_true, weight)
+    def _of_number(self, term: Term, variable: Node) -> _Block:
+        coding = self._model.factor.coding
+        (place,) = coding.spans[term]
+        multiples = np.zeros((2, len(self._model.names)))
+        multiples[1, place] = 1
+        if not self._sample.design.is_true_or_false(variable):
+            return _Block(variable.label, ["per unit"], multiples[1:], [self._whole], None)
+        weight = self._weights[coding.columns[place]]
+        true = _Amounts(round(weight) if self._sample.design.rules.weights is None else math.nan, weight)
+        false = _Amounts(self._whole.nobs - true.nobs, self._whole.weight - true.weight)
+        return _Block(variable.label, ["False", "True"], multiples, [false, true], None)
 
-    def of_term(self, term: Term) -> Iterator[_Row]:
-        sample = self._model.sample
-        label = self._model.formula.label(term)
-        variables = self._model.formula.variables(term)
-        factors = [variable for variable in variables if variable in sample.levels]
-        product = frozenset((variable, 0) for variable in variables if variable not in factors)
-        if len(variables) == 1 and not factors and sample.design.is_true_or_false(variables[0]):
-            yield from self._of_truth(label, Meaning(product))
-            return
+    def _values(self, predictor: Predictor, is_alone: bool) -> tuple[Sequence[Any], Any]:
+        """Also the base."""
+        if predictor.kind == "levels":
+            return predictor.levels, predictor.levels[0]
+        values = steps.round_values(self._model, predictor, 4 if is_alone else 2)
+        return values, steps.middle_of(self._model, predictor)
 
-        names = {variable: level_names(sample.levels[variable]) for variable in factors}
-        units = {
-            variable: "True" if sample.design.is_true_or_false(variable) else "per unit" for variable, _ in product
-        }
-        base = frozenset((variable, sample.levels[variable][0]) for variable in factors)
-        base_place = None if product else self._place_of.get(Meaning(ONE, base))
-        for levels in itertools.product(*(sample.levels[variable] for variable in factors)):
-            cell = dict(zip(factors, levels, strict=True))
-            parts = [names[variable][cell[variable]] if variable in cell else units[variable] for variable in variables]
-            meaning = Meaning(product, frozenset(cell.items()))
-            place = self._place_of.get(meaning)
-            yield _Row(label, ":".join(parts), place, base_place, *self._amounts_where_true(meaning))
+    def _of_grid(self, terms: list[Term]) -> _Block:
+        """Each combination of the predictors' values, with every term moving as it must."""
+        model = self._model
+        variables = [variable for term in terms for variable in model.formula.variables(term)]
+        predictors = list(dict.fromkeys(each for node in variables for each in predictors_of(model).behind(node)))
+        values, base = zip(*(self._values(each, len(predictors) == 1) for each in predictors), strict=True)
+        if math.prod(map(len, values)) > MOST_CELLS:
+            raise DataError("There are too many combinations.")
+        cells = list(itertools.product(*values))
+        fixed = dict(zip(predictors, zip(*cells, strict=True), strict=True))
+        multiples = grid.multiples_of_terms(model, terms, fixed)
+
+        levels = []
+        amounts = []
+        for cell in cells:
+            pairs = list(zip(predictors, cell, strict=True))
+            levels.append(":".join(grid.value_text(model, each, value) for each, value in pairs))
+            amounts.append(self._in_cell(frozenset((each.variable, value) for each, value in pairs)))
+        at_base = multiples[cells.index(base)]
+        return _Block(":".join(each.name for each in predictors), levels, multiples - at_base, amounts, at_base)
+
+    def of(self, terms: list[Term]) -> _Block:
+        if len(terms) == 1 and len(terms[0]) == 1:
+            (variable,) = terms[0]
+            if variable in self._sample.levels:
+                return self._of_factor(terms[0], variable)
+            if width(variable) == 1:
+                return self._of_number(terms[0], variable)
+        return self._of_grid(terms)
 
 
-def _base_notes(model: Model, transform: Transform) -> list[str]:
-    if not (model.formula.intercept and model.factor.is_identified[0]):
+def _base_notes(model: Model, transform: Transform, blocks: Sequence[_Block]) -> list[str]:
+    if model.formula.absorbed:
+        return []
+    base = np.zeros(len(model.names))
+    base[: model.formula.intercept] = 1
+    for block in blocks:
+        if block.base is not None:
+            base += block.base
+    factor = model.factor
+    if combinations.broken_dependencies(factor, base[None]).any():
         return []
     with np.errstate(over="ignore"):
-        value = format_number(float(np.exp(transform.rate * model.factor.coefficients[0])))
-    note = f"They multiply {value}, the antilog of the intercept, and"
+        value = np.exp(transform.rate * (base @ np.where(factor.estimable, factor.coefficients, 0.0)))
+    note = f"They multiply {format_number(float(value))}"
     if model.formula.offsets:
-        note += " that of the offset, and"
-    note += " give a median"
+        note += " and the antilog of the offset"
+    note += ", and give a median"
     if (transform.slope, transform.offset) != (1, 0):
         note += f" of what is inside {model.formula.response.text}"
     return [f"{note}."]
 
 
+def _table(model: Model, blocks: Sequence[_Block], rate: float, level: float, notes: list[str]) -> Table:
+    multiples = rate * np.concatenate([np.empty((0, len(model.names))), *(block.multiples for block in blocks)])
+    found = combinations.combine(model, multiples).where_estimable()
+    is_base = ~multiples.any(axis=1)
+    found.se[is_base] = 0.0
+    logs = found.bounds(model, level)
+    counts, weights = np.array([each for block in blocks for each in block.amounts], float).reshape(-1, 2).T
+    is_unknown = np.isnan(counts)
+    nobs = np.where(is_unknown, 0, counts).astype(np.int64)
+    with np.errstate(over="ignore"):
+        columns: dict[str, Any] = {
+            "term": [block.term for block in blocks for _ in block.levels],
+            "level": [name for block in blocks for name in block.levels],
+            "relativity": np.exp(found.estimate),
+            "lower": np.exp(logs.lower),
+            "upper": np.exp(logs.upper),
+            "nobs": np.ma.masked_array(nobs, is_unknown) if is_unknown.any() else nobs,
+            "weight": weights,
+        }
+    notes = notes + doubts.rare_level_notes(model) + doubts.combination_notes(model, found)
+    return Table(columns, notes, {"lower": is_base, "upper": is_base, "weight": np.isnan(weights)})
+
+
 def relativities(fit: Fit, *, level: float = 0.95) -> Table:
     """Give the factor by which each level multiplies the response of a log model, against its base.
 
-    A row's prediction is the product of one relativity from each term. So an interaction's cells have what they
-    multiply by beyond their margins, and a number has its factor for each unit. Curves are left out.
+    Each holds whatever the rest of the table's terms are, so a row's prediction is the product of one from each.
+    A number in one term has its factor for each unit. One in a curve is given at round values, against a middle one.
+    Predictors that interact are given together, with each combination against that of their bases.
 
     Args:
         fit: A model of a logarithm. No row is read.
@@ -117,7 +203,8 @@ def relativities(fit: Fit, *, level: float = 0.95) -> Table:
 
     Returns:
         `term level relativity lower upper nobs weight`, with each base at 1. `nobs` and `weight` are the level's
-        observations and their total weight. A relativity is NaN where it is not estimable.
+        observations and their total weight, where the model holds them. A relativity is NaN where it is not
+        estimable. Predictors with over 10,000 combinations are left out, and a note names their terms.
 
     Raises:
         FastmlrError: If the response is not a logarithm.
@@ -136,40 +223,16 @@ def relativities(fit: Fit, *, level: float = 0.95) -> Table:
             f"relativities needs a log response, as in log(cost) ~ region, not {formula.response.text}. "
             "For differences between levels, use means()."
         )
-    curves = [term for term in formula.terms if any(v not in model.sample.levels and width(v) > 1 for v in term)]
-    writer = _Rows(model)
-    rows = [row for term in formula.terms if term not in curves for row in writer.of_term(term)]
-
-    multiples = np.zeros((len(rows), len(model.names)))
-    for multiple, row in zip(multiples, rows, strict=True):
-        if row.place is not None:
-            multiple[row.place] += transform.rate
-        if row.base_place is not None:
-            multiple[row.base_place] -= transform.rate
-    found = combinations.combine(model, multiples).where_estimable()
-    is_base = ~multiples.any(axis=1)
-    found.se[is_base] = 0.0
-    logs = found.bounds(model, level)
-    counts = np.array([row.nobs for row in rows], float)
-    is_unknown = np.isnan(counts)
-    nobs = np.where(is_unknown, 0, counts).astype(np.int64)
-    with np.errstate(over="ignore"):
-        columns: dict[str, Any] = {
-            "term": [row.term for row in rows],
-            "level": [row.level for row in rows],
-            "relativity": np.exp(found.estimate),
-            "lower": np.exp(logs.lower),
-            "upper": np.exp(logs.upper),
-            "nobs": np.ma.masked_array(nobs, is_unknown) if is_unknown.any() else nobs,
-            "weight": np.array([row.weight for row in rows], float),
-        }
-
-    notes = _base_notes(model, transform)
+    writer = _Blocks(model)
+    blocks = []
+    notes = []
+    for terms in _tied_terms(model):
+        try:
+            blocks.append(writer.of(terms))
+        except DataError as error:
+            notes.append(f"Left out: {first_few(list(map(formula.label, terms)))}. {error} Use means() with at=.")
+    if not notes:
+        notes = _base_notes(model, transform, blocks)
     if transform.offset:
         notes.append(f"They multiply what is within the logarithm of {formula.response.label}, its constant included.")
-    if curves:
-        notes.append(
-            f"A curve has no single relativity: for {first_few(list(map(formula.label, curves)))}, use means()."
-        )
-    notes += doubts.rare_level_notes(model) + doubts.combination_notes(model, found, multiples)
-    return Table(columns, notes, {"lower": is_base, "upper": is_base, "weight": np.isnan(columns["weight"])})
+    return _table(model, blocks, transform.rate, level, notes)

@@ -42,7 +42,7 @@ def middle_of(model: Model, predictor: Predictor) -> float:
     """A round value near the mean, within the range."""
     step = step_of(model, predictor)
     mean, least, most = model.sample.column_summary(predictor.name)
-    return min(max(float(f"{round(mean / step) * step:.15g}"), least), most)
+    return min(max(_tidied(round(mean / step) * step), least), most)
 
 
 def landmarks(model: Model, predictor: Predictor) -> list[float]:
@@ -50,5 +50,17 @@ def landmarks(model: Model, predictor: Predictor) -> list[float]:
     step = step_of(model, predictor)
     middle = middle_of(model, predictor)
     _, least, most = model.sample.column_summary(predictor.name)
-    sides = [float(f"{middle + sign * step:.15g}") for sign in (-1, 1)]
-    return sorted({max(sides[0], least), middle, min(sides[1], most)})
+    return sorted({max(_tidied(middle - step), least), middle, min(_tidied(middle + step), most)})
+
+
+def round_values(model: Model, predictor: Predictor, n_steps: int) -> list[float]:
+    """The landmarks, and any others within the range up to so many steps from the middle."""
+    step = step_of(model, predictor)
+    middle = middle_of(model, predictor)
+    _, least, most = model.sample.column_summary(predictor.name)
+    values = [_tidied(middle + k * step) for k in range(-n_steps, n_steps + 1)]
+    return sorted({*landmarks(model, predictor), *(value for value in values if least <= value <= most)})
+
+
+def _tidied(value: float) -> float:
+    return float(f"{value:.15g}")

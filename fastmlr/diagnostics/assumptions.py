@@ -14,6 +14,7 @@ from fastmlr.errors import DataError, RowsUnavailableError
 from fastmlr.model import statistics
 from fastmlr.model.fit import Fit, model_of
 from fastmlr.model.model import Model
+from fastmlr.model.within import within_products
 from fastmlr.solve.forms import Wanted
 from fastmlr.solve.own_rows import UsedRows
 from fastmlr.table import Table
@@ -54,24 +55,38 @@ class _Pass:
         self.durbin_watson = DurbinWatson(model.statistics.n_observations, factor.rank)
         # Centring keeps the powers apart, and changes nothing where the model spans 1 and the fitted value.
         self._centre = 0.0
-        if model.formula.intercept and not model.formula.offsets:
-            self._centre = factor.cross.means()[factor.coding.columns[-1]]
+        if model.formula.has_constant and not model.formula.offsets:
+            self._centre = model.sample.cross.means()[factor.coding.columns[-1]]
         self._spread = math.sqrt(model.statistics.total / factor.cross.total_weight)
+
+    def _scaled_fitted(self, used: UsedRows) -> Floats:
+        return (used.fitted - self._centre) / self._spread
+
+    def _powers_of_fitted(self, used: UsedRows) -> Floats:
+        return self._scaled_fitted(used) ** np.array([[2], [3]])
 
     def _of_slice(self, used: UsedRows) -> _Sums:
         whitened = used["whitened"]
         root_weights = used.root_weights
         e = used.weighted_residuals / self._sigma
         e2 = e * e
-        fitted = (used.fitted - self._centre) / self._spread
+        fitted = self._scaled_fitted(used)
         weighted_square = root_weights * fitted * fitted
 
         # Each stack is freed before the next is made. Held together, they make this pass three times as slow.
-        variance = _cross_product([np.ones_like(e), whitened / root_weights, e2], used.copies)
+        variance = _cross_product([np.ones_like(e), self._columns(used), e2], used.copies)
         form = _cross_product([whitened, weighted_square, weighted_square * fitted, e], used.copies)
         powers = [_total(power, used.copies) for power in (np.ones_like(e), e, e2, e2 * e, e2 * e2)]
         run = self.durbin_watson.run(whitened, e, used.copies) if self._ordered else None
         return _Sums(variance, form, np.array(powers), run)
+
+    def _columns(self, used: UsedRows) -> Floats:
+        """The model's own, mixed, with no weights and no effects taken out."""
+        if not self._model.formula.absorbed:
+            return used["whitened"] / used.root_weights
+        factor = self._model.factor
+        means = factor.inverse_root() @ self._model.sample.cross.means()[factor.coding.columns[:-1]]
+        return used["with effects"] / used.root_weights - means[:, None]
 
     def _joined(self, a: _Sums, b: _Sums) -> _Sums:
         run = None
@@ -80,8 +95,15 @@ class _Pass:
         return _Sums(a.variance + b.variance, a.form + b.form, a.powers + b.powers, run)
 
     def sums(self) -> _Sums:
-        wanted = Wanted(linear={"whitened": self._model.factor.inverse_root()}, fitted=True)
-        return functools.reduce(self._joined, self._model.own_rows(wanted, ordered=self._ordered).map(self._of_slice))
+        model = self._model
+        forms = {"whitened": model.factor.inverse_root()}
+        if model.formula.absorbed:
+            forms["with effects"] = forms["whitened"]
+        wanted = Wanted(linear=forms, fitted=True, with_effects=("with effects",))
+        sums = functools.reduce(self._joined, model.own_rows(wanted, ordered=self._ordered).map(self._of_slice))
+        if model.formula.absorbed:  # U and e are free of the effects already, and so are products with them
+            sums.form[-3:-1, -3:-1] = within_products(model, Wanted(fitted=True), self._powers_of_fitted, 2)
+        return sums
 
 
 class _Gain(NamedTuple):
@@ -139,6 +161,7 @@ def check(fit: Fit) -> Table:
     Returns:
         `test statistic p` for Breusch-Pagan (studentized), Durbin-Watson, Jarque-Bera and RESET. Durbin-Watson
         takes the rows in their order. If they come back in another, it is NaN, and the table's `notes` say so.
+        With absorbed effects it has no p-value, and Breusch-Pagan's variance depends on the terms alone.
 
     Raises:
         DataError: If the fit is perfect.
@@ -150,7 +173,7 @@ def check(fit: Fit) -> Table:
         >>> table["test"][table["p"] < 0.001].tolist()
         ['Breusch-Pagan', 'Jarque-Bera', 'RESET']
     """
-    model = model_of(fit, "check")
+    model = model_of(fit, "check", takes_effects=True)
     if model.is_perfect:
         raise DataError("The fit is perfect, so there are no errors to check.")
     notes = []
@@ -166,6 +189,9 @@ def check(fit: Fit) -> Table:
         serial = (math.nan, math.nan)
         if sums.run is not None:
             serial = tests.durbin_watson.test(sums.run, sum_of_squares=sums.powers[2])
+        if model.formula.absorbed:
+            serial = (serial[0], math.nan)
+            notes.append("Durbin-Watson has no p-value, since absorbed effects themselves correlate the residuals.")
         results = {
             "Breusch-Pagan": _breusch_pagan(sums, n),
             "Durbin-Watson": serial,

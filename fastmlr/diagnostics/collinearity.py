@@ -86,7 +86,8 @@ def marginal(fit: Fit) -> Table:
         fit: The model. Its rows are read again only if it has robust errors.
 
     Returns:
-        `name marginal marginal_se partial partial_se`. An interaction keeps its margins beside it.
+        `name marginal marginal_se partial partial_se`. An interaction keeps its margins beside it, and every term
+        keeps any absorbed effects.
 
     Raises:
         RowsUnavailableError: If the rows are needed, and are gone or have changed.
@@ -97,7 +98,7 @@ def marginal(fit: Fit) -> Table:
         >>> (table["partial_se"] / table["marginal_se"]).round().tolist()
         [19.0, 19.0]
     """
-    model = model_of(fit, "marginal")
+    model = model_of(fit, "marginal", takes_effects=True)
     formula = model.formula
     whole = combinations.coefficients(model)
     estimate, se = np.full((2, len(model.names)), np.nan)

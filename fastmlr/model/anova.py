@@ -205,7 +205,5 @@ def single_changes(model: Model, terms: Sequence[Term], changed: Sequence[Formul
         "f": test.f,
         "p": test.p,
     }
-    notes = doubts.understated_error_notes(model)
-    if np.isnan(test.p[df > 0]).any():
-        notes += doubts.missing_test_notes(model)
+    notes = doubts.missing_test_notes(model) if np.isnan(test.p[df > 0]).any() else []
     return Table(columns, notes, blanks={"f": df == 0, "p": df == 0})

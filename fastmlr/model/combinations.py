@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from fastmlr.model import statistics
 from fastmlr.model.model import Model
-from fastmlr.model.sandwich import is_partly_unseen, is_zero
+from fastmlr.model.sandwich import Sandwich, is_partly_unseen, is_zero
 from fastmlr.model.statistics import FTest
 from fastmlr.solve.factor import Factor
 from fastmlr_kernels.jit import Floats
@@ -142,6 +142,39 @@ class Blindness(NamedTuple):
 
     isolated: NDArray[np.bool_]  # a row of leverage 1 decides it
     zero: NDArray[np.bool_]  # otherwise, its robust variance is 0, or with multi-way clusters below 0
+    understated: NDArray[np.bool_]  # otherwise, no residual shows some of its variance
+
+    @property
+    def for_any_reason(self) -> NDArray[np.bool_]:
+        return self.isolated | self.zero | self.understated
+
+
+def _cancelling_columns(model: Model, robust: Sandwich) -> Floats:
+    """Orthonormal directions that span the columns whose product with the residuals is 0 within every cluster."""
+    factor = model.factor
+    columns = factor.root()[:, :-1].copy()
+    sizes = _squared_lengths(columns)
+    if model.formula.intercept:
+        sizes[1:] = _squared_lengths(columns[1:, 1:])  # about their means
+        means = factor.cross.means()[factor.coding.columns[:-1]]
+        columns[0] = math.sqrt(factor.cross.total_weight) * means  # without their shifts
+    cancels = is_zero(_squared_lengths(robust.root @ columns), model.sigma**2 * sizes)
+    return np.linalg.qr(columns[:, cancels & factor.estimable]).Q.T
+
+
+def silent_directions(model: Model) -> Floats:
+    """(k, rank): those in which the model forces the scores to be 0, as it does for a cluster's own dummy.
+
+    The robust error of an estimate that lies partly along one has only what it inherits from the other directions.
+    """
+    robust = model.robust
+    assert robust is not None
+    null_directions = robust.null_directions(model.sigma)
+    if len(null_directions) <= robust.n_isolated:
+        return null_directions[:0]
+    if robust.choice.cluster is not None and robust.df < model.factor.rank:
+        return _cancelling_columns(model, robust)  # with so few clusters, a null direction proves nothing
+    return null_directions
 
 
 def blindness(model: Model, directions: Floats) -> Blindness:
@@ -151,7 +184,8 @@ def blindness(model: Model, directions: Floats) -> Blindness:
     robust_variance = model.robust.variances(directions)
     isolated = is_partly_unseen(unseen_variance, unit_variance)
     zero = is_zero(robust_variance, model.sigma**2 * unit_variance)
-    return Blindness(isolated, zero & ~isolated)
+    understated = is_partly_unseen(_squared_lengths(silent_directions(model) @ directions), unit_variance)
+    return Blindness(isolated, zero & ~isolated, understated & ~zero & ~isolated)
 
 
 def _squared_lengths(directions: Floats) -> Floats:
@@ -163,8 +197,7 @@ def _standard_errors(model: Model, directions: Floats) -> Floats:
         return model.sigma * np.sqrt(_squared_lengths(directions))
     se = np.sqrt(np.maximum(model.robust.variances(directions), 0.0))
     if model.robust.may_be_blind(model.sigma):
-        blind = blindness(model, directions)
-        se[blind.isolated | blind.zero] = np.nan
+        se[blindness(model, directions).for_any_reason] = np.nan
     return se
 
 
@@ -201,7 +234,7 @@ def _wald_test_of_effects(model: Model, basis: Floats, effects: Floats) -> FTest
         _, sizes, axes = np.linalg.svd(model.robust.root_along(basis), full_matrices=False)
         blind = blindness(model, basis @ axes.T)
         is_singular = not sizes[-1] > _SINGULAR * sizes[0]  # too few clusters, say, for so many equations
-        if is_singular or blind.isolated.any() or blind.zero.any():
+        if is_singular or blind.for_any_reason.any():
             return _NO_TEST
         standardized = axes @ effects / sizes
     f, p = statistics.f_test(standardized @ standardized, df, 1.0, model.df_tests)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +15,6 @@ from fastmlr.model import combinations
 from fastmlr.model.isolated import IsolatedRows
 from fastmlr.model.model import Model
 from fastmlr.model.phrases import counted, first_few
-from fastmlr.model.sandwich import Sandwich, is_partly_unseen, is_zero
-from fastmlr_kernels.jit import Floats
 
 FEW_ROWS = 5  # a level with fewer observations than this is rare
 _MOST_LEVELS_NAMED = 20
@@ -87,54 +84,8 @@ def estimability_notes(model: Model) -> list[str]:
     return [f"Not estimable: {names_where(model, arbitrary)}. Such a value depends on which column was aliased."]
 
 
-def has_understated_error(model: Model) -> NDArray[np.bool_]:
-    """For each coefficient, whether it has a robust error, but no residual shows some of its variance.
-
-    So it is for a cluster's own dummy, whose error has only what it inherits from the other coefficients.
-    """
-    robust = model.robust
-    if robust is None:
-        return np.zeros(len(model.names), bool)
-    factor = model.factor
-    null_directions = robust.null_directions(model.sigma)
-    if len(null_directions) <= robust.n_isolated:
-        return np.zeros(len(model.names), bool)
-    if robust.choice.cluster is not None and robust.df < factor.rank:
-        is_unseen = _cancels_in_every_cluster(model, robust)  # with so few clusters, a null direction proves nothing
-    else:
-        unseen_variances = np.sum((null_directions @ factor.inverse_root(shifted=False)) ** 2, axis=0)
-        is_unseen = is_partly_unseen(unseen_variances, factor.variances)
-    return is_unseen & ~np.isnan(combinations.coefficients(model).se)
-
-
-def _cancels_in_every_cluster(model: Model, robust: Sandwich) -> NDArray[np.bool_]:
-    """For each column, whether its product with the residuals sums to 0 within every cluster."""
-    factor = model.factor
-    columns = factor.root()[:, :-1].copy()
-    sizes = np.sum(columns**2, axis=0)
-    if model.formula.intercept:
-        sizes[1:] = np.sum(columns[1:, 1:] ** 2, axis=0)  # about their means
-        means = factor.cross.means()[factor.coding.columns[:-1]]
-        columns[0] = math.sqrt(factor.cross.total_weight) * means  # without their shifts
-    score_variances = np.sum((robust.root @ columns) ** 2, axis=0)
-    return is_zero(score_variances, model.sigma**2 * sizes)
-
-
-def understated_error_notes(model: Model, among: NDArray[np.bool_] | bool = True) -> list[str]:
-    """`among` says which coefficients matter."""
-    is_understated = has_understated_error(model) & among
-    if model.robust is None or not is_understated.any():
-        return []
-    cluster = model.robust.choice.cluster
-    if cluster is None:
-        reason = "they rest on rows that all have a residual of 0"
-    else:
-        reason = f"they rest on residuals that the model forces to cancel within a cluster of {cluster}"
-    return [f"The errors of {names_where(model, is_understated)} are too small to trust: {reason}."]
-
-
 def robust_error_notes(model: Model) -> list[str]:
-    """Why some robust errors are NaN, or too small."""
+    """Why some robust errors are NaN."""
     robust = model.robust
     if robust is None or not robust.may_be_blind(model.sigma):
         return []
@@ -153,9 +104,15 @@ def robust_error_notes(model: Model) -> list[str]:
         else:
             reason = "The clustered variance is zero, because the model forces the residuals to cancel in each cluster."
         notes.append(f"No robust error for {names_where(model, blind.zero)}. {reason}")
+    if blind.understated.any():
+        if robust.choice.cluster is None:
+            reason = "it rests on rows that all have a residual of 0"
+        else:
+            reason = f"it rests on residuals that the model forces to cancel in a cluster of {robust.choice.cluster}"
+        notes.append(f"No robust error for {names_where(model, blind.understated)}. It would be too small: {reason}.")
     if robust.was_repaired:
         notes.append("These clusters gave some combinations a negative variance, which has been set to 0.")
-    return notes + understated_error_notes(model)
+    return notes
 
 
 def coefficient_notes(model: Model) -> list[str]:
@@ -171,15 +128,14 @@ def selection_notes(model: Model) -> list[str]:
     return ["The intervals ignore that a search chose this model on the same rows."]
 
 
-def combination_notes(model: Model, found: combinations.Combinations, multiples: Floats) -> list[str]:
+def combination_notes(model: Model, found: combinations.Combinations) -> list[str]:
     """To go under a table of linear combinations."""
-    involved = np.count_nonzero(multiples, axis=0) > 0
     notes = []
     if not found.estimable.all():
         notes.append("A value is NaN where it is not estimable: it rests on an empty cell or an aliased column.")
     if model.robust is not None and np.isnan(found.se[found.estimable]).any():
         notes.append("An error is NaN where it rests on rows whose residuals cannot show it.")
-    return notes + understated_error_notes(model, involved) + selection_notes(model)
+    return notes + selection_notes(model)
 
 
 def missing_test_notes(model: Model) -> list[str]:
@@ -193,5 +149,5 @@ def missing_test_notes(model: Model) -> list[str]:
     if robust.choice.cluster is not None:
         reasons.append(f"asks more than {robust.method} can measure")
     elif len(robust.null_directions(model.sigma)) > robust.n_isolated or not reasons:
-        reasons.append("has a robust variance of zero")
+        reasons.append("rests on rows that all have a residual of 0")
     return [f"A robust test is NaN where it {', or '.join(reasons)}."]

@@ -180,7 +180,7 @@ def estimate(model: Model, texts: Sequence[str], level: float) -> Table:
             raise FormulaError(f"{text!r} says nothing about the coefficients. A base level counts as 0.")
     found = combinations.combine(model, multiples, forms[:, -1]).where_estimable()
     columns = {"name": list(texts), **found.inference(model, level)}
-    return Table(columns, doubts.combination_notes(model, found, multiples))
+    return Table(columns, doubts.combination_notes(model, found))
 
 
 def test(model: Model, text: str) -> Table:
@@ -188,8 +188,5 @@ def test(model: Model, text: str) -> Table:
     _require_estimable(model, equations, text)
     multiples, constants = _independent(equations, text)
     f, p = combinations.wald_test(model, multiples, constants)
-    if np.isnan(p):
-        notes = doubts.missing_test_notes(model)
-    else:
-        notes = doubts.understated_error_notes(model, among=np.asarray(multiples.any(axis=0)))
+    notes = doubts.missing_test_notes(model) if np.isnan(p) else []
     return Table({"df": np.array([len(multiples)]), "f": np.array([f]), "p": np.array([p])}, notes)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastmlr.errors import FastmlrError, require_choice
-from fastmlr.model import combinations, doubts, statistics
+from fastmlr.model import combinations, statistics
 from fastmlr.model.model import Model
 from fastmlr.model.new_data import NewWeights, new_source
 from fastmlr.model.ranges import ranges_of
@@ -52,8 +52,9 @@ def _error_forms(model: Model) -> dict[str, Floats]:
         forms["negative variance"] = robust.negative_root @ model.factor.inverse_root()
     if robust.may_be_blind(model.sigma):
         forms["unit variance"] = model.factor.inverse_root()
-    if robust.n_isolated:
-        forms["unseen variance"] = robust.unseen_directions() @ forms["unit variance"]
+        unseen = np.vstack([robust.unseen_directions(), combinations.silent_directions(model)])
+        if len(unseen):
+            forms["unseen variance"] = unseen @ forms["unit variance"]
     return forms
 
 
@@ -217,5 +218,5 @@ def _interval_notes(model: Model, fit: Floats, se: Floats) -> list[str]:
         if robust.n_isolated:
             notes.append(f"{robust.isolated.statement()}, so a mean that rests on such a row has no robust error.")
         else:
-            notes.append("A mean whose robust variance is zero has no robust error.")
-    return notes + doubts.understated_error_notes(model)
+            notes.append("A mean has no robust error if it rests on rows whose residuals cannot show it.")
+    return notes

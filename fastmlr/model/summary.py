@@ -122,8 +122,7 @@ def _stars(p: float) -> str:
 
 def _coefficients(model: Model) -> Iterator[str]:
     tidy = combinations.tidy_columns(model)
-    is_trusted = tidy["estimable"] & ~doubts.has_understated_error(model)
-    stars = [_stars(p) if trusted else "" for p, trusted in zip(tidy["p"], is_trusted, strict=True)]
+    stars = [_stars(p) if is_estimable else "" for p, is_estimable in zip(tidy["p"], tidy["estimable"], strict=True)]
     shown = {
         "": model.names,
         "Estimate": tidy["estimate"],

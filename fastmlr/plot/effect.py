@@ -15,6 +15,7 @@ from fastmlr.answers.predictors import Predictor, predictors_of
 from fastmlr.answers.steps import landmarks
 from fastmlr.errors import FastmlrError, require_probability
 from fastmlr.model import doubts
+from fastmlr.model.combinations import Combinations
 from fastmlr.model.fit import Fit, model_of
 from fastmlr.model.model import Model
 from fastmlr.model.scales import Scale, scale_of
@@ -52,6 +53,17 @@ def _across(model: Model, predictor: Predictor, values: Sequence[Any]) -> Across
     return Across(model, predictor.variable or predictor.node, values)
 
 
+def has_relative_bands(model: Model) -> bool:
+    """Absorbed effects have no robust errors, so a band is then for the difference from the mean response."""
+    return bool(model.formula.absorbed) and model.robust is not None
+
+
+def _estimated(model: Model, points: grid.Points) -> Combinations:
+    if has_relative_bands(model):
+        points = points._replace(has_mean_response=False)
+    return points.estimated(model)
+
+
 class Effect:
     """One panel: the model's mean along a predictor, for each group of `by`.
 
@@ -73,10 +85,10 @@ class Effect:
         among = {each: own for each, own in given.items() if each not in fixed}
 
         self.as_observed = as_observed
-        self._found = grid.points(model, fixed, among, as_observed).estimated(model)
+        self._found = _estimated(model, grid.points(model, fixed, among, as_observed))
         if not (as_observed or self._found.estimable.any()):
             self.as_observed = True
-            self._found = grid.points(model, fixed, among, as_observed=True).estimated(model)
+            self._found = _estimated(model, grid.points(model, fixed, among, as_observed=True))
         self._means = self._found.estimate.reshape(len(self._groups), len(values))
 
     def _group_values(self, given: grid.Values) -> list[Any]:
@@ -177,6 +189,8 @@ def _notes(model: Model, shown: Sequence[Effect]) -> list[str]:
         notes.append("The other factors are in their observed shares, since equal shares are not estimable.")
     if any(effect.is_partly_unknown for effect in shown):
         notes.append("What is not estimable is not drawn.")
+    if has_relative_bands(model):
+        notes.append("An interval is for the difference from the mean, since absorbed effects have no robust errors.")
     return notes + doubts.rare_level_notes(model) + doubts.robust_error_notes(model) + doubts.selection_notes(model)
 
 
@@ -216,7 +230,7 @@ def effects(
         >>> len(fm.plot.effects(fit, "driver_age", by="cover", scale="mean").axes[0].lines)
         3
     """
-    model = model_of(fit, "plot.effects")
+    model = model_of(fit, "plot.effects", takes_effects=True)
     require_probability("level", level)
     units = scale_of(model, scale)
     predictors = predictors_of(model)

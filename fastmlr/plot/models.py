@@ -23,7 +23,7 @@ LINE_INCHES = 0.26
 def _standard_steps(model: Model) -> Floats:
     """For each coefficient, its column's standard deviation, or 1 for a level."""
     coding = model.factor.coding
-    deviations = np.sqrt(model.factor.cross.variances()[coding.columns[:-1]])
+    deviations = np.sqrt(model.sample.cross.variances()[coding.columns[:-1]])
     has_a_number = [len(product) > 0 for product, _ in coding.meanings[:-1]]
     return np.where(has_a_number, deviations, 1.0)
 
@@ -67,7 +67,6 @@ def coefficients(fit: Fit, *, level: float = 0.95, scaled: bool = False, ax: Axe
     steps = _standard_steps(model) if scaled else np.ones(len(model.names))
     steps[~table["estimable"]] = np.nan
     estimate = (table["estimate"] * steps)[shown]
-    steps[doubts.has_understated_error(model)] = np.nan
     lower = (table["lower"] * steps)[shown]
     upper = (table["upper"] * steps)[shown]
     colours = np.where((lower > 0) | (upper < 0), POINTS, GUIDE).tolist()

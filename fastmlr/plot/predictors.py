@@ -216,10 +216,10 @@ def leverage(fit: Fit, *, terms: Iterable[str] | None = None, level: float = 0.9
         ['power: p < 0.0001', 'colour: p = 0.181']
     """
     require_probability("level", level)
-    model = model_of(fit, "plot.leverage")
+    model = model_of(fit, "plot.leverage", takes_effects=True)
     chosen = _terms(model, terms)
     figure, axes = _panels(len(chosen), terms is not None, ax)
-    means = model.factor.cross.means()[model.factor.coding.columns]
+    means = model.sample.cross.means()[model.factor.coding.columns]
     effects = [_effect(model, term, means) for term in chosen[:MOST_PANELS]]
 
     def pairs(used: UsedRows) -> list[tuple[Floats, Floats]]:
@@ -232,7 +232,7 @@ def leverage(fit: Fit, *, terms: Iterable[str] | None = None, level: float = 0.9
     wanted = Wanted(linear={"adjusted": np.array([effect.form for effect in effects])})
     for effect, each, cloud in zip(effects, axes, clouds.gather(model, wanted, pairs), strict=True):
         _draw_effect(model, effect, each, cloud, means[-1], level)
-    notes = doubts.rare_level_notes(model) + doubts.understated_error_notes(model)
+    notes = doubts.rare_level_notes(model)
     if any(effect.df and math.isnan(effect.test.p) for effect in effects):
         notes += doubts.missing_test_notes(model)
     footnote(figure, notes, ax)

@@ -46,12 +46,14 @@ class _Rows:
     """What the plots need from the rows, read when first asked for.
 
     Attributes:
+        has_leverage: False where absorbed effects put it out of reach.
         notes: Cautions that came up in the drawing.
     """
 
     def __init__(self, fit: Fit, label: int | str, top: int | None, by: str | None = None) -> None:
         self.model = model_of(fit, "A plot", takes_effects=True)
-        self.model.sample.require_leverage("This plot", "Plot residuals() against fitted() instead.")
+        self.has_leverage = self.model.sample.absorbed is None or self.model.sample.absorbed.has_leverage
+        self.residual_name = "Standardized residual" if self.has_leverage else "Scaled residual"
         self.across = None if by is None else across_column(self.model, by)
         self.notes: list[str] = []
         self._label_column = label if isinstance(label, str) else None
@@ -68,8 +70,10 @@ class _Rows:
         self._has_met_isolated = False
 
     def _standardized(self, used: UsedRows) -> Floats:
-        """NaN for a row of leverage 1."""
+        """NaN for a row of leverage 1. Where the leverages are out of reach, each is taken as their mean."""
         rest = 1 - used.leverage
+        if not self.has_leverage:
+            rest[:] = self.model.df_resid / self.model.sample.cross.n_observations
         is_isolated = used.leverage > self._full_leverage
         if is_isolated.any():
             rest[is_isolated] = np.nan
@@ -161,7 +165,7 @@ def _scale_location(rows: _Rows, axes: Axes) -> None:
     cloud.draw(axes)
     cloud.draw_trend(axes)
     _name_rows(axes, rows.outliers.by_residual, lambda row: (row.fitted, math.sqrt(abs(row.standardized))))
-    name(axes, "Scale-location", "Predicted", "√|standardized residual|")
+    name(axes, "Scale-location", "Predicted", f"√|{rows.residual_name.lower()}|")
 
 
 def _qq(rows: _Rows, axes: Axes) -> None:
@@ -175,7 +179,7 @@ def _qq(rows: _Rows, axes: Axes) -> None:
         axes.axline((x[0], y[0]), (x[1], y[1]), color=LINE, lw=1.5)
         outliers = rows.outliers.by_residual
         _name_rows(axes, outliers, lambda row: (float(np.interp(row.standardized, values, normal)), row.standardized))
-    name(axes, "Normal Q-Q", "Normal quantile", "Standardized residual")
+    name(axes, "Normal Q-Q", "Normal quantile", rows.residual_name)
 
 
 def _draw_cooks_contours(axes: Axes, frame: Frame, rank: int) -> None:
@@ -207,6 +211,7 @@ def _balanced_influence(rows: _Rows, axes: Axes) -> None:
 
 
 def _influence(rows: _Rows, axes: Axes) -> None:
+    rows.model.sample.require_leverage("This plot", "The other plots of the residuals do not.")
     cloud = rows.clouds.influence
     if cloud.has_one_x:
         _balanced_influence(rows, axes)
@@ -371,4 +376,7 @@ def diagnostics(fit: Fit, *, label: int | str = _LABELLED, top: int | None = Non
         >>> len(figure.axes)
         4
     """
-    return _figure(_Rows(fit, label, top), None, _residuals, _qq, _scale_location, _influence)
+    rows = _Rows(fit, label, top)
+    if not rows.has_leverage:
+        return _figure(rows, None, _residuals, _qq, _scale_location)
+    return _figure(rows, None, _residuals, _qq, _scale_location, _influence)

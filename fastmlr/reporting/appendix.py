@@ -11,7 +11,7 @@ from fastmlr.answers.importance import terms_by_importance
 from fastmlr.diagnostics.assumptions import check
 from fastmlr.diagnostics.collinearity import vif
 from fastmlr.diagnostics.influence import largest_cooks_distances
-from fastmlr.errors import RowsUnavailableError
+from fastmlr.errors import FastmlrError
 from fastmlr.model import combinations, doubts, summary
 from fastmlr.model.fit import Fit
 from fastmlr.model.isolated import IsolatedRows, find_isolated_rows
@@ -35,7 +35,7 @@ def image(figure: Figure) -> str:
 def _coefficient_table(model: Model, term_tests: Table) -> Table:
     """`tidy`, with no test or interval that would mislead, and no second p-value for a term."""
     tidy = combinations.tidy_columns(model)
-    is_untrusted = ~tidy["estimable"] | doubts.has_understated_error(model)
+    is_untrusted = ~tidy["estimable"]
     is_tested_below = np.zeros(len(model.names), bool)
     for term, span in model.factor.coding.spans.items():
         if len(span) == 1 and model.formula.containing(term) and model.formula.label(term) in term_tests["term"]:
@@ -76,8 +76,9 @@ def _from_rows(model: Model, label: str | None) -> dict[str, Any]:
         parts["diagnostics"] = image(plot.diagnostics(fit, **naming))
         parts["checks"] = check(fit)
         try:
+            model.sample.require_leverage("Cook's D")
             parts["influential"] = largest_cooks_distances(model, _INFLUENTIAL_ROWS)
-        except RowsUnavailableError as error:  # the passes above found the same rows, so their order has changed
+        except FastmlrError as error:  # or else the rows, which the passes above found, have changed their order
             parts["why_no_influential"] = str(error)
     return parts
 
@@ -93,7 +94,12 @@ def appendix(model: Model, search: Selection | None, label: str | None) -> dict[
     term_tests = fit.anova(type=2) if model.robust is None else fit.drop1()
     parts = {
         "formula": model.formula.text,
-        "facts": [*summary.row_rules(model), *summary.rows_used(model), *summary.overall(model)],
+        "facts": [
+            *summary.row_rules(model),
+            *summary.rows_used(model),
+            *summary.absorbed_effects(model),
+            *summary.overall(model),
+        ],
         "notes": list(summary.notes(model, isolated)),
         "isolated": doubts.isolated_row_notes(isolated),
         "coefficients": _coefficient_table(model, term_tests),

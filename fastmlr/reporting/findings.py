@@ -63,11 +63,10 @@ class Finding:
 class _Writer:
     """Of one predictor. Its numeric partners are held at round values, and its other partners averaged over."""
 
-    def __init__(self, model: Model, predictor: Predictor, units: Units, is_understated: Any) -> None:
+    def __init__(self, model: Model, predictor: Predictor, units: Units) -> None:
         self._model = model
         self._predictor = predictor
         self._units = units
-        self._is_understated = is_understated
         self._partners = moves.partners_of(model, predictor)
         self._held = {each: [steps.middle_of(model, each)] for each in self._partners if each.kind != "levels"}
         self.finding = Finding(predictor, partner=next(iter(self._partners), None))
@@ -86,7 +85,6 @@ class _Writer:
         found = differences.estimated(model)
         if model.is_perfect:
             found.se[:] = np.nan
-        found.se[differences.multiples[:, self._is_understated].any(axis=1)] = np.nan
         changes = map(Change, found.estimate.tolist(), *(end.tolist() for end in found.bounds(model, 0.95)))
         return list(map(_Contrast, changes, differences.multiples))
 
@@ -199,9 +197,9 @@ class _Writer:
             self._break_down(found[best])
 
 
-def _finding(model: Model, predictor: Predictor, units: Units, is_understated: Any) -> Finding:
+def _finding(model: Model, predictor: Predictor, units: Units) -> Finding:
     try:
-        writer = _Writer(model, predictor, units, is_understated)
+        writer = _Writer(model, predictor, units)
         if predictor.kind == "levels":
             writer.of_levels()
         else:
@@ -235,8 +233,7 @@ def _doubt_what_one_row_decides(model: Model, found: Sequence[Finding]) -> None:
 
 def findings(model: Model, predictors: Sequence[Predictor]) -> list[Finding]:
     units = Units(model)
-    is_understated = doubts.has_understated_error(model)
-    found = [_finding(model, predictor, units, is_understated) for predictor in predictors]
+    found = [_finding(model, predictor, units) for predictor in predictors]
     if model.sample.rows.can_be_read_again:
         _doubt_what_one_row_decides(model, found)
     return found

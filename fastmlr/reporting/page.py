@@ -43,16 +43,30 @@ def _overview(model: Model) -> str:
     r2 = model.statistics.r2
     if math.isnan(r2) or not model.formula.terms:
         return text
-    percent = f"{100 * r2:.0f}%" if 0.01 <= r2 <= 0.99 or model.is_perfect else "over 99%"
-    if r2 < 0.01:
-        percent = "under 1%"
-    return f"{text} It accounts for {percent} of the {_variation(model)}."
+    text += f" It accounts for {_percent(r2)} of the {_variation(model)}."
+    within_r2 = model.statistics.within_r2
+    if model.formula.absorbed and not math.isnan(within_r2):
+        text += f" That includes an effect for each {_absorbed(model)}."
+        text += f" The predictors below account for {_percent(within_r2)} of what those effects leave."
+    return text
+
+
+def _percent(share: float) -> str:
+    if share < 0.01:
+        return "under 1%"
+    if 0.99 < share < 1:
+        return "over 99%"
+    return f"{100 * share:.0f}%"
+
+
+def _absorbed(model: Model) -> str:
+    return " and ".join(model.formula.absorbed_labels)
 
 
 def _variation(model: Model) -> str:
     """What R² is a share of."""
     label = model.sample.design.target.label
-    if model.formula.intercept:
+    if model.formula.has_constant:
         return f"variation in {label}"
     return f"sum of squares of {label} about 0"
 
@@ -111,6 +125,7 @@ def _relativities(model: Model) -> Table:
 
 
 def _for_the_client(model: Model, title: str | None, validation: CrossValidation | None) -> dict[str, Any]:
+    from fastmlr.plot.effect import has_relative_bands
     from fastmlr.plot.models import importance_bars
 
     units = Units(model)
@@ -124,11 +139,14 @@ def _for_the_client(model: Model, title: str | None, validation: CrossValidation
         "cautions": _cautions(model),
         "findings": list(zip(found, _effect_images(model, found, units), strict=True)),
         "n_undescribed": len(predictors) - len(found),
+        "absorbed": _absorbed(model),
+        "has_relative_bands": has_relative_bands(model),
         "is_transformed": units.is_transformed,
         "accuracy": accuracy.by_default(model) if validation is None else accuracy.out_of_sample(model, validation),
     }
     if len(term_gains) > 1 and np.isfinite(term_gains).all():
-        parts["importance"] = image(importance_bars(model.formula.labels, term_gains, _variation(model)))
+        shared = f"variation within {_absorbed(model)}" if model.formula.absorbed else _variation(model)
+        parts["importance"] = image(importance_bars(model.formula.labels, term_gains, shared))
     if units.scale.transform.is_log:
         parts["relativities"] = _relativities(model)
     return parts
@@ -175,7 +193,7 @@ def report(
     """
     jinja = import_extra("jinja2", "plot")
     search = fit if isinstance(fit, Selection) else None
-    model = model_of(fit if search is None else search.best, "report")
+    model = model_of(fit if search is None else search.best, "report", takes_effects=True)
     if not isinstance(title, str | None) or not isinstance(label, str | None):
         raise FastmlrError("title and label must be strings.")
     if validation is not None:

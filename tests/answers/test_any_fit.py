@@ -82,36 +82,49 @@ def test_a_selected_models_intervals_say_so():
         assert "search chose" in table.notes[-1]
 
 
-@pytest.mark.parametrize("right", ["g * h + a + flag", "0 + g + h + a:g", "g / h"])
+@pytest.mark.parametrize(
+    "right",
+    ["g * h + a + flag", "0 + g + h + a:g", "g / h", "a + I(a^2) + g + b", "ns(a, 3) * flag + a:h + g", "a * b + h"],
+)
 @pytest.mark.parametrize("log", ["log", "log10"])
-def test_relativities_multiply_to_the_predictions(log, right):
+def test_each_relativity_is_a_ratio_of_predictions(log, right):
     data = take(data_of(4, 300), slice(None))
     data["flag"] = data["c"] > np.median(data["c"])
     fit = fm.lm(f"{log}(y) ~ {right}", data, weights="w")
     table = fm.relativities(fit)
     used = take(data, ~np.isnan(fit.fitted(align=True)))
-    product = np.ones(fit.nobs)
+    some_rows = take(used, slice(5))
+
+    def setting(row):
+        if row["level"] == "per unit":
+            return {row["term"]: 1.0}
+        pairs = zip(row["term"].split(":"), row["level"].split(":"), strict=True)
+        return {name: text == "True" if name == "flag" else data[name].dtype.type(text) for name, text in pairs}
+
+    bases = {row["term"]: setting(row) for row in table.to_dicts() if row["relativity"] == 1}
     for row in table.to_dicts():
-        is_in = np.ones(fit.nobs, bool)
-        units = 1
-        for name, level in zip(row["term"].split(":"), row["level"].split(":"), strict=True):
-            if level == "per unit":
-                units = used[name]
-            else:
-                is_in &= used[name].astype(str) == level
-        product *= row["relativity"] ** (is_in * units)
-        close(row["weight"], used["w"][is_in].sum())
-        assert row["nobs"] == is_in.sum() or row["term"] == "flag"
-    ratios = fit.predict(used, scale="median") / product
-    close(ratios, np.full(fit.nobs, ratios[0]))
-    assert table["relativity"][0] == table["lower"][0] == 1
+        base = bases.setdefault(row["term"], {row["term"]: 0.0})
+        before, after = (fit.predict(some_rows | each, scale="median") for each in (base, setting(row)))
+        close(after / before, [row["relativity"]] * 5)
+        if row["term"] in ("g", "h", "g:h") and row["nobs"] is not None:
+            is_in = np.all([used[name] == level for name, level in setting(row).items()], axis=0)
+            close([row["nobs"], row["weight"]], [is_in.sum(), used["w"][is_in].sum()])
+    every_base = {name: [value] for base in bases.values() for name, value in base.items()}
+    multiplied = float(table.notes[0].split()[2].rstrip(","))
+    close(multiplied, fit.predict(every_base, scale="median")[0], 1e-5)
+
+
+def test_relativities_leave_out_a_vast_grid():
+    data = data_of(4, 300) | {name: np.random.default_rng(k).normal(size=300) for k, name in enumerate("stuv")}
+    table = fm.relativities(fm.lm("log(y) ~ (a + b + s + t + u + v)^2 + g", data))
+    assert set(table["term"]) == {"g"}
+    assert "too many combinations" in table.notes[0]
 
 
 def test_relativities_are_the_coefficients_antilogs():
     fit = fm.lm("log(y) ~ h + poly(b, 2)", data_of(5))
     table = fm.relativities(fit, level=0.8)
-    close(table["upper"], [1, *np.exp(fit.confint(0.8)["upper"][1:4])])
-    assert "poly(b, 2)" in table.notes[1]
+    close(table["upper"][:4], [1, *np.exp(fit.confint(0.8)["upper"][1:4])])
     with pytest.raises(fm.FastmlrError, match="log response"):
         fm.relativities(fm.lm("sqrt(y) ~ h", data_of(5)))
 
@@ -169,9 +182,11 @@ def test_weighted_boxcox_is_the_likelihood_of_refits():
 def test_boxcox_at_its_edges():
     x = np.arange(1.0, 41)
     assert abs(fm.boxcox(fm.lm("y ~ x", {"x": x, "y": (x + 3) ** 2})).power - 0.5) < 1e-4
-    beyond = fm.boxcox(fm.lm("y ~ x", {"x": x, "y": (x + np.sin(x) + 3) ** 0.2}))
-    assert np.isnan(beyond.upper)
-    assert "limit" in beyond.notes[1]
+    y = x + np.sin(x) + 3
+    within, beyond = (fm.boxcox(fm.lm("y ~ x", {"x": x, "y": y**root})) for root in (1, 0.2))
+    close([beyond.lower, beyond.power, beyond.upper], 5 * np.array([within.lower, within.power, within.upper]), 1e-7)
+    flat = fm.boxcox(fm.lm("y ~ x", {"x": x, "y": 1000 + np.sin(x)}))
+    assert (flat.lower, flat.upper) == (-np.inf, np.inf)
     for formula, message in [
         ("I(x - 1) ~ z", "positive response"),
         ("I(x - 99) ~ z", "positive response"),
@@ -207,9 +222,8 @@ def test_a_truth_value_that_is_only_in_an_interaction_has_its_own_share(tmp_path
 
 
 def test_relativities_count_the_rows_where_a_truth_value_is_true():
-    table = fm.relativities(fm.lm("log(y) ~ t * b", RARE_TRUTHS | {"y": 2 + np.sin(ROW)}))
-    counts = dict(zip(table["level"], table["nobs"], strict=True))
-    assert counts["True:v"] == np.sum(RARE_TRUTHS["t"] & (RARE_TRUTHS["b"] == "v"))
+    table = fm.relativities(fm.lm("log(y) ~ t + b", RARE_TRUTHS | {"y": 2 + np.sin(ROW)}))
+    assert table["nobs"][:2].tolist() == np.bincount(RARE_TRUTHS["t"]).tolist()
 
 
 def test_an_expression_of_joined_levels_has_no_value_at_other():

@@ -40,8 +40,9 @@ def test_diagnostics(case, batch_rows):
 
     for name, expected in case["robust"].items():
         options = {"cluster": {"cluster": "m"}, "lags": {"lags": 3}}.get(name, {"kind": name})
-        rounding = 1e-7 if name == "cluster" else 0
-        close(fm.robust(fit, **options).tidy()["se"][estimable], expected, 1e-8, rounding)
+        if name == "cluster" and "zone" in case["formula"]:  # R's are too small for the clusters' own dummies
+            expected = [np.nan, *expected[1:3], *[np.nan] * 4]
+        close(fm.robust(fit, **options).tidy()["se"][estimable], expected, 1e-8)
     if "zone" not in case["formula"]:
         close(fm.robust(fit, cluster="m").tidy()["p"], case["cluster_p"], 1e-8)
     if "gvif" in case:

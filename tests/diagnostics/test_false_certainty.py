@@ -116,7 +116,7 @@ def test_a_level_whose_rows_all_agree_has_no_robust_error():
     assert np.isnan(fm.robust(fm.lm("y ~ 0 + g", data)).tidy()["se"]).tolist() == [False, True, False]
     beside_a_base = fm.robust(fm.lm("y ~ g", data))
     assert "g[q]" not in starred(beside_a_base)
-    assert "errors of g[q] are too small" in beside_a_base.summary()
+    assert "No robust error for g[q]. It would be too small" in beside_a_base.summary()
 
 
 @pytest.mark.parametrize("is_treated", [lambda firm: firm == 3, lambda firm: firm != 3], ids=["treated", "control"])
@@ -127,11 +127,14 @@ def test_an_arm_with_one_cluster_gets_no_stars(is_treated):
     data["y"] += 30 * data["treated"]
     fit = fm.robust(fm.lm("y ~ a + treated", data), cluster="firm")
     X = np.column_stack([np.ones(120), data["a"], data["treated"]])
-    close(fit.vcov(), textbook_covariance(X, data["y"], data["firm"]), 1e-8)
+    close(fit.vcov()[1, 1], textbook_covariance(X, data["y"], data["firm"])[1, 1], 1e-8)
     assert "a" in starred(fit)
-    assert "treated" not in starred(fit)
-    for shown in fit.summary(), fit.tidy(), fit.drop1(), fit.test("treated = 0"):
-        assert "too small to trust" in repr(shown)
+    assert np.isnan([fit.se["treated"], fit.drop1()["p"][1], fit.test("treated = 0")["p"][0]]).all()
+    assert np.isnan(fit.estimate("a + treated")["se"][0])
+    lone_arm = {"a": [0.0], "treated": [data["treated"][3]]}
+    assert np.isnan(fit.predict_interval(lone_arm, kind="confidence")["se"][0])
+    for shown in fit.summary(), fit.tidy():
+        assert "It would be too small" in repr(shown)
     assert not fit.test("a = 0").notes
 
 

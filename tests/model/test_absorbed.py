@@ -120,8 +120,9 @@ def test_leverage_that_is_out_of_reach_is_refused_by_name(monkeypatch):
             call(fit)
     with pytest.raises(fm.FastmlrError, match="An interval needs"):
         fit.predict_interval(data)
-    with pytest.raises(fm.FastmlrError, match="check is not available with absorbed effects"):
-        fm.check(fit)
+    with pytest.raises(fm.FastmlrError, match="This plot needs"):
+        fm.plot.influence(fit)
+    assert len(fm.plot.diagnostics(fit).axes) == 3
 
 
 def test_tests_and_comparisons():
