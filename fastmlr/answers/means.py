@@ -22,6 +22,7 @@ from fastmlr.table import Table, beside_keys
 from fastmlr_kernels.jit import Floats
 
 MOST_PAIRS = 1_000_000
+_MOST_WORK = 5e10  # pairs times the square of the coefficients
 _PAIRS_AT_ONCE = 4096
 _ADJUSTMENTS = {"tukey": "Tukey's method", "holm": "Holm's method", "bonferroni": "Bonferroni's method", "none": ""}
 
@@ -113,7 +114,8 @@ class Means(Table):
             `scale=` on a log response they are ratios, and on a square root they stay differences of roots.
 
         Raises:
-            FastmlrError: If there is only one mean in a group, or there would be over a million pairs.
+            FastmlrError: If there is only one mean in a group, or there would be over a million pairs. Beyond
+                about 200 coefficients the limit falls with their square.
 
         Example:
             >>> import fastmlr as fm
@@ -128,9 +130,10 @@ class Means(Table):
         names = self._names()
         n_groups = len(self) // len(names)
         n_pairs = math.comb(len(names), 2)
-        if not 0 < n_groups * n_pairs <= MOST_PAIRS:
+        most = min(MOST_PAIRS, int(_MOST_WORK / max(len(model.names), 1) ** 2))
+        if not 0 < n_groups * n_pairs <= most:
             raise FastmlrError(
-                f"There are {n_groups * n_pairs:,} pairs, and there must be from 1 to {MOST_PAIRS:,}. "
+                f"There are {n_groups * n_pairs:,} pairs, and for this model there must be from 1 to {most:,}. "
                 "Choose the values to compare with at=."
             )
         first, second = np.triu_indices(len(names), 1)

@@ -8,7 +8,7 @@ from typing import Any
 
 import typer
 
-_CALLS = {"robust()": "--robust"}
+_CALLS = {"robust()": "--robust", "predict()": "predict without --interval", "refit()": "`fastmlr fit` of this formula"}
 _PARTS = re.compile(
     r"""read\(path,\ (?P<within>[^()]*)\)\ or\ (?=--)
     |(?<![\w=])'[^']*'(?!\w)                # a user's own name or value
@@ -45,6 +45,12 @@ def _flags() -> dict[str, str]:
     group: Any = typer.main.get_command(app)
     parameters = [parameter for command in group.commands.values() for parameter in command.params]
     return {each.name: each.opts[0] for each in parameters if each.opts[0].startswith("--")}
+
+
+def summary_in_flags(summary: str) -> str:
+    """Its advice is in its last paragraph. The rest is the user's own names, among numbers."""
+    tables, gap, notes = summary.rpartition("\n\n")
+    return tables + gap + re.sub(r"\b\w+\(\)", lambda call: _CALLS.get(call[0], call[0]), notes)
 
 
 def in_flags(message: str) -> str:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import fastmlr as fm
+from fastmlr.cli.advice import summary_in_flags
 from fastmlr.cli.groups import as_columns, responses_of, show_fits
 from fastmlr.cli.options import (
     Errors,
@@ -30,6 +31,7 @@ SavedModel = Annotated[Path, typer.Argument(metavar="MODEL", help="A model from 
 Scale = Annotated[str | None, option("Undo the response's log or square root. Totals need mean.", "median|mean")]
 Unseen = Annotated[str, option("What a level that the model has not seen gives.", "raise|null|other")]
 Title = Annotated[str | None, option("The report's title.", "TEXT")]
+Label = Annotated[str | None, option("The column that names outliers in the report.", "COLUMN")]
 Interval = Annotated[str | None, option("Add se, lower and upper.", "prediction|confidence", "--interval", "--kind")]
 
 
@@ -123,7 +125,7 @@ def fit(
             _print_notes(table)
             print_json(fit_document(model, level))
         else:
-            print_text(model.summary())
+            print_text(summary_in_flags(model.summary()))
 
 
 @app.command()
@@ -136,7 +138,7 @@ def report(
     reading: Reading,
     output: Annotated[Path, option("The page to write.", "PATH", "--output", "-o")] = Path("report.html"),
     title: Title = None,
-    label: Annotated[str | None, option("The column that names outliers.", "COLUMN")] = None,
+    label: Label = None,
     save: Save = None,
     as_json: Annotated[bool, option("Print the fit as one JSON document.", None, "--json")] = False,
 ) -> None:

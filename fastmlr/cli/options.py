@@ -38,7 +38,9 @@ Types = Annotated[
 ]
 Header = Annotated[bool | None, option("Whether the first row holds the names.", None, "--header/--no-header")]
 Quote = Annotated[bool | None, option("Whether quotes enclose cells.", None, "--quote/--no-quote")]
-TablePath = Annotated[Path | None, option("Write the table to a .csv or .parquet file.", "PATH", "--output", "-o")]
+TablePath = Annotated[
+    Path | None, option("Write the table to a .csv, .parquet or .xlsx file.", "PATH", "--output", "-o")
+]
 
 
 @dataclasses.dataclass
@@ -158,13 +160,16 @@ class Fitting:
 @dataclasses.dataclass
 class Errors:
     robust: Annotated[str | None, option("Errors for unequal variances.", "HC0|HC1|HC2|HC3")] = None
-    cluster: Annotated[str | None, option("Errors clustered by this column.", "COLUMN")] = None
-    lags: Annotated[int | None, option("Newey-West errors over this many rows.")] = None
+    cluster: Annotated[list[str] | None, option("Errors clustered by this. Can be repeated.", "COLUMN|A:B")] = None
+    lags: Annotated[str | None, option("Newey-West errors over this many rows.", "COUNT|auto")] = None
 
     def applied_to(self, fit: FitOrFits) -> FitOrFits:
         if self == Errors():
             return fit
-        return fm.robust(fit, kind=self.robust, cluster=self.cluster, lags=self.lags)
+        lags: Any = self.lags
+        if lags is not None and lags.isdecimal():
+            lags = int(lags)
+        return fm.robust(fit, kind=self.robust, cluster=self.cluster, lags=lags)
 
 
 @dataclasses.dataclass

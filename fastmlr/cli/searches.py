@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 import fastmlr as fm
-from fastmlr.cli.commands import Title, app, check_arguments, write_files
+from fastmlr.cli.advice import summary_in_flags
+from fastmlr.cli.commands import Label, Title, app, check_arguments, write_files
 from fastmlr.cli.options import Files, Fitting, Formula, Keep, ModelOutput, Reading, option, with_groups
 from fastmlr.cli.output import print_json, print_note, print_text, search_document
 
@@ -20,12 +21,13 @@ Exact = Annotated[bool, typer.Option("--exact/--no-exact", help="Prove the best,
 class SearchOutput(ModelOutput):
     report: Annotated[Path | None, option("Write an HTML report on the best model.", "PATH")] = None
     title: Title = None
+    label: Label = None
 
 
 def _finish_search(found: "fm.Selection", out: SearchOutput) -> None:
     write_files(found.best, found.table, out)
     if out.report is not None:
-        fm.report(found, out.report, title=out.title)
+        fm.report(found, out.report, title=out.title, label=out.label)
         print_note(f"wrote {out.report}")
     inclusion = None
     if "weight" in found.table.columns and len(found.table) > 1:
@@ -36,7 +38,7 @@ def _finish_search(found: "fm.Selection", out: SearchOutput) -> None:
             document["inclusion"] = inclusion.to_dicts()
         print_json(document)
         return
-    parts = [found.to_text(), found.best.summary()]
+    parts = [found.to_text(), summary_in_flags(found.best.summary())]
     if inclusion is not None:
         parts.insert(1, inclusion.to_text())
     print_text("\n\n".join(map(str, parts)))

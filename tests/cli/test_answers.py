@@ -26,6 +26,17 @@ def test_a_saved_model_gives_totals_in_the_responses_units(run, tmp_path):
     close(sum(row["expected"] for row in scores), expected.sum())
 
 
+def test_a_summarys_advice_names_commands(run):
+    printed = run("step", MOTOR, "log(claim_cost) ~ power + mileage", "--keep", "power", "--max-size", "1").out
+    assert "`fastmlr fit` of this formula would use 23 more rows" in printed
+
+
+def test_every_kind_of_robust_error(run):
+    formula = "log(claim_cost) ~ power"
+    assert "clustered by colour + fuel" in run("fit", MOTOR, formula, "--cluster", "colour", "--cluster", "fuel").out
+    assert "Newey-West, 7 lags" in run("fit", MOTOR, formula, "--lags", "auto").out
+
+
 def test_advice_names_flags(run, tmp_path):
     run("fit", MOTOR, FORMULA, "--save", tmp_path / "model.json")
     (tmp_path / "new.csv").write_text("power,region\n90,Moon\n")
