@@ -18,8 +18,11 @@ class Race:
     ours: Contestant
     peers: dict[str, tuple[Contestant, float | None]]  # peer's time / ours, at the least
     tolerance: float = 1e-7
+    ours_may_be_lower: bool = False  # for a peer that only tries to minimise its answer
 
     def check(self, ours, theirs):
+        if self.ours_may_be_lower and theirs is not None:
+            theirs = np.minimum(theirs, ours)
         if theirs is not None:
             np.testing.assert_allclose(np.asarray(theirs, float), ours, rtol=self.tolerance, atol=1e-9)
 

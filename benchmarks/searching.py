@@ -8,6 +8,7 @@ import functools
 import importlib.util
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numba
@@ -16,7 +17,7 @@ import pytest
 
 import fastmlr as fm
 from benchmarks.fitting import SEED, Problem
-from benchmarks.races import Race
+from benchmarks.races import Race, Timed
 from benchmarks.tools import in_r
 
 SHARED = Path(__file__).parents[2] / "shared"
@@ -224,6 +225,82 @@ def _wide_races():
                 yield Race(f"{name}, {label}", awkward, ours(criterion), {"our plain design": (plain, 0.2)})
 
 
+def _rss(problem, columns):
+    return np.linalg.lstsq(np.column_stack([np.ones(len(problem.y)), problem.X[:, columns]]), problem.y)[1]
+
+
+def _timed_apart(choose, judge):
+    """A call that times the choice of columns, but not the judging of it."""
+
+    def call():
+        seconds = []
+        while len(seconds) < 7 and sum(seconds) < 1:
+            start = time.perf_counter()
+            columns = choose()
+            seconds.append(time.perf_counter() - start)
+        return Timed(np.median(seconds), judge(columns))
+
+    return call
+
+
+def okridge(size):
+    def prepare(problem):
+        tree = pytest.importorskip("okridge.tree").BNBTree
+
+        def choose():
+            X = problem.X - problem.X.mean(axis=0)
+            _, coefficients, *_ = tree(X, problem.y - problem.y.mean(), lambda2=1e-6).solve(size, verbose=False)
+            return np.flatnonzero(coefficients)
+
+        return _timed_apart(choose, functools.partial(_rss, problem))
+
+    return prepare
+
+
+def _one_size_races():
+    for n, p, k, rho, size in (20_000, 500, 20, 0.5, 21), (20_000, 1000, 30, 0.8, 30):
+        yield Race(
+            f"one size, {size} of {n:,} x {p:,}",
+            functools.partial(wide_design, n, p, k, rho),
+            ours(None, min_size=size, max_size=size),
+            {"OKRidge": (okridge(size), 50)},
+            ours_may_be_lower=True,
+        )
+
+
+def _ebic(problem, rss, size):
+    n, p = problem.X.shape
+    return n * np.log(rss) + size * (np.log(n) + 2 * np.log(p))
+
+
+def our_local_search(problem):
+    def call():
+        table = fm.best_subsets(fm.scope(problem.X, problem.y), criterion="ebic", exact=False).table
+        return _ebic(problem, table["rss"], table["size"])
+
+    return call
+
+
+def abess(largest):
+    def prepare(problem):
+        estimator = pytest.importorskip("abess").LinearRegression
+
+        def choose():
+            model = estimator(support_size=range(1, largest + 1), ic_type="ebic", thread=0)
+            return np.flatnonzero(model.fit(problem.X, problem.y).coef_)
+
+        return _timed_apart(choose, lambda columns: _ebic(problem, _rss(problem, columns), len(columns)))
+
+    return prepare
+
+
+def _local_races():
+    for n, p, k, rho in (500, 2000, 10, 0.5), (1000, 8000, 10, 0.5), (1000, 50_000, 10, 0.5), (20_000, 1000, 30, 0.8):
+        workload = functools.partial(wide_design, n, p, k, rho)
+        peers = {"abess": (abess(k + 10), 2)}
+        yield Race(f"local search {n:,} x {p:,}", workload, our_local_search, peers, ours_may_be_lower=True)
+
+
 RACES = [
     *_simulated_races(),
     search("ozone44", functools.partial(real, "ozone44"), with_r=True),
@@ -232,6 +309,8 @@ RACES = [
     search("(long) crime99", functools.partial(real, "crime99"), "bic", target=100),
     *_factor_races(),
     *_wide_races(),
+    *_one_size_races(),
+    *_local_races(),
     Race(
         "stepwise 20,000 x 50",
         functools.partial(design, "sparse", 50, 0, n=20_000),

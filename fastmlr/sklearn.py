@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from fastmlr.errors import DataError, import_extra
 from fastmlr.model.fit import Fit
 from fastmlr.model.fitting import lm, lm_fit
 from fastmlr.model.problem import as_vector, unused_name
+from fastmlr.selection.candidates import Scope, scope
 from fastmlr.selection.selection import Selection
 from fastmlr.selection.stepwise import RowsUsedUp, stepwise
 from fastmlr.selection.subsets import best_subsets
@@ -33,6 +34,8 @@ __all__ = ["OLS", "BestSubset", "Stepwise"]
 
 _ACCEPTED = {"dtype": [np.float64, np.float32], "accept_sparse": "csr"}
 
+Made = TypeVar("Made")
+
 
 class _Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     fit_intercept: bool
@@ -44,23 +47,25 @@ class _Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             return [f"x{k}" for k in range(n_features)]
         return ["`Intercept`" if name == "Intercept" else str(name) for name in self.feature_names_in_]
 
-    def _fit_all(self, X: Any, y: Any, **rules: Floats | None) -> Fit:
-        """The fit of every feature. Errors are in the words that scikit-learn's checks expect."""
+    def _of_all_features(
+        self, of_matrix: Callable[..., Made], of_formula: Callable[..., Made], X: Any, y: Any, **rules: Floats | None
+    ) -> Made:
+        """A fit or a scope. Errors are in the words that scikit-learn's checks expect."""
         names = self._names(X.shape[1])
         options: dict[str, Any] = {"missing": "raise", "threads": self.threads, **rules}
         try:
             if not sparse.issparse(X):
-                return lm_fit(X, y, names=names, intercept=self.fit_intercept, **options)
+                return of_matrix(X, y, names=names, intercept=self.fit_intercept, **options)
             response = unused_name("y", tuple(names))
             source = SparseSource(X, tuple(names), {response: as_vector("y", y)})
-            return lm(f"{response} ~ . + {int(self.fit_intercept)}", source, **options)
+            return of_formula(f"{response} ~ . + {int(self.fit_intercept)}", source, **options)
         except DataError as error:
             message, _, _ = str(error).partition(" Use missing=")
             message = message.replace("is missing", "is NaN").replace("is infinite", "is infinity")
             raise DataError(message) from None
 
     def _fit_each(self, X: Any, responses: list[Floats], weights: Floats | None, is_one: bool) -> list[Fit]:
-        return [self._fit_all(X, y, weights=weights) for y in responses]
+        return [self._of_all_features(lm_fit, lm, X, y, weights=weights) for y in responses]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -155,13 +160,17 @@ def _are_counts(weights: Floats) -> bool:
     return bool((weights % 1 == 0).all() and weights.max() <= MOST_FREQUENCY)
 
 
-def _is_saturated(scope: Fit) -> bool:
+def _is_saturated(candidates: Scope) -> bool:
     """Whether the features use up the rows, or the distinct ones among them."""
-    return scope.df_resid == 0 or (scope.perfect and 2 * len(scope.aliased) > scope.rank)
+    if candidates.pool is not None:
+        return candidates.pool.is_saturated
+    whole = candidates.fit
+    return whole.df_resid == 0 or (whole.perfect and 2 * len(whole.aliased) > whole.rank)
 
 
-def _half_the_rows(scope: Fit, keep: Iterable[str]) -> int:
-    return max(scope.rank // 2, len(list(keep)))
+def _half_the_rows(candidates: Scope, keep: Iterable[str]) -> int:
+    n_distinct = candidates.fit.rank if candidates.pool is None else candidates.pool.smallest.sample.cross.n_used
+    return max(n_distinct // 2, len(list(keep)))
 
 
 def _warn_of_ebic(criterion: str) -> None:
@@ -179,7 +188,7 @@ class _Search(SelectorMixin, _Regressor):  # type: ignore[misc]
         return self._support
 
     @abstractmethod
-    def _search(self, scope: Fit) -> Selection: ...
+    def _search(self, candidates: Scope) -> Selection: ...
 
     def _fit_each(self, X: Any, responses: list[Floats], weights: Floats | None, is_one: bool) -> list[Fit]:
         found = []
@@ -188,14 +197,13 @@ class _Search(SelectorMixin, _Regressor):  # type: ignore[misc]
         self.selection_ = found[0] if is_one else found
         return [each.best for each in found]
 
-    def _scope(self, X: Any, y: Any, weights: Floats | None) -> Fit:
-        if weights is not None and _are_counts(weights):
-            scope = self._fit_all(X, y, frequencies=weights)
-        else:
-            scope = self._fit_all(X, y, weights=weights)
-        if scope.nobs <= self.fit_intercept + 2:
-            raise DataError(f"A search needs more than n_samples={scope.nobs} rows.")
-        return scope
+    def _scope(self, X: Any, y: Any, weights: Floats | None) -> Scope:
+        role = "frequencies" if weights is not None and _are_counts(weights) else "weights"
+        candidates = self._of_all_features(scope, scope, X, y, **{role: weights})
+        nobs = candidates.fit.nobs if candidates.pool is None else candidates.pool.smallest.statistics.n_observations
+        if nobs <= self.fit_intercept + 2:
+            raise DataError(f"A search needs more than n_samples={nobs} rows.")
+        return candidates
 
 
 class Stepwise(_Search):
@@ -242,14 +250,15 @@ class Stepwise(_Search):
         self.fit_intercept = fit_intercept
         self.threads = threads
 
-    def _search(self, scope: Fit) -> Selection:
-        starts_empty = self.direction == "both" and _is_saturated(scope)
-        search = partial(stepwise, scope, direction=self.direction, keep=self.keep, start=() if starts_empty else None)
+    def _search(self, candidates: Scope) -> Selection:
+        starts_empty = self.direction == "both" and _is_saturated(candidates)
+        start = () if starts_empty else None
+        search = partial(stepwise, candidates, direction=self.direction, keep=self.keep, start=start)
         try:
             return search(criterion=self.criterion, enter=self.enter, remove=self.remove, max_size=self.max_size)
         except RowsUsedUp:
             _warn_of_ebic(self.criterion)
-            return search(criterion="ebic", max_size=_half_the_rows(scope, self.keep))
+            return search(criterion="ebic", max_size=_half_the_rows(candidates, self.keep))
 
 
 class BestSubset(_Search):
@@ -307,10 +316,10 @@ class BestSubset(_Search):
         self.fit_intercept = fit_intercept
         self.threads = threads
 
-    def _search(self, scope: Fit) -> Selection:
+    def _search(self, candidates: Scope) -> Selection:
         search = partial(
             best_subsets,
-            scope,
+            candidates,
             keep=self.keep,
             min_size=self.min_size,
             n_best=self.n_best,
@@ -318,12 +327,12 @@ class BestSubset(_Search):
             time_limit=self.time_limit,
             tolerance=self.tolerance,
         )
-        if self.max_size is not None or not _is_saturated(scope):
+        if self.max_size is not None or not _is_saturated(candidates):
             return search(criterion=self.criterion, max_size=self.max_size, exact=self.exact, folds=self.folds)
 
         if self.criterion != "ebic":
             _warn_of_ebic(self.criterion)
-        max_size = _half_the_rows(scope, self.keep)
+        max_size = _half_the_rows(candidates, self.keep)
         if self.min_size is not None:
             max_size = max(max_size, self.min_size)
         return search(criterion="ebic", max_size=max_size, exact=False)

@@ -117,8 +117,8 @@ def fit(
             write_files(fits, table, out)
         show_fits(fits, table, out.as_json)
         return
-    with fitting.fit(formula, reading.open(files)) as fitted:
-        model = errors.applied_to(fitted.fit)
+    with fitting.fit(formula, reading.open(files)) as fit:
+        model = errors.applied_to(fit)
         table = model.tidy(level)
         write_files(model, table, out)
         if out.as_json:
@@ -149,8 +149,8 @@ def report(
       fastmlr report motor.csv "log(claim_cost) ~ power + region" -o motor.html
     """
     check_arguments(files, formula, None, output, save)
-    with fitting.fit(formula, reading.open(files)) as fitted:
-        model = errors.applied_to(fitted.fit)
+    with fitting.fit(formula, reading.open(files)) as fit:
+        model = errors.applied_to(fit)
         fm.report(model, output, title=title, label=label)
     if save is not None:
         model.save(save)

@@ -93,9 +93,9 @@ class Reading:
         )
 
 
-class Fitted(NamedTuple):
-    fit: "fm.Fit"
-    client: Any  # Dask's, or None
+class Searchable(NamedTuple):
+    candidates: "fm.Scope"
+    client: Any
 
 
 @dataclasses.dataclass
@@ -145,10 +145,16 @@ class Fitting:
         }
 
     @contextlib.contextmanager
-    def fit(self, formula: str, source: Any, work: Work = "fit") -> Iterator[Fitted]:
+    def fit(self, formula: str, source: Any) -> Iterator["fm.Fit"]:
         """The fit. Any scheduler stays connected meanwhile, since later steps may read the rows again."""
+        with self._connect() as client, compiling_for("fit", self.threads):
+            yield fm.lm(formula, source, client=client, **self._options())
+
+    @contextlib.contextmanager
+    def scope(self, formula: str, source: Any, work: Work) -> Iterator[Searchable]:
+        """As `fit`, for a search."""
         with self._connect() as client, compiling_for(work, self.threads):
-            yield Fitted(fm.lm(formula, source, client=client, **self._options()), client)
+            yield Searchable(fm.scope(formula, source, client=client, **self._options()), client)
 
     @contextlib.contextmanager
     def fit_groups(self, formula: str, source: Any, by: list[str]) -> Iterator["fm.Fits"]:

@@ -9,6 +9,7 @@ import typer
 import fastmlr as fm
 from fastmlr.cli.advice import summary_in_flags
 from fastmlr.cli.commands import Label, Title, app, check_arguments, write_files
+from fastmlr.cli.compiling import Work
 from fastmlr.cli.options import Files, Fitting, Formula, Keep, ModelOutput, Reading, option, with_groups
 from fastmlr.cli.output import print_json, print_note, print_text, search_document
 
@@ -68,9 +69,9 @@ def step(
       fastmlr step motor.csv "log(claim_cost) ~ ." --criterion bic --keep region
     """
     check_arguments(files, formula, out.output, out.save, out.report)
-    with fitting.fit(formula, reading.open(files), "steps") as fitted:
+    with fitting.scope(formula, reading.open(files), "steps") as searchable:
         found = fm.stepwise(
-            fitted.fit,
+            searchable.candidates,
             direction=direction,
             criterion=criterion,
             enter=enter,
@@ -114,9 +115,10 @@ def subsets(
       fastmlr subsets motor.csv "log(claim_cost) ~ ." --criterion bic --n-best 5
     """
     check_arguments(files, formula, out.output, out.save, out.report)
-    with fitting.fit(formula, reading.open(files), "exact search" if exact else "local search") as fitted:
+    work: Work = "exact search" if exact else "local search"
+    with fitting.scope(formula, reading.open(files), work) as searchable:
         found = fm.best_subsets(
-            fitted.fit,
+            searchable.candidates,
             criterion=criterion,
             n_best=n_best,
             within=within,
@@ -130,6 +132,6 @@ def subsets(
             max_terms=max_terms,
             time_limit=time_limit,
             tolerance=tolerance,
-            client=fitted.client,
+            client=searchable.client,
         )
         _finish_search(found, out)

@@ -18,15 +18,16 @@ Terms = dict[Term, None]  # an ordered set
 _CONSTANT: Term = frozenset()
 
 
-def _too_many_terms(what: str) -> FormulaError:
-    return FormulaError(f"{what[:80]} expands to more than {MAX_TERMS:,} terms, which is the limit.")
+def _too_many_terms(what: str, limit: int = MAX_TERMS) -> FormulaError:
+    return FormulaError(f"{what[:80]} expands to more than {limit:,} terms, which is the limit.")
 
 
 class TermParser(Parser):
     """Expands terms as it reads them. From the loosest, the operators are + and -, * and /, :, and ^."""
 
-    def __init__(self, text: str, names: Container[str] = ()) -> None:
+    def __init__(self, text: str, names: Container[str] = (), most_terms: int = MAX_TERMS) -> None:
         super().__init__(text, names)
+        self._most_terms = most_terms
         self.dot_columns: tuple[str, ...] = ()  # what `.` stands for
         self.intercept: bool | None = None  # None unless a 0 or 1 was written
         self.order: dict[Node, None] = {}  # the variables, as first met
@@ -56,8 +57,8 @@ class TermParser(Parser):
         else:
             for term in self._product():
                 terms.pop(term, None)
-        if len(terms) > MAX_TERMS:
-            raise _too_many_terms("The formula")
+        if len(terms) > self._most_terms:
+            raise _too_many_terms("The formula", self._most_terms)
 
     def _sees_intercept(self) -> bool:
         token = self.peek()

@@ -10,14 +10,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from fastmlr.design.expansion import MAX_TERMS, TermParser, Terms
 from fastmlr.design.expansion import Term as Term
-from fastmlr.design.expansion import TermParser, Terms
 from fastmlr.design.functions import LEARNING, WHOLE_TERMS, columns_of, validate, walk
 from fastmlr.design.level_rules import NO_LEVEL_RULES, LevelRules
 from fastmlr.design.nodes import PLAIN_NAME, Node, column_node, quoted
 from fastmlr.design.syntax import OR, Parser
 from fastmlr.errors import FormulaError, closest, listing
 
+MAX_SCOPE_TERMS = 1_000_000  # of candidates that are never fitted together
 _NAMES_FOR_MISSING = ("NA", "NaN", "nan", "None", "NULL", "null")
 
 
@@ -91,6 +92,12 @@ class Formula:
         by_degree = sorted(dict.fromkeys(terms), key=len)
         variables = dict.fromkeys((*self.order, *order))
         return replace(self, terms=tuple(by_degree), order=tuple(variables))
+
+    def narrowed(self, terms: Iterable[Term]) -> Formula:
+        """The formula of some of its terms, which keeps nothing of the others."""
+        terms = tuple(terms)
+        used = frozenset(self.offsets).union(*terms)
+        return replace(self, terms=terms, order=tuple(self.variables(used)), dotted=self.dotted & used)
 
     def without(self, *terms: Term) -> Formula:
         return self.with_terms(term for term in self.terms if term not in terms)
@@ -209,13 +216,16 @@ def _terms_and_offsets(found: Terms) -> tuple[list[Term], list[Node]]:
     return terms, offsets
 
 
-@functools.lru_cache(maxsize=256)
-def parse_formula(
-    text: str, names: tuple[str, ...], reserved: tuple[str | None, ...] = (), many: bool = False
+def _parse_formula(
+    text: str,
+    names: tuple[str, ...],
+    reserved: tuple[str | None, ...] = (),
+    many: bool = False,
+    most_terms: int = MAX_TERMS,
 ) -> Formula:
     """Read a formula over the columns `names`. `.` leaves out the response's and the `reserved` ones."""
     with _hinting_at_backticks(text, names):
-        parser = TermParser(text, names)
+        parser = TermParser(text, names, most_terms)
         left_side = _read_left_side(parser, many)
         responses = _responses(left_side)
         absorbed = _read_absorbed(parser, names)
@@ -237,6 +247,10 @@ def parse_formula(
         absorbed=absorbed,
     )
     return require_response_apart(formula.with_terms(terms))
+
+
+parse_formula = functools.lru_cache(maxsize=256)(_parse_formula)
+parse_scope = functools.partial(_parse_formula, most_terms=MAX_SCOPE_TERMS)  # too large to be worth keeping
 
 
 @functools.lru_cache(maxsize=64)

@@ -2,23 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from fastmlr.data.frames import FrameSource, matrix_source, require_same_index
-from fastmlr.data.opening import open_source
-from fastmlr.data.views import whole_columns
-from fastmlr.design.formula import Formula, additive_formula, with_level_rules
+from fastmlr.design.formula import additive_formula, with_level_rules
 from fastmlr.design.level_rules import level_rules_from
-from fastmlr.design.nodes import column_node
-from fastmlr.design.rules import RowRules
 from fastmlr.errors import DataError
+from fastmlr.model.arrays import read_arrays
 from fastmlr.model.fit import Fit
 from fastmlr.model.model import Model
-from fastmlr.model.problem import Problem, as_vector, read_problem, settings_from, unused_name
+from fastmlr.model.problem import Problem, read_problem, settings_from
 from fastmlr.solve.rows import Rows
 from fastmlr.solve.sample import Sample, Settings
 from fastmlr.solve.sampling import take_sample
@@ -98,43 +91,6 @@ def lm(
     return Fit(solve_problem(problem, settings))
 
 
-@functools.lru_cache(maxsize=64)
-def _default_names(count: int) -> tuple[str, ...]:
-    return tuple(f"x{k}" for k in range(count))
-
-
-def _as_matrix(X: Any) -> Any:
-    try:
-        matrix = np.asarray(X) if isinstance(X, np.matrix) else np.asanyarray(X)
-    except ValueError:
-        raise DataError("The rows of X differ in length.") from None
-    if matrix.ndim not in (1, 2) or matrix.dtype.kind in "US":
-        raise DataError(f"X must be a two-dimensional array of numbers, not {matrix.dtype} of shape {matrix.shape}.")
-    return matrix[:, None] if matrix.ndim == 1 else matrix
-
-
-def _names_for(names: Iterable[str] | None, own_names: tuple[str, ...]) -> tuple[str, ...]:
-    if names is None:
-        return own_names
-    given = (names,) if isinstance(names, str) else tuple(map(str, names))
-    if len(given) != len(own_names):
-        raise DataError(f"There are {len(given):,} names for the {len(own_names):,} columns of X.")
-    return given
-
-
-class _ArrayLayout(NamedTuple):
-    name_of: dict[str, str]  # the column of y, and of any weights and frequencies
-    formula: Formula
-    rules: RowRules
-
-
-@functools.lru_cache(maxsize=64)
-def _array_layout(names: tuple[str, ...], roles: tuple[str, ...], intercept: bool) -> _ArrayLayout:
-    name_of = {role: unused_name(role, names) for role in roles}
-    rules = RowRules(**{role: column_node(name) for role, name in name_of.items() if role != "y"})
-    return _ArrayLayout(name_of, additive_formula(name_of["y"], names, intercept), rules)
-
-
 def lm_fit(
     X: Any,
     y: Any,
@@ -172,32 +128,8 @@ def lm_fit(
     """
     levels = level_rules_from(missing=missing)
     settings = settings_from(missing, method, threads, levels)
-    vectors = {"y": y}
-    if weights is not None:
-        vectors["weights"] = weights
-    if frequencies is not None:
-        vectors["frequencies"] = frequencies
-    require_same_index({"X": X, **vectors})
-
-    frame = None
-    if hasattr(type(X), "columns"):  # asking a LazyFrame itself would make it warn
-        frame = open_source(X)
-        own_names = tuple(name for name in frame.names if name not in frame.index)
-    else:
-        X = _as_matrix(X)
-        own_names = _default_names(X.shape[1])
-    names = _names_for(names, own_names)
-    layout = _array_layout(names, tuple(vectors), bool(intercept))
-    others = {}
-    for role, values in vectors.items():
-        others[layout.name_of[role]] = as_vector(role, values)
-
-    if frame is None:
-        source = matrix_source(X, names, others)
-    else:
-        columns = whole_columns(frame, own_names)
-        source = FrameSource(dict(zip(names, columns, strict=True)) | others)
-    formula = layout.formula
+    arrays = read_arrays(X, y, names, weights, frequencies)
+    formula = additive_formula(arrays.response, arrays.names, bool(intercept))
     if levels.missing_is_level:
         formula = with_level_rules(formula, levels)
-    return Fit(solve_problem(Problem(formula, layout.rules, source), settings))
+    return Fit(solve_problem(Problem(formula, arrays.rules, arrays.source), settings))

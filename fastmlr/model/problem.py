@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,6 +76,7 @@ def read_problem(
     client: Any = None,
     by: tuple[str, ...] | None = None,
     levels: LevelRules = NO_LEVEL_RULES,
+    parse: Callable[..., Formula] = parse_formula,
 ) -> Problem:
     """`by` is given where there may be several groups and responses."""
     if not isinstance(formula, str):
@@ -90,7 +92,7 @@ def read_problem(
     # A column that is only an amount is no predictor. One that an expression uses may well be.
     amounts = columns_of(*(node for node in rules.amounts if node.op == "column"))
     left_out_of_dot = (*amounts, *(by or ()), *source.index)
-    parsed = parse_formula(formula, source.names, left_out_of_dot, many=by is not None)
+    parsed = parse(formula, source.names, left_out_of_dot, many=by is not None)
     if parsed.absorbed and by is not None:
         raise FormulaError("Only lm absorbs the factors after a |. Here, write them as terms, with factor().")
     if levels is not NO_LEVEL_RULES:

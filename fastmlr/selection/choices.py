@@ -36,12 +36,17 @@ def formula_with(whole: Formula, has_term: Flags) -> Formula:
     return whole.with_terms(itertools.compress(whole.terms, has_term))
 
 
+def is_saturated(scope: Model, n_outside: int) -> bool:
+    """Whether the scope has as many columns as rows, with those that screening has left out of it."""
+    return scope.df_resid <= n_outside
+
+
 class Choices:
     """The terms that a search may add or drop, numbered in formula order.
 
     Attributes:
         model: The scope, with every term.
-        n_outside: The candidates that screening has left out of it. With them there are more columns than rows.
+        n_outside: The candidates that screening has left out of it.
         terms: Those that are not kept.
         scope: The same, for the kernels.
         rank_offset: The rank of the columns that were projected out, which the kernels' sizes do not count.

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastmlr.errors import FastmlrError
 from fastmlr.model.model import Model
-from fastmlr.selection.choices import Choices, Flags
+from fastmlr.selection.choices import Choices, Flags, is_saturated
 from fastmlr.selection.criteria import LIKELIHOODS, scoring_by, table_columns
 from fastmlr.selection.proof import Proof, proof_of
 from fastmlr.selection.strategy import Search
@@ -48,15 +48,14 @@ class Found(NamedTuple):
     proof: Proof
 
 
-def _wanted_sizes(model: Model, request: Request, n_outside: int) -> range:
+def wanted_sizes(model: Model, request: Request, n_outside: int) -> range:
     whole = model.statistics
     largest = whole.df_model
-    is_saturated = whole.df_resid == 0 or n_outside > 0
     if request.max_size is not None:
         largest = min(int(request.max_size), largest)
-    elif is_saturated and request.criterion == "ebic" and not request.is_exact:
+    elif is_saturated(model, n_outside) and request.criterion == "ebic" and not request.is_exact:
         largest = min(largest, whole.n_observations // 2)
-    elif is_saturated:
+    elif is_saturated(model, n_outside):
         raise FastmlrError(
             "The scope has as many columns as rows, so large models all fit perfectly. Set max_size, or use "
             "criterion='ebic' with exact=False."
@@ -140,7 +139,7 @@ def _found(choices: Choices, results: Results, request: Request) -> Found:
 
 def find(model: Model, request: Request, time_limit: float, n_outside: int = 0) -> Found:
     watch = Watch(time_limit)
-    sizes = _wanted_sizes(model, request, n_outside)
+    sizes = wanted_sizes(model, request, n_outside)
     choices = Choices(model, request.keep, watch, request.max_terms, request.hierarchy, n_outside)
     root = _root(choices, sizes)
     scoring = _of_sizes(scoring_by(choices, request.criterion, request.within), root)

@@ -1,146 +1,153 @@
-"""Search far more columns than rows through a working set, so that their cross-product is never made.
+"""Search very many columns through a working set.
 
-The search runs on an ordinary fit of the working columns. One pass over all the columns then finds those that would
+The search runs on an ordinary fit of the working terms. One pass over all the columns then finds those that would
 gain most beside each model that it met. They join the set, and the search runs again, until none is new. Its
 result is then the one that the whole scope allows: no outside column offers a better addition or swap.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmlr.model.fit import Fit
+from fastmlr.design.formula import Formula, find_terms
+from fastmlr.model.model import Model
+from fastmlr.selection.choices import Flags, is_saturated
+from fastmlr.selection.wide_columns import Rater, WideColumns
+from fastmlr.solve.forms import Wanted
+from fastmlr.solve.own_rows import UsedRows
 from fastmlr_kernels.jit import Floats, Ints
 
-_BLOCK = 1 << 22  # numbers converted at once
 _FIRST_COLUMNS = 64
 _MUST_HAVE = 2  # of a model's best outside columns; if one of these is new, the search is run again
 _MAY_JOIN = 16  # and then this many join, which saves passes
-_LEAST_OWN_SHARE = 1e-12  # a column with less of its own adds no rank
-
-
-class WideColumns:
-    """Plain numeric candidates, none of which has a missing value.
-
-    Attributes:
-        names: Those of the columns.
-        fit_of: Gives the fit of the columns with these numbers.
-    """
-
-    def __init__(
-        self,
-        matrix: Any,
-        names: tuple[str, ...],
-        fit_of: Callable[[Sequence[int]], Fit],
-        weights: Floats,
-        intercept: bool,
-    ) -> None:
-        self.names = names
-        self.fit_of = fit_of
-        self._matrix = matrix
-        self._intercept = intercept
-        one_column = fit_of([0])
-        response = one_column.drop(*one_column.terms).residuals(align=True)
-        is_used = ~np.isnan(response)
-        self._roots = np.sqrt(np.where(is_used, weights, 0.0))
-        self._response = np.where(is_used, response, 0.0) * self._roots
-        self._constant = self._roots / np.linalg.norm(self._roots)
-
-    def _blocks(self) -> list[slice]:
-        n_rows, n_columns = self._matrix.shape
-        width = max(_BLOCK // n_rows, 1)
-        return [slice(start, start + width) for start in range(0, n_columns, width)]
-
-    def _weighted(self, columns: slice | Sequence[int]) -> Floats:
-        """With the intercept projected out."""
-        block = self._matrix[:, columns] * self._roots[:, None]
-        if self._intercept:
-            block -= self._constant[:, None] * (self._constant @ block)
-        return block
-
-    @cached_property
-    def _squares(self) -> Floats:
-        blocks = map(self._weighted, self._blocks())
-        return np.concatenate([np.einsum("ij,ij->j", block, block) for block in blocks])
-
-    def gains(self, models: Sequence[Sequence[int]], with_swaps: bool) -> list[Floats]:
-        """For each model, the fall in RSS from adding each column; and then, if asked, from its best swap."""
-        used = sorted(set().union(*models))
-        basis, triangle = np.linalg.qr(np.column_stack([self._weighted(used), self._response]))
-        if self._intercept:  # where the columns are dependent, the basis is arbitrary
-            basis -= self._constant[:, None] * (self._constant @ basis)
-        weighted = (basis * self._roots[:, None]).T
-        products = np.hstack([weighted @ self._matrix[:, block] for block in self._blocks()])
-        found = []
-        for model in models:
-            coordinates = triangle[:, np.searchsorted(used, model).astype(np.int64)]
-            for gains in self._gains_beside(coordinates, triangle[:, -1], products, with_swaps):
-                gains[list(model)] = -np.inf
-                found.append(gains)
-        return found
-
-    def _gains_beside(self, model: Floats, response: Floats, products: Floats, with_swaps: bool) -> list[Floats]:
-        """All are given by their coordinates in one orthonormal basis, which spans the model and the response."""
-        scaled = model / np.maximum(np.linalg.norm(model, axis=0), np.finfo(float).tiny)
-        span, sizes, axes = np.linalg.svd(scaled, full_matrices=False)
-        is_real = sizes**2 > _LEAST_OWN_SHARE
-        span = span[:, is_real]
-        inside = span.T @ products
-        along = (response - span @ (span.T @ response)) @ products
-        own = self._squares - np.einsum("ij,ij->j", inside, inside)
-        floor = _LEAST_OWN_SHARE * self._squares + np.finfo(float).tiny
-        additions = np.where(own > floor, along**2 / np.maximum(own, floor), 0.0)
-        if not with_swaps or not is_real.any():
-            return [additions]
-
-        swaps = np.full(len(own), -np.inf)
-        for direction in (axes[is_real] / sizes[is_real, None]).T:  # what one column has that the others lack
-            direction = direction / max(np.linalg.norm(direction), np.finfo(float).tiny)
-            shared = direction @ inside
-            lost = direction @ (span.T @ response)
-            np.maximum(swaps, (along + lost * shared) ** 2 / np.maximum(own + shared**2, floor) - lost**2, out=swaps)
-        return [additions, swaps]
 
 
 class Round(NamedTuple):
     """A search of the working set."""
 
     result: Any
-    models: list[list[int]]  # those to check, by their places in the working set
-    is_last: bool = False
+    has_term: Flags | None  # the models to check, by the working terms; or None to stop here
 
 
-def _best(gains: Floats) -> Ints:
-    """Best first, and of those that tie the earliest."""
-    count = min(_MAY_JOIN, len(gains))
-    near = np.flatnonzero(gains >= np.partition(gains, -count)[-count])
-    return near[np.argsort(-gains[near], kind="stable")][:count]
+def _weighted_columns(model: Model, places: Ints) -> Floats:
+    """For every row of the source: the root of its weight, and that times these columns of [X y]. Unused, it has 0."""
+    units = np.zeros((len(places), len(model.names) + 1))
+    units[np.arange(len(places)), places] = 1.0
+
+    def fill(used: UsedRows, out: Floats) -> None:
+        out[0] = used.root_weights
+        out[1:] = used["columns"]
+        if used.copies is not None:
+            out *= np.sqrt(used.copies)
+
+    rows = model.own_rows(Wanted(linear={"columns": units}), ordered=True)
+    gathered = rows.gather(len(places) + 1, fill, align=True)
+    gathered[:, np.isnan(gathered[0])] = 0.0
+    return gathered.T
 
 
-def screen(
-    wide: WideColumns, first: Sequence[int], search: Callable[[Fit, int], Round], with_swaps: bool, n_first: int = 0
-) -> Any:
-    """The result of `search`, which is given the fit of the working set and the number of columns outside it.
+class Pool:
+    """A scope whose plain numeric terms are screened. Terms are numbered by their place in `labels`.
 
-    The set starts with the columns `first`, and at least `n_first` more.
+    Args:
+        plain: The term that each of the `columns` is. The other terms are always in the working set.
+        formula_of: Gives the formula of some terms.
+        fit: Gives the model of such a formula.
+
+    Attributes:
+        smallest: The model of the least working set, which has the scope's rows.
     """
-    (gains,) = wide.gains([first], with_swaps=False)
-    working = sorted({*first, *np.argsort(-gains, kind="stable")[: _FIRST_COLUMNS + n_first].tolist()})
-    while True:
-        outcome = search(wide.fit_of(working), len(wide.names) - len(working))
-        if outcome.is_last:
-            return outcome.result
-        models = [[working[place] for place in model] for model in outcome.models]
-        needed: set[int] = set()
-        joining: set[int] = set()
-        for gains in wide.gains(models, with_swaps):
-            best = _best(gains).tolist()
-            needed.update(best[:_MUST_HAVE])
-            joining.update(best)
-        if needed.issubset(working):
-            return outcome.result
-        working = sorted(joining.union(working))
+
+    def __init__(
+        self,
+        labels: tuple[str, ...],
+        plain: Ints,
+        columns: WideColumns,
+        formula_of: Callable[[Sequence[int]], Formula],
+        fit: Callable[[Formula], Model],
+    ) -> None:
+        self.labels = labels
+        self._plain = plain
+        self._columns = columns
+        self._formula_of = formula_of
+        self._fit = fit
+        is_screened = np.zeros(len(labels), bool)
+        is_screened[plain] = True
+        is_screened[plain[columns.spoilers]] = False
+        self._always: list[int] = np.flatnonzero(~is_screened).tolist()
+        self.smallest = fit(formula_of(self._always or [0]))
+
+    @property
+    def n_outside_smallest(self) -> int:
+        return len(self.labels) - len(self.smallest.formula.terms)
+
+    @property
+    def is_saturated(self) -> bool:
+        return is_saturated(self.smallest, self.n_outside_smallest)
+
+    @cached_property
+    def _rater(self) -> Rater:
+        roots = _weighted_columns(self.smallest, np.array([-1]))[:, 0]
+        return Rater(self._columns, roots, self.smallest.formula.intercept)
+
+    def named(self, terms: Any) -> list[int]:
+        """The terms that an option such as `keep` names."""
+        if terms is None:
+            return []
+        texts = list(terms) if isinstance(terms, Iterable) and not isinstance(terms, str) else [terms]
+        if not all(isinstance(text, str) and text in self.labels for text in texts):
+            whole = self._formula_of(range(len(self.labels)))
+            texts = list(map(whole.label, find_terms(texts, whole)))
+        return list(map(self.labels.index, texts))
+
+    def _best_outside(
+        self, model: Model, working: list[int], has_term: Flags, count: int, with_swaps: bool
+    ) -> list[list[int]]:
+        """For each model and kind of move, the `count` best terms that the model lacks."""
+        spans = model.factor.coding.spans
+        widths = [len(spans[term]) for term in model.formula.terms]
+        has_column = np.repeat(has_term, widths, axis=1)
+        used = np.flatnonzero(has_column.any(axis=0))
+        weighted = _weighted_columns(model, np.append(used + model.formula.intercept, -1))[:, 1:]
+        models = [np.flatnonzero(row) for row in has_column[:, used]]
+
+        found = []
+        n_asked = count + int(has_term.sum(axis=1).max())
+        for row, by_kind in zip(has_term, self._rater.best(weighted, models, n_asked, with_swaps), strict=True):
+            own = {working[place] for place in np.flatnonzero(row)}
+            for columns in by_kind:
+                found.append([term for term in self._plain[columns].tolist() if term not in own][:count])
+        return found
+
+    def _first_working_set(self, first: list[int], n_more: int) -> list[int]:
+        working = sorted({*self._always, *first})
+        model = self.smallest
+        if len(working) > len(self._always):
+            model = self._fit(self._formula_of(working))
+        has_term = np.isin(working or [0], first)[None]
+        (best,) = self._best_outside(model, working or [0], has_term, n_more, with_swaps=False)
+        return sorted({*working, *best})
+
+    def screen(self, first: list[int], search: Callable[[Model, int], Round], with_swaps: bool, n_more: int = 0) -> Any:
+        """The result of `search`, which is given the model of the working set and the number of columns outside it.
+
+        The set starts with the terms `first`, and at least `n_more` others.
+        """
+        working = self._first_working_set(first, _FIRST_COLUMNS + n_more)
+        while True:
+            model = self._fit(self._formula_of(working))
+            outcome = search(model, len(self.labels) - len(working))
+            if outcome.has_term is None:
+                return outcome.result
+            needed: set[int] = set()
+            joining: set[int] = set()
+            for best in self._best_outside(model, working, outcome.has_term, _MAY_JOIN, with_swaps):
+                needed.update(best[:_MUST_HAVE])
+                joining.update(best)
+            if needed.issubset(working):
+                return outcome.result
+            working = sorted(joining.union(working))

@@ -13,11 +13,12 @@ from fastmlr.design.formula import Term, find_terms
 from fastmlr.errors import FastmlrError, require_choice, require_count, require_probability
 from fastmlr.model import statistics
 from fastmlr.model.fit import Fit
-from fastmlr.selection.candidates import Scope, numbers_of, whole_model
-from fastmlr.selection.choices import Choices
+from fastmlr.model.model import Model
+from fastmlr.selection.candidates import Scope, pool_of, whole_model
+from fastmlr.selection.choices import Choices, is_saturated
 from fastmlr.selection.criteria import CRITERIA, scoring_by, table_columns
 from fastmlr.selection.hierarchy import HIERARCHIES
-from fastmlr.selection.screening import Round, screen
+from fastmlr.selection.screening import Round
 from fastmlr.selection.selection import Selection
 from fastmlr.selection.watch import Watch
 from fastmlr.table import Table
@@ -171,8 +172,7 @@ def _require_rows_left(walk: _Walk) -> None:
     whole = walk.choices.model.statistics
     has_grown = walk.size > walk.steps[0].size
     has_ended = has_used_up_rows(whole.n_observations, walk.df_resid, walk.rss)
-    is_saturated = whole.df_resid == 0 or walk.choices.n_outside > 0
-    if is_saturated and has_grown and has_ended:
+    if is_saturated(walk.choices.model, walk.choices.n_outside) and has_grown and has_ended:
         raise RowsUsedUp(
             f"The search used up the rows: it reached {walk.size + walk.choices.size_offset:,} coefficients for "
             f"{whole.n_observations:,} of them. Use criterion='ebic', or set max_size."
@@ -295,9 +295,9 @@ def stepwise(  # type: ignore[misc]
             fit, StepRequest(direction, criterion, enter, remove, keep, start, max_size, hierarchy)
         )
 
-    def search(working: Fit | Scope, n_outside: int) -> Round:
+    def search(working: Model, n_outside: int) -> Round:
         watch = Watch()
-        choices = Choices(whole_model(working), keep, watch, hierarchy=hierarchy, n_outside=n_outside)
+        choices = Choices(working, keep, watch, hierarchy=hierarchy, n_outside=n_outside)
         if criterion == "p":
             next_term = partial(_next_by_p, enter, remove)
         else:
@@ -309,19 +309,20 @@ def stepwise(  # type: ignore[misc]
         if max_size is None:
             _require_rows_left(walk)
         if n_outside == 0:
-            return Round(walk, [], is_last=True)
-        path = choices.with_all_terms(np.array([each.status for each in walk.steps]) == IN)
-        return Round(walk, [np.flatnonzero(has_term).tolist() for has_term in path])
+            return Round(walk, None)
+        return Round(walk, choices.with_all_terms(np.array([each.status for each in walk.steps]) == IN))
 
     repeat = partial(stepwise, direction=direction, criterion=criterion, max_size=max_size, hierarchy=hierarchy)
     repeat = partial(repeat, keep=keep, start=start)
     if criterion == "p":
         repeat = partial(repeat, enter=enter, remove=remove)
 
-    if not isinstance(fit, Scope) or fit.wide is None:
-        walk = search(fit, 0).result
-        return _selection(walk.choices, walk.steps, criterion, None, repeat)
-    if start is None and direction != "forward":
+    pool = pool_of(fit, criterion)
+    starts_whole = start is None and direction != "forward"
+    if pool is not None and starts_whole and pool.is_saturated:
         raise FastmlrError(NO_FIRST_MODEL)
-    walk = screen(fit.wide, numbers_of(fit.wide, keep, start), search, with_swaps=False)
-    return _selection(walk.choices, walk.steps, criterion, fit.terms, repeat)
+    if pool is None or starts_whole:
+        walk = search(whole_model(fit), 0).result
+        return _selection(walk.choices, walk.steps, criterion, None, repeat)
+    walk = pool.screen(pool.named(keep) + pool.named(start), search, with_swaps=False)
+    return _selection(walk.choices, walk.steps, criterion, pool.labels, repeat)

@@ -14,12 +14,12 @@ from fastmlr.data.remote import require_client
 from fastmlr.errors import FastmlrError, listing, require_choice, require_count
 from fastmlr.model.fit import Fit
 from fastmlr.model.model import Model
-from fastmlr.selection.candidates import Scope, numbers_of, whole_model
+from fastmlr.selection.candidates import Scope, pool_of, whole_model
 from fastmlr.selection.criteria import CRITERIA, LIKELIHOODS
-from fastmlr.selection.finding import Found, Request, find
+from fastmlr.selection.finding import Found, Request, find, wanted_sizes
 from fastmlr.selection.hierarchy import HIERARCHIES
 from fastmlr.selection.proof import Proof
-from fastmlr.selection.screening import Round, WideColumns, screen
+from fastmlr.selection.screening import Pool, Round
 from fastmlr.selection.selection import Selection
 from fastmlr.selection.validating import require_folds, validate
 from fastmlr.table import Table
@@ -81,19 +81,18 @@ def _repeated(request: Request, time_limit: float, scope: Fit) -> Selection:
     return Selection(model, found.has_term, Table(found.columns), found.best_row, found.criterion, found.proof)
 
 
-def _find_by_screening(wide: WideColumns, request: Request, time_limit: float) -> tuple[Model, Found]:
+def _find_by_screening(pool: Pool, request: Request, time_limit: float) -> tuple[Model, Found]:
     deadline = time.monotonic() + time_limit
 
-    def search(working: Fit, n_outside: int) -> Round:
-        model = whole_model(working)
-        found = find(model, request, max(deadline - time.monotonic(), 0), n_outside)
+    def search(working: Model, n_outside: int) -> Round:
+        found = find(working, request, max(deadline - time.monotonic(), 0), n_outside)
+        if time.monotonic() >= deadline:
+            return Round((working, found), None)
         _, first_of_each_size = np.unique(found.columns["size"], return_index=True)
-        models = [np.flatnonzero(found.has_term[row]).tolist() for row in first_of_each_size]
-        return Round((model, found), models, time.monotonic() >= deadline)
+        return Round((working, found), found.has_term[first_of_each_size])
 
-    first = numbers_of(wide, request.keep)
-    n_first = 0 if request.min_size is None else request.min_size
-    return screen(wide, first, search, with_swaps=True, n_first=n_first)
+    n_more = 0 if request.min_size is None else request.min_size
+    return pool.screen(pool.named(request.keep), search, with_swaps=True, n_more=n_more)
 
 
 @overload
@@ -192,9 +191,12 @@ def best_subsets(  # type: ignore[misc]
 
         return best_subsets_by_group(fit, request, criterion == "cv", time_limit)
     candidates = None
-    if isinstance(fit, Scope) and fit.wide is not None and not exact and criterion != "cv":
-        candidates = fit.terms
-        model, found = _find_by_screening(fit.wide, request, time_limit)
+    pool = pool_of(fit, criterion)
+    if pool is not None:  # a search that would be refused is refused before every term is fitted
+        wanted_sizes(pool.smallest, request, pool.n_outside_smallest)
+    if pool is not None and not exact:
+        candidates = pool.labels
+        model, found = _find_by_screening(pool, request, time_limit)
     elif criterion == "cv":
         model = whole_model(fit)
         found = _find_by_folds(model, request, time_limit, 10 if folds is None else folds, seed)

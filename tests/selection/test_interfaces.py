@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
@@ -38,6 +39,19 @@ def test_the_command_line(command, arguments, options):
     assert document["proved"] == expected.proved
     assert ("inclusion" in document) == ("within" in options)
     assert expected.to_text() in CliRunner().invoke(app, words, catch_exceptions=False).stdout
+
+
+def test_more_columns_than_a_fit_may_have_on_the_command_line_and_in_an_estimator(tmp_path):
+    X = np.random.default_rng(0).normal(size=(40, 10_100)).round(2)
+    y = 9 * X[:, 10_050] + np.cos(np.arange(40))
+    path = tmp_path / "wide.csv"
+    header = ",".join(["y", *(f"x{j}" for j in range(10_100))])
+    np.savetxt(path, np.column_stack([y, X]), "%.4g", ",", header=header, comments="")
+    words = ["subsets", str(path), "y ~ .", "--criterion", "ebic", "--no-exact"]
+    assert "y ~ x10050\n" in CliRunner().invoke(app, words, catch_exceptions=False).stdout
+    estimator = fm.sklearn.Stepwise(criterion="ebic").fit(X, y)
+    assert list(estimator.get_support(indices=True)) == [10_050]
+    assert estimator.score(X, y) > 0.98
 
 
 def test_the_plot_shows_inclusion_and_validation():

@@ -13,6 +13,7 @@ _LABEL = re.compile(rb"(^|[,;|\t])[ \"]*((grand )?totals?|sum|summe|gesamt)[ :\"
 _FOOT_ROWS = 6  # notes and averages may follow the totals
 _AS_ROUNDED = 1e-3
 _EXACTLY = 1e-9
+_BEYOND_CHANCE = 0.15  # a share of the columns; among thousands, a few agree by chance
 
 
 def _agreements(tail: dict[str, Floats], sums: dict[str, float], back: int, is_labelled: bool) -> list[bool]:
@@ -39,7 +40,7 @@ def find_totals(lines: list[bytes], tail: dict[str, Floats], sums: dict[str, flo
                 return back
         elif back == 1:
             agreements = _agreements(tail, sums, back, is_labelled=False)
-            several_agree = sum(agreements) > 1 and n_rows > 4
+            several_agree = sum(agreements) > max(1, _BEYOND_CHANCE * len(agreements)) and n_rows > 4
             all_agree = bool(agreements) and all(agreements) and n_rows > 8
             if several_agree or all_agree:
                 return back
