@@ -14,6 +14,9 @@ from nox.command import CommandFailed
 nox.options.sessions = ["checks"]
 nox.options.reuse_venv = "yes"
 
+# Each job has a core, which a second BLAS thread would spin on. Without bytecode, each process that a test starts
+# would spend seconds compiling NumPy's, Numba's and pandas's Python again.
+SIDE_BY_SIDE = {"OPENBLAS_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": ""}
 CHECKED = {"NUMBA_BOUNDSCHECK": "1"}
 AVX2 = {}
 if platform.machine().lower() in ("x86_64", "amd64"):
@@ -62,6 +65,7 @@ def builds(session):
 
 def _side_by_side(session, jobs):
     """Run a job on each core, each in one process, so that no two compile the same kernels. All run, whichever fail."""
+    session.env.update(SIDE_BY_SIDE)
 
     def passes(name):
         start = time.monotonic()

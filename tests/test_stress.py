@@ -16,6 +16,8 @@ import pytest
 import fastmlr as fm
 from tests.support import ROOT, mixed_data
 
+pytestmark = pytest.mark.process
+
 N_ROWS = 60_000  # enough for several slices
 DATA = mixed_data(0, N_ROWS, gaps=0.01)
 DATA["worker"] = np.arange(N_ROWS) // 6
@@ -118,16 +120,25 @@ def slope(_=None):
 """
 
 
+# Every kernel is kept in the same way, so these compile only two small ones.
+NUMBERING = """
+import numpy as np
+from fastmlr.data.identifiers import Identifiers, Keys
+print(*Identifiers().add(Keys(np.array([7, 3, 7]))))
+"""
+
+
 def start(script, folder, **variables):
-    (path := folder / "script.py").exists() or path.write_text(FIT + script)
+    path = folder / "script.py"
+    if not path.exists():
+        path.write_text(script)
     options = dict(stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, cwd=folder)
     return subprocess.Popen([sys.executable, path], env=os.environ | variables, **options)
 
 
-@pytest.mark.process
 @pytest.mark.parametrize("method", ["spawn", *["fork"] * hasattr(os, "fork")])
 def test_child_processes(method, tmp_path):
-    script = f"""
+    script = f"""{FIT}
 if __name__ == "__main__":
     import multiprocessing
     before = slope()
@@ -136,16 +147,14 @@ if __name__ == "__main__":
     assert start(script, tmp_path).communicate(timeout=200)[0].split() == ["3.0"] * 5
 
 
-@pytest.mark.process
 def test_processes_that_compile_at_once(tmp_path):
     def launch():
-        return start("print(slope())", tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "cache"))
+        return start(NUMBERING, tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "cache"))
 
-    assert [process.communicate(timeout=300)[0] for process in [launch(), launch(), launch()]] == ["3.0\n"] * 3
-    assert launch().communicate(timeout=100) == ("3.0\n", "")
+    assert [process.communicate(timeout=300)[0] for process in [launch(), launch(), launch()]] == ["0 1 0\n"] * 3
+    assert launch().communicate(timeout=100) == ("0 1 0\n", "")
 
 
-@pytest.mark.process
 @pytest.mark.skipif(sys.platform == "win32", reason="no variable moves the user's cache folder there")
 def test_an_install_with_nowhere_to_write(tmp_path):
     """A file in each folder's place stops even the superuser."""
@@ -153,7 +162,7 @@ def test_an_install_with_nowhere_to_write(tmp_path):
     shutil.copytree(ROOT / "kernels" / kernels.name, kernels, ignore=shutil.ignore_patterns("__pycache__"))
     (blocked := kernels / "__pycache__").touch()
     variables = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
-    out, err = start("print(slope())", tmp_path, **variables).communicate(timeout=200)
-    assert out == "3.0\n"
+    out, err = start(NUMBERING, tmp_path, **variables).communicate(timeout=200)
+    assert out == "0 1 0\n"
     assert "compiling" in err
     assert not list(tmp_path.rglob("*.nbc"))
