@@ -22,6 +22,7 @@ _DRESSED = re.compile(
     re.ASCII,
 )
 _INFINITY = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE | re.ASCII)
+_BARE = re.compile(r"-?\d+(\.\d+)?", re.ASCII)
 _PLAIN_LINES = re.compile(r"(?:(?:-?\d++(?:\.\d++)?+(?:[eE][-+]?\d++)?+|NA)?+\n)*+", re.ASCII)
 _NO_WORD = re.compile(r"\W+|#[A-Z/0]+[!?]")  # a dash or a spreadsheet's error is no sign of categories
 _POINT_ONLY = re.compile(r"\.(\d\d?|\d{4,})\b|\b0\.|\d{4}\.")  # where a point cannot separate thousands
@@ -71,6 +72,8 @@ def exact_readings(cell: str) -> set[Decimal]:
 
 
 def is_number(cell: str) -> bool:
+    if _BARE.fullmatch(cell):
+        return True
     return parse_number(cell, ".") is not None or parse_number(cell, ",") is not None
 
 

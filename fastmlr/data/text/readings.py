@@ -16,7 +16,7 @@ from fastmlr.errors import DataError
 
 TRUTHS = {"true": True, "false": False}
 BARE_INTEGER = re.compile(r"-?[0-9]{1,38}")
-_PADDED_NUMBER = re.compile(r"^0[0-9]+(\.[0-9]+)?$", re.MULTILINE)
+_PADDED_NUMBER = re.compile(r"\n0[0-9]+(\.[0-9]+)?\n")  # a literal start is found far sooner than ^
 
 Later = Callable[[], Iterable[list[str]]]  # more of a column's cells, for a doubt that the first ones leave
 
@@ -51,7 +51,7 @@ def first_present(cells: list[str], later: Later) -> list[str]:
 
 def has_padded_number(cells: list[str]) -> bool:
     """Whether one is like 007, whose zeros a number would lose."""
-    return bool(_PADDED_NUMBER.search("\n".join(cells)))
+    return bool(_PADDED_NUMBER.search("\n".join(["", *cells, ""])))
 
 
 def has_unusual_spelling(cells: list[str]) -> bool:

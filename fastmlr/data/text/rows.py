@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import csv
 import io
+import itertools
 import re
 import threading
 from collections.abc import Callable, Iterator
@@ -52,20 +53,26 @@ def _long_cells_allowed() -> Iterator[None]:
 
 def read_rows(text: str, dialect: Dialect, most: int | None = None, strict: bool = False) -> list[Row]:
     """The rows that are not blank, up to and including the first that cannot be read."""
-    quoting: Any = csv.QUOTE_MINIMAL if dialect.has_quotes else csv.QUOTE_NONE
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=dialect.separator, quoting=quoting, strict=strict)
+    lines = io.StringIO(text, newline="")
     rows: list[Row] = []
-    line = 1
+    last_line = 0
     with _long_cells_allowed():
-        try:
-            for cells in reader:
-                if "".join(cells).strip():
-                    rows.append(Row(line, reader.line_num, cells))
-                if len(rows) == most:
-                    break
-                line = reader.line_num + 1
-        except csv.Error:
-            rows.append(Row(line, line, []))
+        for line in lines:
+            first_line = last_line + 1
+            if dialect.has_quotes and '"' in line:
+                reader = csv.reader(itertools.chain([line], lines), delimiter=dialect.separator, strict=strict)
+                try:
+                    cells = next(reader)
+                except csv.Error:
+                    return [*rows, Row(first_line, first_line, [])]
+                last_line += reader.line_num
+            else:  # five times as fast as the csv module
+                cells = line.rstrip("\r\n").split(dialect.separator)
+                last_line += 1
+            if any(map(str.strip, cells)):
+                rows.append(Row(first_line, last_line, cells))
+            if len(rows) == most:
+                break
     return rows
 
 
@@ -116,18 +123,26 @@ def _last_break(data: bytes, dialect: Dialect) -> int:
     return end
 
 
+def _whole_rows(begun: bytes, more: bytes, dialect: Dialect) -> tuple[bytes, bytes]:
+    """begun + more, cut after the last whole row."""
+    end = more.rfind(b"\n") + 1
+    if end and b'"' not in begun and b'"' not in more:  # one copy is enough, and the other threads wait for it
+        return begun + memoryview(more)[:end], more[end:]
+    data = begun + more
+    end = len(data) if len(data) > LONGEST_ROW else _last_break(data, dialect)
+    return data[:end], data[end:]
+
+
 def cut_blocks(open_stream: OpenStream, offset: int, dialect: Dialect) -> Iterator[Cut]:
     """The file from this offset on."""
     with open_stream() as stream:
         stream.read(offset)
         rest = b""
         while more := stream.read(BLOCK_BYTES):
-            data = rest + more
-            end = len(data) if len(data) > LONGEST_ROW else _last_break(data, dialect)
-            if end:
-                yield Cut(offset, data[:end])
-            offset += end
-            rest = data[end:]
+            data, rest = _whole_rows(rest, more, dialect)
+            if data:
+                yield Cut(offset, data)
+            offset += len(data)
         if rest:
             yield Cut(offset, rest)
 
