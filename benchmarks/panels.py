@@ -23,10 +23,12 @@ ROWS_A_FIRM = 230
 class Panel:
     columns: dict
     effects: str
+    slopes: str = SLOPES
+    weights: str | None = None
 
     @property
     def formula(self):
-        return f"{SLOPES} | {self.effects}"
+        return f"{self.slopes} | {self.effects}"
 
     def arrow(self):
         return pa.table(self.columns)
@@ -51,11 +53,27 @@ def panel(n, effects, ring=False, shuffled=False, text=False):
     return Panel(columns, effects)
 
 
+def unbalanced_panel(n):
+    """Careers and firms of very unequal sizes. Workers seldom move, hours are weights, and some pay is missing."""
+    rng = np.random.default_rng(SEED)
+    worker = np.cumsum(rng.random(n) < 1 / 7)
+    job = np.cumsum((np.diff(worker, prepend=-1) > 0) | (rng.random(n) < 0.15))
+    n_firms = n // 100
+    firm = (n_firms * rng.random(job[-1] + 1) ** 3).astype(int)[job]
+    effect = rng.standard_normal(worker[-1] + 1)[worker] + rng.standard_normal(n_firms)[firm]
+    columns = {"worker": worker, "firm": firm, "year": rng.integers(2000, 2025, n), "hours": rng.uniform(5, 40, n)}
+    columns["tenure"] = rng.exponential(5, n) + abs(effect)
+    columns["x0"] = rng.standard_normal(n) + effect / 2
+    columns["pay"] = np.exp(0.3 * effect + 0.1 * np.log(columns["tenure"]) + 0.2 * rng.standard_normal(n))
+    columns["pay"][rng.random(n) < 0.02] = np.nan
+    return Panel(columns, "worker + firm + year", "log(pay) ~ x0 + log(tenure)", "hours")
+
+
 def ours(problem):
     table = problem.arrow()
 
     def call():
-        tidy = fm.robust(fm.lm(problem.formula, table), cluster="worker").tidy()
+        tidy = fm.robust(fm.lm(problem.formula, table, weights=problem.weights), cluster="worker").tidy()
         return np.append(tidy["estimate"], tidy["se"])
 
     return call
@@ -67,14 +85,17 @@ def pyfixest(problem, hard=False):
     options = {"demeaner": peer.LsmrDemeaner()} if hard else {}
 
     def call():
-        fit = peer.feols(problem.formula, frame, vcov={"CRV1": "worker"}, fixef_rm="none", **options)
+        fit = peer.feols(
+            problem.formula, frame, weights=problem.weights, vcov={"CRV1": "worker"}, fixef_rm="none", **options
+        )
         return np.append(fit.coef(), fit.se())
 
     return call
 
 
 def fixest(problem):
-    call = f'feols({problem.formula}, ROWS, cluster = ~worker, fixef.rm = "none")'
+    weights = "NULL" if problem.weights is None else f"~{problem.weights}"
+    call = f'feols({problem.formula}, ROWS, weights = {weights}, cluster = ~worker, fixef.rm = "none")'
     warm_up = f"setFixest_nthreads({os.cpu_count()}); invisible({call.replace('ROWS', 'head(d, 900)')})"
     return in_r(f"c(coeftable({call.replace('ROWS', 'd')})[, 1:2])", warm_up, "fixest", numeric=False)(problem)
 
@@ -96,4 +117,11 @@ RACES = [
     race("2M shuffled rows, text worker + firm", 2, 2_000_000, "worker + firm", shuffled=True, text=True),
     race("100,000 rows, worker + firm + year", 2, 100_000, "worker + firm + year"),
     race("1,000 rows, worker + year", 2, 1000, "worker + year"),
+    Race(
+        "absorbed: 1M rows, unbalanced and weighted, with logs and gaps",
+        functools.partial(unbalanced_panel, 1_000_000),
+        ours,
+        {"fixest": (fixest, None), "pyfixest": (pyfixest, None)},
+        tolerance=1e-4,
+    ),
 ]

@@ -99,7 +99,7 @@ AT_THE_LIMIT = {
     "nesting": functools.partial(nested, 98),
     "a frequency": functools.partial(with_frequency, 2**40),
     "text against numbers": functools.partial(among_text, 100_000),
-    "pairs of means": functools.partial(pairs_of, 1414),
+    "pairs of means": functools.partial(pairs_of, 560),
     "breaks": functools.partial(with_breaks, 1000),
     "n_best": functools.partial(searched, n_best=10_000, criterion="aic"),
 }
@@ -122,7 +122,7 @@ PAST_THE_LIMIT = {
     "terms of a scope": lambda: fm.scope("y ~ .^9", numbers(50, 200)),
     "a frequency": functools.partial(with_frequency, 2**40 + 1),
     "text against numbers": functools.partial(among_text, 100_001),
-    "pairs of means": functools.partial(pairs_of, 1416),
+    "pairs of means": functools.partial(pairs_of, 570),
     "a grid of means": functools.partial(means_on_a_grid, 2000),
     "breaks": functools.partial(with_breaks, 1002),
     "n_best": functools.partial(searched, n_best=10_001),

@@ -1,4 +1,4 @@
-"""`time_limit` and Ctrl-C must act within half a second, wherever in a search they fall."""
+"""`time_limit` and Ctrl-C must act within half a second, wherever in a search they fall. So must Ctrl-C in a fit."""
 
 import _thread
 import contextlib
@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import fastmlr as fm
+from benchmarks.panels import SLOPES, panel
 from fastmlr_kernels import jit
 from fastmlr_kernels.search.local_search import improve
 from fastmlr_kernels.search.perspective.fixed import explore_fixed
@@ -99,3 +100,29 @@ def test_stepwise(name, note):
     delay = seconds_after_ctrl_c(functools.partial(fm.stepwise, scope_of(name), keep=keep), 0.3)
     note(f"stepwise, {name}: Ctrl-C took {delay:.2f} s")
     assert delay < PROMISE
+
+
+@functools.cache
+def long_table():
+    return panel(8_000_000, "worker", shuffled=True).arrow()
+
+
+LONG_CALLS = {
+    "absorbed effects": lambda table: fm.robust(fm.lm(f"{SLOPES} | worker + firm + year", table), cluster="firm"),
+    "groups": lambda table: fm.robust(fm.lm_many(SLOPES, table, by="firm")).predict(table),
+    "rolling": lambda table: fm.rolling(SLOPES, table, window=50, by="firm", order="worker"),
+    "boxcox": lambda table: fm.boxcox(fm.lm("exp(y / 9) ~ x0 + x1", table, where="x2 > -2", frequencies="year")),
+    "evaluate": lambda table: fm.evaluate(fm.lm(SLOPES, table), table, by="firm"),
+}
+
+
+@pytest.mark.parametrize("name", LONG_CALLS)
+def test_ctrl_c_in_a_long_call(name, note):
+    call = functools.partial(LONG_CALLS[name], long_table())
+    LONG_CALLS[name](long_table().slice(0, 500_000))  # so that nothing is left to compile
+    began = time.perf_counter()
+    call()
+    seconds = time.perf_counter() - began
+    worst = max(seconds_after_ctrl_c(call, share * seconds) for share in (0.1, 0.3, 0.5, 0.7))
+    note(f"{name}, a call of {seconds:.1f} s: Ctrl-C took up to {worst:.2f} s")
+    assert worst < PROMISE
