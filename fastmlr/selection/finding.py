@@ -11,7 +11,7 @@ from fastmlr.errors import FastmlrError
 from fastmlr.model.model import Model
 from fastmlr.selection.choices import Choices, Flags, is_saturated
 from fastmlr.selection.criteria import LIKELIHOODS, scoring_by, table_columns
-from fastmlr.selection.proof import Proof, proof_of
+from fastmlr.selection.proof import Proof, describe_sizes, open_sizes, proof_of
 from fastmlr.selection.strategy import Search
 from fastmlr.selection.watch import OutOfTime, Watch
 from fastmlr.threads import usable_cores
@@ -46,6 +46,7 @@ class Found(NamedTuple):
     criterion: str
     best_row: int
     proof: Proof
+    notes: list[str]
 
 
 def wanted_sizes(model: Model, request: Request, n_outside: int) -> range:
@@ -134,7 +135,16 @@ def _found(choices: Choices, results: Results, request: Request) -> Found:
 
     best_row = _best_by_bic(choices, found) if request.criterion is None else 0
     proof = proof_of(choices, results, criterion, float(columns[criterion][best_row]), request.is_exact)
-    return Found(columns, has_term, criterion, best_row, proof)
+    notes = []
+    if request.criterion is None and request.is_exact and not proof.is_proved:
+        proved = np.setdiff1d(columns["size"], open_sizes(choices, results)).tolist()
+        if proved:
+            notes.append(f"The sizes that are proved are {describe_sizes(proved)}.")
+    if request.within < math.inf and len(has_term) == request.n_best:
+        notes.append(
+            f"The list is full at {request.n_best:,}, so there may be more models within {request.within:g} points."
+        )
+    return Found(columns, has_term, criterion, best_row, proof, notes)
 
 
 def find(model: Model, request: Request, time_limit: float, n_outside: int = 0) -> Found:

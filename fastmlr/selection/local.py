@@ -45,22 +45,23 @@ class LocalSearch:
                 return
 
     def find_first_models(self, results: Results) -> None:
-        self._improve(results, _PATIENCE_AT_FIRST, _SLICES_AT_FIRST * SLICE)
+        self._improve_lists(results, _PATIENCE_AT_FIRST, _SLICES_AT_FIRST * SLICE * len(results.rss))
 
     def go_on(self, results: Results) -> None:
         """For one more slice."""
         self._improve(results, sys.maxsize, SLICE)
 
     def run_alone(self, results: Results, is_brief: bool) -> None:
+        self._improve_lists(results, _PATIENCE_SCREENING if is_brief else _PATIENCE_ALONE, _SLICES_ALONE * SLICE)
+
+    def _improve_lists(self, results: Results, patience: int, budget: int) -> None:
         """Where each size has a list, the sizes share the effort, and each starts from the one before."""
-        all_patience = _PATIENCE_SCREENING if is_brief else _PATIENCE_ALONE
         if len(results.rss) == 1:
-            self._improve(results, all_patience, _SLICES_ALONE * SLICE)
+            self._improve(results, patience, budget)
             return
         sizes = np.flatnonzero(np.isfinite(results.times)).tolist()
         for size in sizes:
             if self._watch.hurry[0]:
                 return
             aim(self._climb, size, size)
-            patience = max(all_patience // len(sizes), _PATIENCE_AT_FIRST)
-            self._improve(results, patience, _SLICES_ALONE * SLICE // len(sizes))
+            self._improve(results, max(patience // len(sizes), _PATIENCE_AT_FIRST), budget // len(sizes))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -63,6 +64,19 @@ def proof_of(choices: Choices, results: Results, criterion: str, best: float, is
         return Proof(True, 0.0, best)
     gap = _gap(choices, results)
     return Proof(is_exact and gap == 0, gap, lower_bound(choices, results, criterion, results.least_cut))
+
+
+def open_sizes(choices: Choices, results: Results) -> list[int]:
+    """Those at which a better model may have been skipped."""
+    is_open = np.maximum(results.least_cut, _least_possible(choices)) < results.tie
+    return (np.flatnonzero(is_open) + choices.size_offset).tolist()
+
+
+def describe_sizes(sizes: Sequence[int]) -> str:
+    """Such as "1 to 4, 9 and 11 to 12"."""
+    runs = np.split(np.array(sizes), np.flatnonzero(np.diff(sizes) > 1) + 1)
+    *others, last = (f"{run[0]} to {run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs)
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def describe_doubt(criterion: str, best: float, bound: float) -> str:

@@ -83,3 +83,14 @@ def relax_all(scope: Scope, root: Subtree, results: Results, most_parts: float, 
             found.subtrees.append(Subtree(status, root.lowest, root.highest, outcome.least_rss, start))
             found.relaxations.append(outcome.relaxation)
     return found
+
+
+def by_size(parts: Parts, results: Results) -> Parts:
+    """The same models, with a subtree for each part and size."""
+    subtrees = []
+    for part in parts.subtrees:
+        for size in np.flatnonzero(np.isfinite(results.times)).tolist():
+            rss = min(results.tie[size], parts.relaxations[part.start.number].squares)
+            start = part.start._replace(price=_FIRST_PRICE * max(rss, results.least_rss))
+            subtrees.append(part._replace(lowest=size, highest=size, start=start))
+    return parts._replace(subtrees=subtrees)

@@ -18,7 +18,8 @@ from fastmlr.selection.choices import Choices
 from fastmlr.selection.cluster import run_on_cluster
 from fastmlr.selection.local import LocalSearch
 from fastmlr.selection.proof import best_value, describe_doubt, lower_bound
-from fastmlr.selection.relaxing import BYTES_AN_ENTRY, Parts, relax_all
+from fastmlr.selection.relaxing import BYTES_AN_ENTRY, Parts, by_size, relax_all
+from fastmlr.selection.turns import TeamBySize
 from fastmlr.selection.watch import OutOfTime, Watch
 from fastmlr.selection.workers import SLICE, Bound, Team, Worker, record_unexplored
 from fastmlr_kernels.jit import Floats
@@ -37,13 +38,15 @@ MAX_BYTES = 1 << 31  # for each thread's stack, again for its lists, and again f
 # These decide only the speed. They come from races of the bounds on some thirty real and simulated scopes.
 _FEW_TERMS = 50  # up to this many, the dropping bound is the only one
 _MANY_TERMS = 128  # past this many, it is tried last
+_MOST_RIVALLED = 300  # terms; with more, it is no rival to a search of each size by itself
+_MOST_SIZES = 100  # that are searched one by one
 _SETTLED_SIZES = 4  # it settles sizes up to this with hardly any branching
 _MOST_ALIASED = 8  # columns, for the perspective bound to be tried
 _MOST_PARTS = 16  # into which dependent terms may divide a search
 _FIXED_FIRST = 128  # past this many columns, a Newton step is so dear that a fixed diagonal is tried first
 _MOST_TUNED = 600  # columns
 _DROPPING_TRIAL = 40 * SLICE  # long enough that weighing the other bound adds little to it
-_FIXED_TRIAL, _TUNED_TRIAL = 60, 200  # Newton steps' worth
+_FIXED_TRIAL, _TUNED_TRIAL = 500, 200  # Newton steps' worth
 # A tuned node costs as much as some hundred of the dropping bound's. That pays if it leaves under half of their
 # gap, or a gap that is smaller by this many times the price of a column.
 _WORTHWHILE_GAP = 12
@@ -135,10 +138,12 @@ class Search:
 
     @property
     def _can_relax(self) -> bool:
-        """Whether the perspective bound may suit. It prices columns, so it serves one list at a time."""
+        """Whether the perspective bound may suit."""
         model = self._choices.model
         n_aliased = len(self._scope.owners) + self._choices.rank_offset - model.factor.rank
-        return self._has_one_list and not model.is_perfect and n_aliased <= _MOST_ALIASED and self._most_parts >= 1
+        if not self._has_one_list and self._root.highest - self._root.lowest >= _MOST_SIZES:
+            return False
+        return not model.is_perfect and n_aliased <= _MOST_ALIASED and self._most_parts >= 1
 
     @cached_property
     def _local(self) -> LocalSearch:
@@ -153,6 +158,8 @@ class Search:
         """Run the trials. Returns the team that is to go on, which may have finished; or None if time ran out first."""
         n_terms = len(self._scope.widths)
         has_few_sizes = self._root.highest <= _SETTLED_SIZES
+        if not self._has_one_list and n_terms > _MANY_TERMS and self._can_relax and not has_few_sizes:
+            return self._team_by_size()
         drops_first = self._can_drop and (n_terms <= _MANY_TERMS or has_few_sizes or not self._can_relax)
         dropping = None
         if drops_first:
@@ -165,11 +172,33 @@ class Search:
         perspective = self._try_perspective() if self._can_relax else None
         if perspective is not None and self._is_over(perspective):
             return perspective.team
+        return self._go_on_with(dropping, perspective)
+
+    def _team_by_size(self) -> Team | None:
+        """The perspective bound prices columns, so it serves one list at a time."""
+        self._watch.run(partial(self._local.find_first_models, self.results))
+        rival = None
+        if self._can_drop and len(self._scope.widths) <= _MOST_RIVALLED:
+            rival = self._try_dropping()
+            if self._is_over(rival):
+                return rival.team
+        parts = self._relaxed()
+        if parts is None:
+            return self._go_on_with(rival, None)
+
+        parts = by_size(parts, self.results)
+        bound = partial(FixedExplorer, parts.relaxations)
+        team = TeamBySize(self._scope, bound, parts.subtrees, self.results, self._threads, self._watch)
+        team.rival = None if rival is None else rival.team
+        self._teams.append(team)
+        return team
+
+    def _go_on_with(self, dropping: _Candidate | None, perspective: _Candidate | None) -> Team | None:
+        """The better of the two, once the dropping bound has had its trial."""
         if dropping is None and self._watch.hurry[0]:
             return None
         if dropping is None and self._can_drop:
             dropping = self._try_dropping()
-
         team = self._closer(dropping, perspective).team
         team.chore = self._local.go_on
         return team
@@ -194,12 +223,15 @@ class Search:
     def _try_dropping(self) -> _Candidate:
         return self._try(DroppingExplorer, [self._root], _DROPPING_TRIAL)
 
-    def _try_perspective(self) -> _Candidate | None:
+    def _relaxed(self) -> Parts | None:
         """None if the columns are too dependent, or time runs out."""
         try:
-            parts = relax_all(self._scope, self._root, self.results, self._most_parts, self._watch)
+            return relax_all(self._scope, self._root, self.results, self._most_parts, self._watch)
         except OutOfTime:
             return None
+
+    def _try_perspective(self) -> _Candidate | None:
+        parts = self._relaxed()
         if parts is None:
             return None
 

@@ -204,9 +204,6 @@ def best_subsets(  # type: ignore[misc]
         model = whole_model(fit)
         found = find(model, request, time_limit)
 
-    notes = []
-    if within is not None and len(found.has_term) == n_best:
-        notes.append(f"The list is full at {n_best:,}, so there may be more models within {within:g} points.")
-    table = Table(found.columns, notes)
+    table = Table(found.columns, found.notes)
     repeat = partial(_repeated, request, time_limit)
     return Selection(model, found.has_term, table, found.best_row, found.criterion, found.proof, candidates, repeat)

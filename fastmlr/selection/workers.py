@@ -100,6 +100,10 @@ class Team:
     def is_finished(self) -> bool:
         return not self.waiting and all(worker.is_idle for worker in self._workers)
 
+    @property
+    def is_late(self) -> bool:
+        return self._watch.is_late
+
     def begin(self) -> None:
         """Do as much as is not worth sharing, whatever the time."""
         first = self._workers[0]
@@ -109,7 +113,7 @@ class Team:
 
     def run(self, budget: float = math.inf) -> None:
         """Work until the search is finished, the threads together have spent the budget, or the time is up."""
-        if self.is_finished or self._watch.is_late:
+        if self.is_finished or self.is_late:
             return
         while len(self._workers) < self._threads:
             self._workers.append(Worker(self.scope, self.bound, self.results, self._watch))
@@ -135,7 +139,7 @@ class Team:
 
     @property
     def _is_paused(self) -> bool:
-        return self._budget <= 0 or self._watch.is_late
+        return self._budget <= 0 or self.is_late
 
     def _work(self, worker: Worker) -> None:
         spent = 0

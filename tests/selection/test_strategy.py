@@ -1,12 +1,14 @@
 """Every bound gives the same answers, alone and in whatever order a search tries them."""
 
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fastmlr as fm
-from fastmlr.selection import strategy, workers
+from fastmlr.selection import strategy, turns, workers
 from tests.selection.checks import DIAGONALS, check_against_brute_force, only_bound
 from tests.selection.scopes import KINDS, noise, sparse_signal
 
@@ -112,6 +114,39 @@ def test_trials_that_do_not_finish_change_nothing(many_terms, monkeypatch, bound
     monkeypatch.setattr(workers, "_SLICES_TO_A_CHORE", 0)
     assert fm.best_subsets(scope, criterion="aic", n_best=3).table.to_dicts() == expected
     assert set(bounds_tried) == {"DroppingExplorer", "FixedExplorer", "TunedExplorer"}
+
+
+@pytest.mark.parametrize("most_rivalled", [0, 300])
+@settings(max_examples=12)
+@given(seeds, st.sampled_from(KINDS))
+def test_one_size_after_another_against_brute_force(most_rivalled, seed, kind):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in "_MANY_TERMS", "_SETTLED_SIZES", "_DROPPING_TRIAL":
+            patch.setattr(strategy, name, 0)
+        patch.setattr(strategy, "_MOST_RIVALLED", most_rivalled)
+        patch.setattr(turns, "TURN", 1)
+        patch.setattr(workers, "ALONE", 1)
+        patch.setattr(workers, "SLICE", 5000)
+        check_against_brute_force(seed, kind)
+
+
+def test_sizes_out_of_reach_do_not_hold_up_the_others(monkeypatch):
+    """The time is made to run out after a number of turns, so that no clock is read."""
+    take_turns = turns.TeamBySize._take_turns
+
+    def only_once(team):
+        effort = take_turns(team)
+        team._watch.hurry[0] = 1
+        return effort
+
+    monkeypatch.setattr(turns, "TURN", 1)
+    monkeypatch.setattr(workers, "SLICE", 4_000_000)
+    monkeypatch.setattr(turns.TeamBySize, "_take_turns", only_once)
+    scope = fm.lm_fit(*sparse_signal(4000, 320, 14, 0.5))
+    found = fm.best_subsets(scope, max_size=14, threads=1)
+    assert not found.proved
+    assert re.fullmatch(r"The sizes that are proved are 1( to \d)? and (1\d to )?14\.", found.table.notes[0])
+    assert found.table["terms"][-1] == fm.best_subsets(scope, min_size=14, max_size=14).table["terms"][0]
 
 
 def test_too_many_dependencies_leave_it_to_the_dropping_bound(bounds_tried):

@@ -131,6 +131,11 @@ def skipping_everything(results: Results) -> Results:
     return results._replace(shrink=0.0, cut=np.full_like(results.cut, -np.inf))
 
 
+@inlined
+def skips_everything(results: Results) -> bool:
+    return results.shrink == 0
+
+
 class Listed(NamedTuple):
     """Every listed model, list after list."""
 
@@ -202,7 +207,7 @@ def _set_limits(results: Results, size: int, last_grade: int) -> None:
 
     results.tie[size] = tie
     results.beat[size] = beat
-    if results.shrink > 0:
+    if not skips_everything(results):
         results.cut[size] = tie * results.shrink
 
 

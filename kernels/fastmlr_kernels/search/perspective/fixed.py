@@ -4,7 +4,7 @@ import numpy as np
 
 from ...jit import INT, Floats, Ints, helper, inlined, ints, kernel, record
 from ..exact import FitSpace
-from ..results import Results, record_unexplored
+from ..results import Results, record_unexplored, skips_everything
 from ..scope import FREE, NONE, Scope, is_raised
 from .descent import descend
 from .explorer import PerspectiveExplorer
@@ -52,6 +52,9 @@ def _visit(scope: Scope, relaxation: Relaxation, stack: Stack, results: Results,
     m = relaxation.starts[-1]
     space.effort[0] += 32 * m
     if not follow_rules(scope, status):
+        return level - 1
+    if skips_everything(results):  # its parent's point is better for that than one that is on the move
+        tighten(relaxation, stack, results, level, point)
         return level - 1
     find_residual(relaxation, stack, point)
     for _ in range(_COLD_ROUNDS if node.is_cold else _ROUNDS):

@@ -1,0 +1,49 @@
+"""Search each size by itself, in turns, so that one which is out of reach does not hold up the others."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+
+from fastmlr.selection.workers import SLICE, Team
+from fastmlr_kernels.search.explorer import Subtree
+
+TURN = 8 * SLICE
+
+
+class TeamBySize(Team):
+    """Each of its subtrees has one size.
+
+    Attributes:
+        rival: A search of all the sizes at once by another bound. It has as much effort as this, and may end first.
+    """
+
+    rival: Team | None = None
+
+    def run(self, budget: float = math.inf) -> None:
+        """As for a Team, but the budget is looked at only once every size has had its turn."""
+        self.empty_stacks()
+        while self.waiting and budget > 0 and not self.is_late:
+            effort = self._take_turns()
+            budget -= effort
+            if self.rival is not None and self.waiting:
+                self.rival.run(effort)
+                if self.rival.is_finished:
+                    self.waiting = []
+
+    def _take_turns(self) -> int:
+        """Returns about how much effort that took."""
+        by_size: dict[int, list[Subtree]] = defaultdict(list)
+        for subtree in self.waiting:
+            by_size[subtree.lowest].append(subtree)
+        left = []
+        effort = TURN
+        for subtrees in by_size.values():
+            self.waiting = subtrees
+            super().run(TURN)
+            self.empty_stacks()
+            left += self.waiting
+            if self.waiting:
+                effort += TURN
+        self.waiting = left
+        return effort
