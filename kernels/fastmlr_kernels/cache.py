@@ -90,40 +90,41 @@ def _is_writable(folder: Path) -> bool:
     return True
 
 
-def _choose_folders(folders: list[Path]) -> tuple[Path | None, list[Path]]:
-    """The first writable folder, and those to read: that one and any that is read-only, as in an image."""
-    for place, folder in enumerate(folders):
-        if _is_writable(folder):
-            later_read_only = [later for later in folders[place + 1 :] if not os.access(later, os.W_OK)]
-            return folder, [folder, *folders[:place], *later_read_only]
-    return None, folders
-
-
 class CodeFile:
-    """The file of one kernel in one build. `folder` is where it can be written, or None."""
+    """The file of one kernel in one build."""
 
     def __init__(self, function: Callable[..., Any], signature: tuple[Any, ...], sources: bytes | None) -> None:
         self._name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}-{_build_name()}.nbc"
         self._found: bytes | None = None
-        self._folders_to_read: list[Path] = []
-        self.folder: Path | None = None
+        self._folders: list[Path] = []
         is_made_by_its_sources = function.__closure__ is None
         if sources is not None and is_made_by_its_sources:
-            self.folder, self._folders_to_read = _choose_folders(cache_folders(function))
+            self._folders = cache_folders(function)
             self._made_from = repr((self._name, signature)).encode() + sources
+
+    @functools.cached_property
+    def folder(self) -> Path | None:
+        """Where it can be written, if anywhere. Finding that out is itself a write, so it waits until it is needed."""
+        return next(filter(_is_writable, self._folders), None)
 
     def _hash(self, code: bytes) -> bytes:
         return hashlib.sha256(self._made_from + code).digest()
+
+    def _may_serve(self, folder: Path) -> bool:
+        """A read-only folder may, as in an image. A writable one may not, if an earlier one is to be filled."""
+        if folder == self._folders[0] or not os.access(folder, os.W_OK):
+            return True
+        return self.folder is None or self._folders.index(folder) <= self._folders.index(self.folder)
 
     def is_current(self) -> bool:
         """Whether the code is there, and neither out of date nor damaged."""
         if self._found is not None:
             return True
-        for folder in self._folders_to_read:
+        for folder in self._folders:
             with contextlib.suppress(OSError):
                 content = (folder / self._name).read_bytes()
                 code = content[_HASH_BYTES:]
-                if content[:_HASH_BYTES] == self._hash(code):
+                if content[:_HASH_BYTES] == self._hash(code) and self._may_serve(folder):
                     self._found = code
                     return True
         return False

@@ -103,6 +103,7 @@ def test_a_read_only_folder_is_used(start_afresh, tmp_path, monkeypatch, place, 
     monkeypatch.setattr(os, "access", lambda folder, mode: folder != image)
     monkeypatch.setattr(cache, "_is_writable", lambda at: is_anywhere_writable and at != image and is_writable(at))
     assert not start_afresh()
+    assert list(tmp_path.iterdir()) == [image]
 
 
 def test_another_cpu_compiles_its_own_code_and_keeps_both(start_afresh, monkeypatch):
