@@ -59,11 +59,16 @@ class RowRules(NamedTuple):
 
     def narrowed(self, source: Source, kinds: Mapping[str, Kind]) -> Source:
         """The source, passing over parts in which no row can meet the condition, and a file's empty rows."""
-        if self.where is not None:
-            return source.skipping(functools.partial(_may_hold, self.where, kinds))
-        if source.traits.is_text:
-            return source.skipping(_without_a_condition)
-        return source
+        if self.where is None:
+            return without_empty_rows(source)
+        return source.skipping(functools.partial(_may_hold, self.where, kinds))
+
+
+def without_empty_rows(source: Source) -> Source:
+    """The source, passing over the rows of a text file that have only separators."""
+    if source.traits.is_text:
+        return source.skipping(_without_a_condition)
+    return source
 
 
 def _without_a_condition(extremes: Mapping[str, Column]) -> bool:

@@ -74,6 +74,8 @@ def rows_used(model: Model) -> Iterator[str]:
             causes.append("where")
         if has_frequencies:
             causes.append("a zero frequency")
+        if not causes:
+            causes.append("being empty")
         yield f"  {cross.n_absent:,} left out by {' or '.join(causes)}"
     n_missing = cross.n_dropped - cross.n_zero_weight
     if n_missing:

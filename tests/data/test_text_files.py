@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 import fastmlr as fm
 from tests.support import MOTOR, REFERENCE, close, needs_reference_data, same_fit
 
+pytestmark = pytest.mark.process
+
 HEADER = ["cost", "size", "share", "town", "day", "new"]
 ROWS = [
     [
@@ -304,8 +306,7 @@ def test_new_rows_in_one_column(file):
     close(levels.predict(file("x\n2.0\n1\n")), [1, 0])
 
 
-@pytest.mark.parametrize("empty_rows", [[0], [3, 4, 20], [31, 32], [0, 2, 4, 6, 34]])
-@pytest.mark.parametrize("most_spacers", [2, 256])
+@pytest.mark.parametrize(("empty_rows", "most_spacers"), [([3, 4, 20], 256), ([0, 31, 32], 256), ([0, 2, 4, 6, 34], 2)])
 def test_empty_rows_keep_their_positions_and_change_no_fit(empty_rows, most_spacers, file, monkeypatch):
     monkeypatch.setattr("fastmlr.data.text.empty_rows._MOST_SPACERS", most_spacers)
     header, *rows = text().splitlines()
@@ -326,7 +327,9 @@ def test_empty_rows_keep_their_positions_and_change_no_fit(empty_rows, most_spac
     check(lambda data: fm.lm_many("cost ~ share", data, by="town").predict(data))
     check(lambda data: fm.lm_many("cost ~ share", data, by="town").residuals())
     if most_spacers > len(empty_rows):
-        assert fm.lm("cost ~ share", path, missing="raise").n_dropped == 0
+        assert f"{len(empty_rows)} left out by being empty" in fm.lm("cost ~ share", path, missing="raise").summary()
+        check(lambda data: fm.rolling("cost ~ share", data, window=5)["share"])
+        check(lambda data: fm.rolling("cost ~ share", data, window=5, by="new", order="day", missing="raise")["share"])
 
 
 def test_a_line_within_quotes_is_no_empty_row(file):

@@ -2,22 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
 
 from fastmlr.data.batches import Batch
 from fastmlr.data.buffers import from_numpy
+from fastmlr.data.columns import Column
 from fastmlr_kernels.identifiers import Flags
 
 _MOST_SPACERS = 256  # runs of them in a block. More are gaps in the data, and a batch for each would be slow
 
 
-def with_nulls(column: pa.ChunkedArray, is_empty: Flags) -> pa.ChunkedArray:
+def with_nulls(column: Column, is_empty: Flags) -> pa.ChunkedArray:
     """The column of the other rows, with a null for each empty one."""
+    if isinstance(column, np.ndarray):
+        column = pa.chunked_array([from_numpy(column)])
     is_filled = ~is_empty
     return column.take(from_numpy(is_filled.cumsum() - 1, is_filled))
+
+
+def skipped_rows(batches: Iterable[Batch]) -> Flags:
+    """For each position, whether the batches passed over it."""
+    lengths = []
+    for batch in batches:
+        lengths += [batch.n_skipped, batch.n_rows]
+    return np.repeat(np.arange(len(lengths)) % 2 == 0, lengths)
 
 
 def batches_of(

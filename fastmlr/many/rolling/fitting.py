@@ -9,11 +9,13 @@ import numpy as np
 
 from fastmlr.data.batches import Batch
 from fastmlr.data.columns import Kind, for_taking, take
+from fastmlr.data.text.empty_rows import skipped_rows, with_nulls
 from fastmlr.data.views import HeldRows, whole_columns
 from fastmlr.design.evaluate import Evaluator
 from fastmlr.design.functions import columns_of
 from fastmlr.design.group_state import NO_STATE, GroupEvaluator, GroupState, learn_by_group
 from fastmlr.design.level_rules import level_rules_from
+from fastmlr.design.rules import without_empty_rows
 from fastmlr.design.spec import Design
 from fastmlr.design.state import stateful_parts
 from fastmlr.errors import DataError, FastmlrError, FormulaError, require_choice, require_count
@@ -28,6 +30,7 @@ from fastmlr.solve.sample import Sample, Settings
 from fastmlr.solve.sampling import take_sample
 from fastmlr.table import Table
 from fastmlr.threads import ordered_map
+from fastmlr_kernels.identifiers import Flags
 from fastmlr_kernels.jit import Floats, Ints
 from fastmlr_kernels.sorting import put_rows
 
@@ -41,17 +44,35 @@ class _Held(NamedTuple):
     problem: Problem  # whose source has just those
     batch: Batch
     kinds: dict[str, Kind]
+    is_empty: Flags | None = None  # where a text file has a row of empty cells, which takes no place
 
 
 def _hold(problem: Problem, by: tuple[str, ...], order: str | None, threads: int | None) -> _Held:
     formula, rules, source = problem
     expressions = (*formula.predictors, formula.response, *rules.expressions)
     names = tuple(dict.fromkeys((*columns_of(*expressions), *by, *(() if order is None else (order,)))))
-    found, batches = source.scan(names, key_labels(by, expressions), threads)
+    source = without_empty_rows(source)
+    found, scanned = source.scan(names, key_labels(by, expressions), threads)
     kinds = dict(zip(names, found, strict=True))
-    columns = whole_columns(HeldRows(source, kinds, batches), names)
+    batches = list(scanned)
+    as_read = HeldRows(source, kinds, batches)
+    columns = whole_columns(as_read, names)
+    if any(each.n_skipped for each in batches):
+        is_empty = skipped_rows(batches)
+        padded = {name: with_nulls(column, is_empty) for name, column in zip(names, columns, strict=True)}
+        return _Held(problem._replace(source=as_read), Batch(padded, len(is_empty)), kinds, is_empty)
     batch = Batch(dict(zip(names, columns, strict=True)), len(columns[0]))
     return _Held(problem._replace(source=HeldRows(source, kinds, [batch])), batch, kinds)
+
+
+def _require_order(held: _Held, order: Order, name: str) -> None:
+    is_missing = order.is_missing
+    if held.is_empty is not None:
+        is_missing = is_missing & ~held.is_empty
+    if is_missing.any():
+        raise DataError(
+            f"Column {name!r} is missing in row {is_missing.argmax()} (counting from 0). Use missing='drop'."
+        )
 
 
 def _groups_of(held: _Held, by: tuple[str, ...], order: Order | None, threads: int | None) -> tuple[Ints | None, int]:
@@ -65,7 +86,12 @@ def _groups_of(held: _Held, by: tuple[str, ...], order: Order | None, threads: i
         codes = assignment.codes
         n_groups = len(assignment.keys)
     copies = rules.copies(Evaluator(batch, 0, batch.n_rows, held.kinds, {}))
-    for is_absent in (None if copies is None else copies == 0), (None if order is None else order.is_missing):
+    absences = [held.is_empty]
+    if copies is not None:
+        absences.append(copies == 0)
+    if order is not None:
+        absences.append(order.is_missing)
+    for is_absent in absences:
         if is_absent is not None and is_absent.any():
             codes = np.where(is_absent, -1, 0 if codes is None else codes)
     return codes, n_groups
@@ -238,9 +264,8 @@ def rolling(
 
     held = _hold(problem, by_names, order, threads)
     ordering = None if order is None else order_of(order, held.batch.column(order), held.kinds[order])
-    if ordering is not None and not settings.drop_missing and ordering.is_missing.any():
-        row = ordering.is_missing.argmax()
-        raise DataError(f"Column {order!r} is missing in row {row} (counting from 0). Use missing='drop'.")
+    if ordering is not None and not settings.drop_missing:
+        _require_order(held, ordering, str(order))
     codes, n_groups = _groups_of(held, by_names, ordering, threads)
     if by_names and codes is not None:
         whole = _survey_groups(held, codes, n_groups, settings)
