@@ -11,6 +11,7 @@ from benchmarks.tools import in_r
 
 SIZES = {"200 x 3": (200, 3), "1M x 10": (1_000_000, 10)}
 N_LEVELS = 8
+GRID = np.linspace(-2, 2, 9)
 # R's clock counts milliseconds, so a quick call is repeated. Reading a million rows into R takes longer than any race.
 REPEATS = 50
 ROWS_FOR_R = 200_000
@@ -73,10 +74,14 @@ def statsmodels(call):
     return prepare
 
 
+def their_formula_fit(problem, more_terms=""):
+    formula = f"np.log(y) ~ {terms(problem).replace('factor', 'C')}{more_terms}"
+    return importorskip("statsmodels.formula.api").ols(formula, problem.pandas()).fit()
+
+
 def their_smeared_formula(problem):
     frame = problem.pandas()
-    formula = f"np.log(y) ~ {terms(problem).replace('factor', 'C')}"
-    result = importorskip("statsmodels.formula.api").ols(formula, frame).fit()
+    result = their_formula_fit(problem)
     smearing = np.exp(result.resid).mean()
     return lambda: np.exp(result.predict(frame)) * smearing
 
@@ -125,6 +130,58 @@ def their_relativities(result, X, problem):
 
 def their_columns(result, X, problem):
     importorskip("statsmodels.iolib.summary2").summary_col([result, result]).as_text()
+
+
+def our_curve(problem):
+    fit = fm.lm(f"log(y) ~ {terms(problem)} + I(x1^2)", problem.arrow())
+    return lambda: fm.means(fit, "x1", at={"x1": GRID, "x0": 0})["upper"]
+
+
+def their_curve(problem):
+    frame = problem.pandas()
+    result = their_formula_fit(problem, " + I(x1**2)")
+    usual = frame.mean().to_dict() | {"x0": 0.0}
+    new = type(frame)(usual | {"x1": GRID})
+    return lambda: result.get_prediction(new).conf_int()[:, 1]
+
+
+def panel(n, p):
+    """x0 is a firm, with about ten rows."""
+
+    def workload():
+        problem = positive(n, p)()
+        problem.X[:, 0] = np.random.default_rng(0).integers(n // 10, size=n)
+        return problem
+
+    return workload
+
+
+def our_panel(call):
+    def prepare(problem):
+        fit = fm.lm(f"y ~ {' + '.join(problem.names[1:])} | x0", problem.arrow())
+        return lambda: call(fit)
+
+    return prepare
+
+
+def their_panel_checks(problem):
+    """The four tests, on columns whose firms' means pandas has taken out."""
+    api = importorskip("statsmodels.api")
+    stats = importorskip("statsmodels.stats.api")
+    frame = problem.pandas()
+    firms = frame.pop("x0")
+    within = frame - frame.groupby(firms).transform("mean")
+    result = api.OLS(within.pop("y"), within).fit()
+
+    def call():
+        stats.het_breuschpagan(result.resid, api.add_constant(frame.drop(columns="y")))
+        stats.durbin_watson(result.resid)
+        fitted = frame["y"] - result.resid
+        powers = type(frame)({"square": fitted**2, "cube": fitted**3})
+        api.OLS(result.resid, within.join(powers - powers.groupby(firms).transform("mean"))).fit()
+        return stats.jarque_bera(result.resid)[0]
+
+    return call
 
 
 def our_importance(problem):
@@ -185,6 +242,13 @@ def races_at(size, n, p):
             positive(n, p),
             ours(lambda fit, _: fm.relativities(fit)["upper"][1:]),
             {"statsmodels": (statsmodels(their_relativities), 2)},
+        ),
+        Race(f"means along a curve {size}", positive(n, p), our_curve, {"statsmodels": (their_curve, 2)}),
+        Race(
+            f"check with absorbed effects {size}",
+            panel(n, p),
+            our_panel(lambda fit: fm.check(fit)["statistic"][2]),
+            {"statsmodels and pandas": (their_panel_checks, 2)},
         ),
         Race(
             f"side by side {size}",

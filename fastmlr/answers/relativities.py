@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -27,16 +29,7 @@ from fastmlr.table import Table, format_number
 from fastmlr_kernels.jit import Floats
 
 MOST_CELLS = 10_000
-
-
-class _Amounts(NamedTuple):
-    """NaN where the model does not hold them."""
-
-    nobs: float
-    weight: float
-
-
-_UNKNOWN = _Amounts(math.nan, math.nan)
+_LARGEST_LOG = math.log(sys.float_info.max)
 
 
 class _Block(NamedTuple):
@@ -45,14 +38,16 @@ class _Block(NamedTuple):
     term: str
     levels: list[str]
     multiples: Floats  # of the coefficients, for each level against the base
-    amounts: list[_Amounts]
+    counts: list[float]  # of each level's observations; NaN where the model does not hold it, as is its weight
+    weights: list[float]
     base: Floats | None  # the multiples at the base, unless they are all 0
 
 
-def _tied_terms(model: Model) -> list[list[Term]]:
+@functools.lru_cache(maxsize=16)  # it takes a tenth of the time of a small table
+def _tied_terms(all_terms: tuple[Term, ...]) -> list[list[Term]]:
     """The terms, in sets that share no column. Those of a set cannot move apart."""
     sets: list[tuple[set[str], list[Term]]] = []
-    for term in model.formula.terms:
+    for term in all_terms:
         columns = set(columns_of(*term))
         sharing = [each for each in sets if not columns.isdisjoint(each[0])]
         if not sharing:
@@ -73,39 +68,49 @@ class _Blocks:
         self._model = model
         self._sample = model.sample
         self._cross = model.sample.cross
-        self._weights = self._cross.means() * self._cross.total_weight
-        self._whole = _Amounts(self._cross.n_observations, self._cross.total_weight)
 
-    def _in_cell(self, cell: frozenset[Any]) -> _Amounts:
+    def _amounts(self, columns: Sequence[int | None]) -> tuple[list[float], list[float]]:
+        """The observations and the weight of some cells, by their indicators' columns."""
+        n_dense = len(self._sample.design.dense)
+        counts = self._cross.cell_counts
+        weights = self._cross.sums_of_squares
+        return (
+            [math.nan if column is None else counts.item(column - n_dense) for column in columns],
+            [math.nan if column is None else weights.item(column) for column in columns],
+        )
+
+    def _column_of(self, cell: frozenset[Any]) -> int | None:
         try:
-            column = self._sample.finder(Meaning(ONE, cell))
+            return self._sample.finder(Meaning(ONE, cell))
         except KeyError:  # no term crosses just these
-            return _UNKNOWN
-        return _Amounts(self._cross.cell_counts[column - len(self._sample.design.dense)], self._weights[column])
+            return None
 
     def _of_factor(self, term: Term, variable: Node) -> _Block:
-        coding = self._model.factor.coding
+        span = self._model.factor.coding.spans[term]
         levels = self._sample.levels[variable]
-        cells = [frozenset([(variable, level)]) for level in levels]
-        row_of = {cell: row for row, cell in enumerate(cells)}
+        first_coded = len(levels) - len(span)  # the base may have no coefficient
         multiples = np.zeros((len(levels), len(self._model.names)))
-        for place in coding.spans[term]:
-            multiples[row_of[coding.meanings[place].cell], place] = 1
-        names = level_names(levels)
-        amounts = list(map(self._in_cell, cells))
-        return _Block(variable.label, [names[each] for each in levels], multiples - multiples[0], amounts, multiples[0])
+        np.fill_diagonal(multiples[first_coded:, span.start :], 1)
+        base = None
+        if first_coded == 0:
+            base = multiples[0].copy()
+            multiples -= base
+        columns = self._sample.columns_of_levels(variable)
+        counts, weights = self._amounts([columns[level] for level in levels])
+        return _Block(variable.label, list(level_names(levels).values()), multiples, counts, weights, base)
 
     def _of_number(self, term: Term, variable: Node) -> _Block:
         coding = self._model.factor.coding
         (place,) = coding.spans[term]
         multiples = np.zeros((2, len(self._model.names)))
         multiples[1, place] = 1
+        n = self._cross.n_observations
+        whole = self._cross.total_weight
         if not self._sample.design.is_true_or_false(variable):
-            return _Block(variable.label, ["per unit"], multiples[1:], [self._whole], None)
-        weight = self._weights[coding.columns[place]]
-        true = _Amounts(round(weight) if self._sample.design.rules.weights is None else math.nan, weight)
-        false = _Amounts(self._whole.nobs - true.nobs, self._whole.weight - true.weight)
-        return _Block(variable.label, ["False", "True"], multiples, [false, true], None)
+            return _Block(variable.label, ["per unit"], multiples[1:], [n], [whole], None)
+        weight = whole * self._cross.means()[coding.columns[place]]
+        count = round(weight) if self._sample.design.rules.weights is None else math.nan
+        return _Block(variable.label, ["False", "True"], multiples, [n - count, count], [whole - weight, weight], None)
 
     def _values(self, predictor: Predictor, is_alone: bool) -> tuple[Sequence[Any], Any]:
         """Also the base."""
@@ -127,13 +132,15 @@ class _Blocks:
         multiples = grid.multiples_of_terms(model, terms, fixed)
 
         levels = []
-        amounts = []
+        columns = []
         for cell in cells:
             pairs = list(zip(predictors, cell, strict=True))
             levels.append(":".join(grid.value_text(model, each, value) for each, value in pairs))
-            amounts.append(self._in_cell(frozenset((each.variable, value) for each, value in pairs)))
+            columns.append(self._column_of(frozenset((each.variable, value) for each, value in pairs)))
         at_base = multiples[cells.index(base)]
-        return _Block(":".join(each.name for each in predictors), levels, multiples - at_base, amounts, at_base)
+        counts, weights = self._amounts(columns)
+        name = ":".join(each.name for each in predictors)
+        return _Block(name, levels, multiples - at_base, counts, weights, at_base)
 
     def of(self, terms: list[Term]) -> _Block:
         if len(terms) == 1 and len(terms[0]) == 1:
@@ -154,16 +161,16 @@ def _base_notes(model: Model, transform: Transform, blocks: Sequence[_Block]) ->
         if block.base is not None:
             base += block.base
     factor = model.factor
-    if combinations.broken_dependencies(factor, base[None]).any():
+    if factor.rank < len(base) and combinations.broken_dependencies(factor, base[None]).any():
         return []
-    with np.errstate(over="ignore"):
-        value = np.exp(transform.rate * (base @ np.where(factor.estimable, factor.coefficients, 0.0)))
-    note = f"They multiply {format_number(float(value))}"
-    if model.formula.offsets:
-        note += " and the antilog of the offset"
-    note += ", and give a median"
+    log = transform.rate * float(combinations.values_of(factor, base))
+    value = math.exp(log) if log < _LARGEST_LOG else math.inf
+    note = f"They multiply {format_number(value)}, which is the median"
     if (transform.slope, transform.offset) != (1, 0):
         note += f" of what is inside {model.formula.response.text}"
+    note += " where every relativity is 1"
+    if model.formula.offsets:
+        note += " and the offset is 0"
     return [f"{note}."]
 
 
@@ -173,9 +180,9 @@ def _table(model: Model, blocks: Sequence[_Block], rate: float, level: float, no
     is_base = ~multiples.any(axis=1)
     found.se[is_base] = 0.0
     logs = found.bounds(model, level)
-    counts, weights = np.array([each for block in blocks for each in block.amounts], float).reshape(-1, 2).T
-    is_unknown = np.isnan(counts)
-    nobs = np.where(is_unknown, 0, counts).astype(np.int64)
+    counts = [count for block in blocks for count in block.counts]
+    weights = np.array([weight for block in blocks for weight in block.weights], float)
+    blanks = {"lower": is_base, "upper": is_base, "weight": np.isnan(weights)}
     with np.errstate(over="ignore"):
         columns: dict[str, Any] = {
             "term": [block.term for block in blocks for _ in block.levels],
@@ -183,11 +190,17 @@ def _table(model: Model, blocks: Sequence[_Block], rate: float, level: float, no
             "relativity": np.exp(found.estimate),
             "lower": np.exp(logs.lower),
             "upper": np.exp(logs.upper),
-            "nobs": np.ma.masked_array(nobs, is_unknown) if is_unknown.any() else nobs,
+            "nobs": _whole_numbers(counts),
             "weight": weights,
         }
-    notes = notes + doubts.rare_level_notes(model) + doubts.combination_notes(model, found)
-    return Table(columns, notes, {"lower": is_base, "upper": is_base, "weight": np.isnan(weights)})
+    return Table(columns, notes + doubts.rare_level_notes(model) + doubts.combination_notes(model, found), blanks)
+
+
+def _whole_numbers(counts: list[float]) -> Any:
+    """Masked where they are NaN."""
+    if math.isnan(sum(counts)):
+        return np.ma.masked_array(np.nan_to_num(counts).astype(np.int64), np.isnan(counts))
+    return np.array(counts, np.int64)
 
 
 def relativities(fit: Fit, *, level: float = 0.95) -> Table:
@@ -226,11 +239,11 @@ def relativities(fit: Fit, *, level: float = 0.95) -> Table:
     writer = _Blocks(model)
     blocks = []
     notes = []
-    for terms in _tied_terms(model):
+    for terms in _tied_terms(formula.terms):
         try:
             blocks.append(writer.of(terms))
         except DataError as error:
-            notes.append(f"Left out: {first_few(list(map(formula.label, terms)))}. {error} Use means() with at=.")
+            notes.append(f"Left out: {first_few(list(map(formula.label, terms)))}. {error}")
     if not notes:
         notes = _base_notes(model, transform, blocks)
     if transform.offset:

@@ -198,5 +198,7 @@ def check(fit: Fit) -> Table:
             "Jarque-Bera": _jarque_bera(sums, n),
             "RESET": _reset(sums, model),
         }
+    if math.isnan(results["RESET"][0]):
+        notes.append("RESET is missing, because a curve in the fitted values can add nothing to this model.")
     statistic, p = np.array(list(results.values()), float).T
     return Table({"test": tuple(results), "statistic": statistic, "p": p}, notes)

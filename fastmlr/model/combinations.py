@@ -61,6 +61,8 @@ class Combinations(NamedTuple):
 
     def where_estimable(self) -> Combinations:
         """With NaN for the others."""
+        if self.estimable.all():
+            return self
         estimate = np.where(self.estimable, self.estimate, np.nan)
         return self._replace(estimate=estimate, se=np.where(self.estimable, self.se, np.nan))
 
@@ -74,11 +76,17 @@ class Combinations(NamedTuple):
 def combine(model: Model, multiples: Floats, constants: Floats | float = 0.0) -> Combinations:
     """`multiples @ coefficients + constants`, with a row of multiples for each combination."""
     factor = model.factor
-    estimate = multiples @ np.where(factor.estimable, factor.coefficients, 0.0) + constants
     directions = whitened(factor, multiples)
-    estimable = np.count_nonzero(broken_dependencies(factor, multiples), axis=1) == 0
-    noise = _noise(model, _squared_lengths(directions))
-    return Combinations(estimate, _standard_errors(model, directions), estimable, noise)
+    noise = _noise(model, _squared_lengths(directions)) if model.is_perfect else None
+    estimable = np.logical_not(broken_dependencies(factor, multiples).any(axis=1))
+    return Combinations(values_of(factor, multiples) + constants, _standard_errors(model, directions), estimable, noise)
+
+
+def values_of(factor: Factor, multiples: Floats) -> Floats:
+    """With each aliased coefficient taken as 0."""
+    if factor.rank == len(factor.estimable):
+        return multiples @ factor.coefficients
+    return multiples @ np.where(factor.estimable, factor.coefficients, 0.0)
 
 
 def coefficients(model: Model) -> Combinations:

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import AutoLocator
 
 from fastmlr.errors import FastmlrError, printable
+from fastmlr.plot.layout import arrange, may_show_a_power
 
 POINTS = "#2b6a9b"
 LINE = "#c8402f"
@@ -27,19 +28,33 @@ _ONE_OF_SEVERAL = (4.2, 3.4)
 _FOOTNOTE_LETTERS_PER_INCH = 15
 _FOOTNOTE_LINE_INCHES = 0.15
 _POINTS_AN_INCH = 72
+_MOST_TICK_GAPS = 6
 _LETTER_POINTS = 5.8  # the width of one in a tick's label
-_LINE_POINTS = 8.0  # the least room for a label that stands upright
+_LINE_POINTS = 8.0  # the room for a label that stands upright
+_LEAST_LINE_POINTS = 5.5  # in the smallest type
+_LEVEL_LETTERS = 22
 
 
 def png(figure: Figure) -> bytes:
     with io.BytesIO() as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
-        figure.savefig(file, format="png", dpi=110, metadata={"Software": None})
+        figure.savefig(file, format="png", dpi=110, metadata={"Software": None}, pil_kwargs={"compress_level": 3})
         return file.getvalue()
 
 
 class Picture(Figure):
     """A figure that a notebook shows without pyplot, which would keep every figure alive."""
+
+    panels: Sequence[Axes] = ()
+    n_across = 1
+
+    def draw(self, renderer: Any) -> None:
+        if self.panels and self.get_layout_engine() is None:
+            if self.axes == list(self.panels):
+                arrange(self, self.panels, self.n_across, renderer)
+            else:  # the user has added axes, such as a colour bar
+                self.set_layout_engine("constrained")
+        super().draw(renderer)
 
     def png(self) -> bytes:
         return png(self)
@@ -51,10 +66,18 @@ class Picture(Figure):
 class _RoomyLocator(AutoLocator):
     """As many ticks on an x axis as their labels have room for. Matplotlib takes every label to be short."""
 
+    _last: tuple[Any, Any] = (None, None)
+
     def __call__(self) -> Any:
         axis: Any = self.axis
         room = axis.axes.bbox.width * _POINTS_AN_INCH / axis.get_figure().dpi
-        for n_bins in range(8, 0, -1):
+        view = (room, *axis.get_view_interval())
+        if view != self._last[0]:  # one drawing asks many times
+            self._last = view, self._ticks(axis, room)
+        return self._last[1]
+
+    def _ticks(self, axis: Any, room: float) -> Any:
+        for n_bins in range(_MOST_TICK_GAPS, 0, -1):
             self.set_params(nbins=n_bins)
             ticks = super().__call__()
             longest = max(map(len, axis.get_major_formatter().format_ticks(ticks)))
@@ -83,13 +106,16 @@ def panels(count: int, across: int = 3, size: tuple[float, float] | None = None)
     width, height = size
     across = min(across, count)
     down = math.ceil(count / across)
-    figure = Picture(figsize=(width * across, height * down), layout="constrained")
+    figure = Picture(figsize=(width * across, height * down))
     axes = [figure.add_subplot(down, across, k + 1) for k in range(count)]
+    figure.panels = tuple(axes)
+    figure.n_across = across
     for each in axes:
         each.spines[["top", "right"]].set_visible(False)
         each.tick_params(labelsize=9)
         each.ticklabel_format(scilimits=(-4, 8), useOffset=False)
         each.xaxis.set_major_locator(_RoomyLocator())
+        each.locator_params("y", nbins=_MOST_TICK_GAPS)
     return figure, axes
 
 
@@ -102,7 +128,8 @@ def short(text: str, most: int = 48) -> str:
 
 
 def name(axes: Axes, title: str, x: str, y: str) -> None:
-    axes.set_title(title, loc="left", fontsize=11, **LITERAL)
+    height = None if may_show_a_power(axes) else 1.0  # left to itself, a title measures the ticks again
+    axes.set_title(title, loc="left", y=height, fontsize=11, **LITERAL)
     axes.set_xlabel(x, **LITERAL)
     axes.set_ylabel(y, **LITERAL)
 
@@ -114,17 +141,28 @@ def name_ticks(axis: Any, labels: Sequence[str], most: int = 60, **style: Any) -
     axis.set_ticks(places, [short(labels[k]) for k in places], **LITERAL, **style)
 
 
+def _short_and_distinct(labels: Sequence[str]) -> list[str]:
+    """Where long names begin alike, their middles are cut instead of their ends."""
+    cut = [short(label, _LEVEL_LETTERS) for label in labels]
+    if len(set(cut)) == len(cut):
+        return cut
+    half = _LEVEL_LETTERS // 2
+    return [label if len(label) <= _LEVEL_LETTERS else f"{label[: half - 1]}…{label[-half:]}" for label in labels]
+
+
 def name_levels(axes: Axes, labels: Sequence[str]) -> None:
     """Ticks on the x axis, which lie flat, tilt or stand as their room requires."""
-    labels = [short(label, 22) for label in labels]
+    labels = _short_and_distinct(labels)
     room = _width_in_inches(axes) * _POINTS_AN_INCH
     room_each = room / max(len(labels), 1)
     style: dict[str, Any] = {}
-    if room_each < 2 * _LINE_POINTS:
+    if room_each < _LINE_POINTS:
+        style = {"rotation": 90, "size": _LEAST_LINE_POINTS}
+    elif room_each < 2 * _LINE_POINTS:
         style = {"rotation": 90, "size": 7}
     elif room_each < _LETTER_POINTS * (max(map(len, labels), default=0) + 1):
         style = {"rotation": 40, "ha": "right", "rotation_mode": "anchor", "size": 8}
-    name_ticks(axes.xaxis, labels, max(int(room / _LINE_POINTS), 1), **style)
+    name_ticks(axes.xaxis, labels, max(int(room / _LEAST_LINE_POINTS), 1), **style)
 
 
 def _width_in_inches(axes: Axes) -> float:

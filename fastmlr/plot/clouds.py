@@ -22,6 +22,7 @@ MOST_POINTS = 5000
 _GRID = (160, 120)
 _SHADES = LinearSegmentedColormap.from_list("rows", ["#a9c8e2", POINTS, "#0b2133"])
 _TIED = 1e-9  # the share by which values that are equal may differ through rounding
+_NEAR = 0.01  # the share of the range within which two values of x have one mean, since a line would leap
 _LEAST_TIES = 5  # rows for each distinct x, on average, for each to have its own mean
 _LEAST_RUN = 50  # rows behind each point of a trend
 
@@ -113,14 +114,15 @@ def _draw_run_means(axes: Axes, x: Floats, y: Floats, sizes: Ints, most_runs: in
     """`x` is sorted, and each of its points stands for `sizes` observations."""
     n = sizes.sum()
     is_filled = sizes > 0
-    if 1 < is_filled.sum() <= min(most_runs, n / _LEAST_TIES):
-        axes.plot(x[is_filled], y[is_filled], color=LINE, lw=1.5)
-        return
+    x, y, sizes = x[is_filled], y[is_filled], sizes[is_filled]
     n_runs = int(min(n // _LEAST_RUN, most_runs))
-    if n_runs <= 2:
+    if 1 < len(x) <= min(most_runs, n / _LEAST_TIES):
+        runs = np.cumsum(np.diff(x, prepend=x[0]) > _NEAR * (x[-1] - x[0]))
+    elif n_runs > 2:
+        middle_ranks = sizes.cumsum() - sizes / 2
+        runs = (middle_ranks * n_runs / n).astype(int)
+    else:
         return
-    middle_ranks = sizes.cumsum() - sizes / 2
-    runs = (middle_ranks * n_runs / n).astype(int)
     run_sizes = np.bincount(runs, sizes)
     filled = run_sizes > 0
     mean_x = np.bincount(runs, sizes * x)[filled] / run_sizes[filled]

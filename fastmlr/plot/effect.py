@@ -254,7 +254,10 @@ def effects(
     shown = [Effect(model, each, group, given, as_observed=False) for each in chosen]
     figure, axes = panels_or(ax, len(shown), across=2 if len(shown) == 4 else 3)
     draw_effects(model, shown, axes, units, level, residuals and model.sample.rows.can_be_read_again)
+    title = f"Adjusted {scale or 'mean'}, with its {100 * level:g}% interval"
     if len(shown) == 1:
-        axes[0].set_title(f"Adjusted {scale or 'mean'}, with its {100 * level:g}% interval", loc="left", fontsize=11)
+        name(axes[0], title, axes[0].get_xlabel(), axes[0].get_ylabel())
+    else:
+        figure.suptitle(title, fontsize=11)
     footnote(figure, notes + _notes(model, shown), ax)
     return figure

@@ -35,10 +35,14 @@ class _Placer(Artist):
         taken += [text.get_window_extent(renderer) for text in self._axes.texts if text not in self._names]
         for name, (x, y) in zip(self._names, places, strict=True):
             width, height = Text.get_window_extent(name, renderer).size
-            boxes = list(_candidates(x, y, width, height, _GAP * scale))
-            box = next((box for box in boxes if self._is_free(box, taken)), boxes[0])
+            boxes = _candidates(x, y, width, height, _GAP * scale)
+            box = next(boxes)
+            if not self._is_free(box, taken):
+                box = next((other for other in boxes if self._is_free(other, taken)), box)
             name.xyann = ((box.x0 - x) / scale, (box.y0 - y) / scale)
             taken.append(box)
+            if name.arrow_patch is not None:
+                name.arrow_patch.set_visible(not box.y0 <= y <= box.y1)  # a name beside its point needs no line
 
     def _is_free(self, box: Bbox, taken: list[Bbox]) -> bool:
         frame = self._axes.bbox

@@ -85,8 +85,8 @@ def coefficients(fit: Fit, *, level: float = 0.95, scaled: bool = False, ax: Axe
     title = f"Coefficients with {level * 100:g}% intervals"
     if len(model.names) - model.formula.intercept > MOST_LINES:
         title += f"\n({MOST_LINES}, of the most important terms)"
-    unit = "for one standard deviation,\nor against the base level" if scaled else "for one unit"
-    name(axes, title, f"Change in {short(model.formula.response.label, 30)}\n{unit}", "")
+    unit = "for one standard deviation of its column,\nor against the base level" if scaled else "for one unit"
+    name(axes, title, f"Coefficient in {short(model.formula.response.label, 30)}\n{unit}", "")
     notes = doubts.rare_level_notes(model) + doubts.robust_error_notes(model)
     footnote(figure, notes + doubts.selection_notes(model), ax)
     return figure

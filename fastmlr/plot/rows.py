@@ -20,7 +20,7 @@ from fastmlr.model.isolated import IsolatedRows, find_isolated_rows, full_levera
 from fastmlr.model.phrases import counted, first_few
 from fastmlr.plot import clouds
 from fastmlr.plot.across import across_column
-from fastmlr.plot.canvas import CAUTION, GUIDE, LINE, POINTS, footnote, name, panels_or, short
+from fastmlr.plot.canvas import GUIDE, LINE, POINTS, footnote, name, panels_or, short
 from fastmlr.plot.clouds import Cloud, Frame
 from fastmlr.plot.labels import name_points
 from fastmlr.plot.outliers import Outlier, Outliers, find_outliers
@@ -196,10 +196,7 @@ def _draw_cooks_contours(axes: Axes, frame: Frame, rank: int) -> None:
 def _point_to_isolated(axes: Axes, isolated: IsolatedRows) -> None:
     """They have no standardized residual, so they have no place among the points."""
     named = first_few(isolated.positions, isolated.n_rows) if isolated.positions else counted(isolated.n_rows, "row")
-    corner = (0.99, 0.01)
-    axes.annotate(
-        f"At leverage 1: {named} →", corner, xycoords="axes fraction", ha="right", va="bottom", size=8, color=CAUTION
-    )
+    axes.set_xlabel(f"{axes.get_xlabel()}\nAt leverage 1, and not drawn: {named}")
 
 
 def _balanced_influence(rows: _Rows, axes: Axes) -> None:

@@ -86,8 +86,7 @@ def _typical_miss(model: Model, validation: CrossValidation) -> str | None:
         return None
     mean = rounded(float(np.average(misses, weights=weights)))
     median = rounded(float(np.quantile(misses, 0.5, weights=weights, method="inverted_cdf")))
-    half = "half of the rows" if model.sample.design.rules.weights is None else "half of the rows, by weight,"
-    return f"its predictions of {units.name} miss by {mean} on average, and {half} are within about {median}"
+    return f"its predictions of {units.name} miss by {mean} on average, and half are within about {median}"
 
 
 def _how_searched(validation: CrossValidation) -> str:
@@ -107,6 +106,9 @@ def out_of_sample(model: Model, validation: CrossValidation) -> Accuracy:
     headline = (
         f"On rows that it was not fitted to ({len(validation)}-fold cross-validation), {typical or f'the {squared}'}."
     )
+    weights = model.sample.design.rules.weights
+    if weights is not None:
+        headline += f" The rows are weighted by {weights.label}."
     if model.is_selected and "terms" not in validation.columns:
         headline += " This flatters the model, because its terms were chosen on all the rows."
     lines = []

@@ -67,7 +67,7 @@ class Units:
         self._start = float(model.sample.cross.means()[model.sample.design.dense[alone(response)]])
         self.typical = float(self.scale.values(self._start))
 
-    def _difference(self, change: float) -> float:
+    def difference(self, change: float) -> float:
         if not self.is_transformed:
             return change / self.scale.transform.slope
         return float(self.scale.values(self._start + change)) - self.typical
@@ -75,8 +75,8 @@ class Units:
     def size(self, change: float, digits: int = _DIGITS) -> str:
         """Without its sign."""
         if not self.is_relative:
-            return rounded(abs(self._difference(change)), digits)
-        percent = 100 * abs(self._difference(change) / self.typical)
+            return rounded(abs(self.difference(change)), digits)
+        percent = 100 * abs(self.difference(change) / self.typical)
         if percent < _LEAST_PERCENT:
             return f"under {_LEAST_PERCENT}%"
         if percent < 10:  # a hundredth of a percent means little to a reader
@@ -106,7 +106,7 @@ class Units:
             text += f" (95% interval {self.interval(change)})"
         if self.is_relative:
             text += (
-                f", or about {rounded(abs(self._difference(change.estimate)), 2)} on a typical {rounded(self.typical)}"
+                f", or about {rounded(abs(self.difference(change.estimate)), 2)} on a typical {rounded(self.typical)}"
             )
         elif self.is_transformed:
             text += f", starting from a typical {rounded(self.typical)}"

@@ -16,6 +16,7 @@ from fastmlr.model import combinations, doubts, summary
 from fastmlr.model.fit import Fit
 from fastmlr.model.isolated import IsolatedRows, find_isolated_rows
 from fastmlr.model.model import Model
+from fastmlr.model.phrases import first_few
 from fastmlr.selection.selection import Selection
 from fastmlr.table import Table
 
@@ -37,9 +38,11 @@ def _coefficient_table(model: Model, term_tests: Table) -> Table:
     tidy = combinations.tidy_columns(model)
     is_untrusted = ~tidy["estimable"]
     is_tested_below = np.zeros(len(model.names), bool)
+    margins = []
     for term, span in model.factor.coding.spans.items():
-        if len(span) == 1 and model.formula.containing(term) and model.formula.label(term) in term_tests["term"]:
-            is_tested_below[span] = True
+        if model.formula.containing(term):
+            margins.append(model.formula.label(term))
+            is_tested_below[span] = len(span) == 1 and margins[-1] in term_tests["term"]
 
     columns = {name: tidy[name] for name in ("name", "estimate", "se")}
     for name in "t", "p":
@@ -49,11 +52,13 @@ def _coefficient_table(model: Model, term_tests: Table) -> Table:
     if not tidy["estimable"].all():
         columns["estimable"] = tidy["estimable"]
     notes = []
-    if is_tested_below.any():
+    if margins:
         notes.append(
-            f"The coefficient of a term that is part of an interaction ({doubts.names_where(model, is_tested_below)}) "
-            "holds only where the rest of the interaction is 0 or base. The term's test is in the analysis of variance."
+            f"A coefficient of a term that is part of an interaction ({first_few(margins)}) holds only where the rest "
+            "of the interaction is 0 or base."
         )
+    if is_tested_below.any():
+        notes[0] += " The term's test is in the analysis of variance."
     return Table(columns, notes)
 
 

@@ -186,15 +186,22 @@ class _Writer:
         if rare:
             named = [f"{grid.value_text(model, predictor, level)} ({counted(counts[level], 'row')})" for level in rare]
             self.finding.cautions.append(f"Too few rows to say anything of {first_few(named)}.")
-        sizes = [abs(contrast.change.estimate) for contrast in contrasts]
         sturdy = [k for k, level in enumerate(others) if level not in rare and reference not in rare]
-        if sturdy:
-            best = max(sturdy, key=lambda k: (contrasts[k].change.is_settled, np.nan_to_num(sizes[k], nan=-1)))
-            remark = ""
-            if 1 < len(others) == len(predictor.levels) - 1 and contrasts[best].change.is_settled:
-                remark = f" That is the widest clear difference from {name}."
-            self._say(found[best], contrasts[best], remark)
-            self._break_down(found[best])
+        if not sturdy:
+            return
+
+        def clear_size(k: int) -> tuple[bool, float]:
+            change = contrasts[k].change
+            return change.is_settled, np.nan_to_num(abs(self._units.difference(change.estimate)), nan=-1)
+
+        unmixed = [k for k in sturdy if not moves.is_a_mixture(model, predictor, others[k])]
+        best = max(unmixed or sturdy, key=clear_size)
+        is_widest = best == max(sturdy, key=clear_size) and contrasts[best].change.is_settled
+        remark = ""
+        if is_widest and 1 < len(others) == len(predictor.levels) - 1:
+            remark = f" That is the widest clear difference from {name}."
+        self._say(found[best], contrasts[best], remark)
+        self._break_down(found[best])
 
 
 def _finding(model: Model, predictor: Predictor, units: Units) -> Finding:

@@ -9,6 +9,7 @@ from fastmlr.answers.predictors import Predictor, predictors_of
 from fastmlr.data.conversions import SECONDS_PER_DAY
 from fastmlr.data.labels import Label
 from fastmlr.design.functions import columns_of
+from fastmlr.design.level_rules import OTHER
 from fastmlr.design.nodes import Node
 from fastmlr.model import doubts
 from fastmlr.model.model import Model
@@ -28,6 +29,13 @@ class Move(NamedTuple):
 def level_counts(model: Model, predictor: Predictor) -> dict[Label, int]:
     """Empty where they are not known."""
     return doubts.level_counts(model, predictor.variable or predictor.node)
+
+
+def is_a_mixture(model: Model, predictor: Predictor, level: Label) -> bool:
+    """Whether it is the one that rare levels have joined, which makes a poor headline."""
+    if predictor.variable is None or level != OTHER:
+        return False
+    return bool(model.sample.design.handling(predictor.variable).rare)
 
 
 def reference_level(model: Model, predictor: Predictor) -> Label:

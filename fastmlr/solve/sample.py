@@ -105,7 +105,7 @@ class Sample:
     def finder(self) -> ColumnFinder:
         return ColumnFinder(self.design, self.cross.levels)
 
-    def _columns_of_levels(self, variable: Node) -> dict[Label, int]:
+    def columns_of_levels(self, variable: Node) -> dict[Label, int]:
         number = self.design.categoricals.index(variable)
         first = self.finder.layout.firsts[number]  # each categorical's own slot comes first, in their order
         return {label: first + code for code, label in enumerate(self.cross.levels[number])}
@@ -114,7 +114,7 @@ class Sample:
         weights = self.cross.sums_of_squares.tolist()
         found = {}
         for variable, places in zip(self.design.categoricals, self.cross.levels, strict=True):
-            columns = self._columns_of_levels(variable)
+            columns = self.columns_of_levels(variable)
             found[variable] = {label: place for label, place in places.items() if weights[columns[label]] > 0}
         return found
 
@@ -124,7 +124,7 @@ class Sample:
         return {variable: order_levels(self.design, variable, used) for variable, used in self._used_levels().items()}
 
     def _counts(self, variable: Node, levels: list[Label]) -> dict[Label, int]:
-        columns = self._columns_of_levels(variable)
+        columns = self.columns_of_levels(variable)
         n_dense = len(self.design.dense)
         return {level: int(self.cross.cell_counts[columns[level] - n_dense]) for level in levels}
 

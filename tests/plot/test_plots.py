@@ -109,7 +109,8 @@ def test_a_lone_row_takes_no_label_from_the_influential():
     fit = fm.lm("y ~ a + g", LONELY)
     labels = [text.get_text() for text in fm.plot.influence(fit, label=2).axes[0].texts]
     worst = np.argsort(-fm.influence(fit)["cooks_d"])[:2]
-    assert {*map(str, worst), "At leverage 1: 77 →"} <= set(labels)
+    assert set(map(str, worst)) <= set(labels)
+    assert fm.plot.influence(fit).axes[0].get_xlabel().endswith("not drawn: 77")
 
 
 def test_what_is_not_estimable_is_not_drawn():
@@ -152,3 +153,19 @@ def test_control_characters_reach_neither_a_page_nor_a_plot(tmp_path):
     for shown in report_of(fit, tmp_path), texts(fm.plot.leverage(fit)):
         assert "x\\u202e\\x07" in shown
         assert "\u202e" not in shown
+
+
+@pytest.mark.parametrize("name", ["scatter", "leverage", "effects", "diagnostics", "coefficients"])
+def test_no_panel_overlaps_another_or_leaves_the_figure(name):
+    data = LONELY | {"h": [f"a long name that differs only at its end: {level}" for level in LONELY["h"]]}
+    figure = getattr(fm.plot, name)(fm.lm("I(1e9 * y) ~ a * b + h + g", data))
+    figure.set_size_inches(1.1 * figure.get_size_inches())
+    figure.draw_without_rendering()
+    boxes = [axes.get_tightbbox(for_layout_only=True) for axes in figure.axes]
+    boxes += [text.get_window_extent() for text in figure.texts]
+    for k, box in enumerate(boxes):
+        assert figure.bbox.contains(*box.min) and figure.bbox.contains(*box.max)
+        assert not any(box.overlaps(other) for other in boxes[:k])
+    for axes in figure.axes:
+        labels = [label.get_text() for label in axes.get_xticklabels()]
+        assert len(set(labels)) == len(labels)

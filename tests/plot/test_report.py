@@ -9,6 +9,7 @@ import pytest
 import fastmlr as fm
 from fastmlr.answers.predictors import predictors_of
 from fastmlr.model.fit import model_of
+from fastmlr.reporting import accuracy
 from fastmlr.reporting.findings import findings
 from tests.support import close, mixed_data
 
@@ -97,6 +98,25 @@ def test_nothing_is_claimed_of_a_single_row():
     assert found["g"].breakdowns[0].table["change"][0] == "too few rows to say"
     assert "single row" in found["pool"].cautions[-1]
     assert not found["pool"].is_sound
+
+
+def test_joined_levels_are_no_headline():
+    data = DATA | {"g": np.where(np.arange(300) < 12, np.arange(300).astype(str), DATA["g"])}
+    data["y"] = DATA["y"] * np.where(np.arange(300) < 12, 10, 1)
+    (sentence,) = said(fm.lm("log(y) ~ a + g", data, min_count=5))["g"].sentences
+    assert "Other" not in sentence
+    assert "widest" not in sentence
+
+
+def test_a_chosen_models_error_is_honest_or_absent(tmp_path):
+    scope = fm.lm("y ~ a + b + c + w", DATA)
+    best = fm.stepwise(scope).best
+    fm.report(best, tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    misses = np.abs(fm.cross_validate(scope, select=fm.stepwise).predictions() - DATA["y"])
+    close(value_of(re.search(rf"miss by {NUMBER}", page)[1]), misses.mean(), 0.005)
+    assert "search for terms was repeated" in page
+    assert accuracy.by_default(model_of(best.drop("a"), "a test")).headline is None
 
 
 def test_the_page_opens_with_what_matters_most(tmp_path):

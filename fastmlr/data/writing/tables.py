@@ -33,7 +33,8 @@ def _write_parquet(tables: Iterable[pa.Table], file: BinaryIO) -> None:
         for table in tables:
             storable = pa.table([for_parquet(column) for column in table.columns], names=table.column_names)
             if writer is None:
-                writer = stack.enter_context(parquet.ParquetWriter(file, storable.schema))
+                repeating = [field.name for field in storable.schema if not pa.types.is_floating(field.type)]
+                writer = stack.enter_context(parquet.ParquetWriter(file, storable.schema, use_dictionary=repeating))
             writer.write_table(storable)
 
 

@@ -51,7 +51,9 @@ class _Sheet:
     def _write(self, row: int, column: int, value: Any) -> None:
         if value is None or value != value:
             return
-        if isinstance(value, bool):
+        if isinstance(value, str):
+            self._write_text(row, column, value)
+        elif isinstance(value, bool):
             self._sheet.write_boolean(row, column, value)
         elif _is_exact_as_number(value):
             self._sheet.write_number(row, column, value)
