@@ -166,7 +166,7 @@ class Selection:
             return f"Stepwise by {self.criterion}: {formula}"
         if self.proved:
             return f"Best by {self.criterion} (proved optimal): {formula}"
-        if math.isnan(self.lower_bound):
+        if math.isnan(self.lower_bound) or self.gap == math.inf:  # then only a perfect fit bounds it
             return f"Best by {self.criterion} (not proved): {formula}"
         doubt = describe_doubt(self.criterion, float(self.table[self.criterion][self.best_row]), self.lower_bound)
         return f"Best by {self.criterion} (not proved; {doubt}): {formula}"

@@ -5,12 +5,13 @@ import numpy as np
 from ...jit import INT, Floats, Ints, helper, inlined, ints, kernel, record
 from ..exact import FitSpace
 from ..results import Results, record_unexplored, skips_everything
-from ..scope import FREE, NONE, Scope, is_raised
+from ..scope import NONE, Scope, is_raised
 from .descent import descend
 from .explorer import PerspectiveExplorer
 from .nodes import (
     Stack,
     branch,
+    choose_term,
     find_residual,
     find_shares,
     follow_rules,
@@ -29,18 +30,12 @@ _LEAST_NODES = 48  # visited before another worker's call is heeded
 
 
 @inlined
-def _choose_term(relaxation: Relaxation, stack: Stack, level: int) -> int:
-    """The free term with the largest share short of 1; or if there is none, with the largest gain."""
-    status = stack.status[level]
-    chosen = NONE
-    best = (-1.0, -1.0)
+def _rate_terms(relaxation: Relaxation, stack: Stack, price: float) -> None:
+    """By their shares that are short of 1; and where there are none, by their gains."""
+    tie_break = 1e-9 / price
     for t in range(len(relaxation.terms)):
-        if status[relaxation.terms[t]] == FREE:
-            share = stack.shares[t] * width_of(relaxation, t) if stack.shares[t] < 1 else 0.0
-            if chosen == NONE or (share, stack.gains[t]) > best:
-                chosen = relaxation.terms[t]
-                best = (share, stack.gains[t])
-    return chosen
+        share = stack.shares[t] * width_of(relaxation, t) if stack.shares[t] < 1 else 0.0
+        stack.ratings[relaxation.terms[t]] = share + tie_break * stack.gains[t]
 
 
 @inlined
@@ -68,7 +63,8 @@ def _visit(scope: Scope, relaxation: Relaxation, stack: Stack, results: Results,
 
     size = size_of(relaxation, status)
     if size == NONE:
-        return branch(stack, level, _choose_term(relaxation, stack, level))
+        _rate_terms(relaxation, stack, node.price)
+        return branch(stack, level, choose_term(scope, relaxation, stack, level))
     if node.lowest <= size <= node.highest:
         offer_fixed(scope, results, space, status, size, node.least_rss)
     return level - 1

@@ -16,6 +16,7 @@ from .relaxation import Relaxation
 
 _PRICE_RATE = 0.1  # the change in the logarithm of the price, for each column too many
 _LARGEST_PRICE_STEP = 0.3
+_MARGIN_WEIGHT = 30.0
 _LIKELY_GAIN = 0.4  # as a share of the price: the gains that an open size admits are nearly always above it
 
 
@@ -55,6 +56,7 @@ class Stack(NamedTuple):
     largest: Floats1  # infinity, and then the free columns' gains in falling order
     rooms: Floats1  # by size: how far the bound is under the cut
     shares: Floats1  # how far each term is in the relaxation's solution, from 0 to 1
+    ratings: Floats1  # for each of the scope's terms, how much it is worth branching on
     columns: Ints1  # those that are in g, or that `descent` moves
     values: Floats1  # a number for each of those
     active_terms: Annotated[Any, array_of(ACTIVE_TERM)]  # these three are for `descent`
@@ -72,6 +74,7 @@ def new_stack(scope: Scope, n_levels: int, n_columns: int, point_length: int) ->
         largest=np.zeros(n_columns + 2),
         rooms=np.zeros(len(scope.columns)),
         shares=np.zeros(n_columns),
+        ratings=np.zeros(len(scope.widths)),
         columns=np.zeros(padded_length(n_columns), np.int64),
         values=np.zeros(padded_length(n_columns)),
         active_terms=np.zeros(n_columns, ACTIVE_TERM),
@@ -327,6 +330,26 @@ def size_of(relaxation: Relaxation, status: Ints) -> int:
         if status[relaxation.terms[t]] == IN:
             size += width_of(relaxation, t)
     return size
+
+
+@helper
+def choose_term(scope: Scope, relaxation: Relaxation, stack: Stack, level: int) -> int:
+    """The free term with the highest of `ratings`, once margins have taken on their interactions'; or NONE.
+
+    The bound lets an interaction in without paying for its margins, so they are decided first.
+    """
+    status = stack.status[level]
+    ratings = stack.ratings
+    for k in range(len(scope.margins)):
+        if status[scope.margins[k, 0]] == FREE:
+            ratings[scope.margins[k, 1]] += _MARGIN_WEIGHT * ratings[scope.margins[k, 0]]
+    chosen = NONE
+    best = 0.0
+    for term in relaxation.terms:
+        if status[term] == FREE and (chosen == NONE or ratings[term] > best):
+            chosen = term
+            best = ratings[term]
+    return chosen
 
 
 @helper

@@ -16,6 +16,7 @@ import numpy as np
 from ...cholesky import EPSILON, NOISE, NORM, STORAGE
 from ...jit import Float, Floats, Floats1, Floats2, Int, Ints, Ints1
 from ..scope import NONE, Scope
+from .margins import take_out_margins
 
 # A column with less than this share of its own would have too small a d to be of use, and is branched on instead.
 _LEAST_OWN_SHARE = 1e-7
@@ -59,11 +60,12 @@ class Residuals(NamedTuple):
 
 
 def residuals_of(scope: Scope, size: int) -> Residuals:
-    """From a projected scope with only free terms left in it, whose fixed model had this size."""
+    """From a projected scope with only free terms left in it, whose fixed model had this size. It uses that up."""
+    noise_norms = scope.facts[STORAGE] * scope.facts[NORM] + 2 * np.sqrt(scope.facts[NOISE])
+    take_out_margins(scope, noise_norms)
     lower = scope.gram[0]  # it has zeros above the diagonal
     cross = lower + lower.T
     np.fill_diagonal(cross, lower.diagonal())
-    noise_norms = scope.facts[STORAGE] * scope.facts[NORM] + 2 * np.sqrt(scope.facts[NOISE])
     terms, starts = np.unique(scope.owners, return_index=True)
     return Residuals(cross, noise_norms[:-1], terms, np.append(starts, len(scope.owners)), size)
 

@@ -21,6 +21,7 @@ from .newton import NewtonSpace, new_newton_space, new_square, tune
 from .nodes import (
     Stack,
     branch,
+    choose_term,
     find_shares,
     follow_rules,
     is_closed,
@@ -192,18 +193,11 @@ def _finishes_untuned(
 
 
 @inlined
-def _choose_term(relaxation: Relaxation, stack: Stack, level: int, point: Floats) -> int:
-    """The free term with the most to lose: a large coefficient, and a share that is short of 1."""
-    status = stack.status[level]
-    chosen = NONE
-    best = -1.0
+def _rate_terms(relaxation: Relaxation, stack: Stack, point: Floats) -> None:
+    """By what each has to lose: a large coefficient, and a share that is short of 1."""
     for t in range(len(relaxation.terms)):
-        if status[relaxation.terms[t]] == FREE:
-            rating = squared_norm(point, relaxation.starts, t) * max(1 - stack.shares[t], 1e-9)
-            if chosen == NONE or rating > best:
-                chosen = relaxation.terms[t]
-                best = rating
-    return chosen
+        doubt = max(1 - stack.shares[t], 1e-9)
+        stack.ratings[relaxation.terms[t]] = squared_norm(point, relaxation.starts, t) * doubt
 
 
 @inlined
@@ -256,7 +250,8 @@ def _visit(
     is_nearly_closed = most_room < _NEARLY_CLOSED * node.price
     if is_nearly_closed and _finishes_untuned(scope, relaxation, stack, inner, results, space, newton.point, level):
         return level - 1
-    term = _choose_term(relaxation, stack, level, newton.point)
+    _rate_terms(relaxation, stack, newton.point)
+    term = choose_term(scope, relaxation, stack, level)
     if term == NONE:  # the next visit offers it
         return level
     return branch(stack, level, term)
