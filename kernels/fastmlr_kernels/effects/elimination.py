@@ -230,6 +230,17 @@ def _gather_level(links: Links, level: int, weights: Floats, present: Ints) -> i
     return count
 
 
+@routine()
+def _add_meetings(present: Array, met: Array, count: Value, level_share: Value, out: Array) -> None:
+    """One main level's part of S, for the `count` other levels that it has `met` with these weights."""
+    with loop(count) as i:
+        row = present[i]
+        share = met[i] * level_share
+        out[row, row] += met[i] * (1.0 - share)
+        with loop(i) as k:
+            out[row, present[k]] -= share * met[k]
+
+
 @kernel(record(Links), floats(1), INT, INT, floats(2))
 def form_complement(links: Links, shares: Floats, first: int, stop: int, out: Floats) -> None:
     """out + out.T += S, off the diagonal, where `out` is square; or if it has one row, out[0] += the diagonal of S.
@@ -239,6 +250,7 @@ def form_complement(links: Links, shares: Floats, first: int, stop: int, out: Fl
     arena = new_arena()
     weights = zero_vector(arena, out.shape[1])
     present = zero_ints(arena, out.shape[1] + 1)
+    met = zero_vector(arena, out.shape[1])  # the weights of those present, side by side
     for level in range(first, stop):
         count = _gather_level(links, level, weights, present)
         if len(out) > 1:
@@ -247,17 +259,13 @@ def form_complement(links: Links, shares: Floats, first: int, stop: int, out: Fl
                     for g in range(f):
                         out[links.others[k, f], links.others[k, g]] += weight_of(links, k)
         for i in range(count):
-            weight = weights[present[i]]
-            share = weight * shares[level]
-            if len(out) == 1:
-                out[0, present[i]] += weight * (1 - share)
-                continue
-            row = out[present[i]]
-            row[present[i]] += weight * (1 - share)
-            for k in range(i):
-                row[present[k]] -= share * weights[present[k]]
-        for i in range(count):
+            met[i] = weights[present[i]]
             weights[present[i]] = 0.0
+        if len(out) > 1:
+            _add_meetings(present, met, count, shares[level], out)
+        else:
+            for i in range(count):
+                out[0, present[i]] += met[i] * (1 - met[i] * shares[level])
     release(arena)
 
 

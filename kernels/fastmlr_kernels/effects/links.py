@@ -7,6 +7,7 @@ from ..doubled import add
 from ..identifiers import Codes, codes
 from ..jit import INT, Floats, Floats2, Ints, Ints1, floats, inlined, ints, kernel, record
 
+_PLACED_AT_ONCE = 1024  # links, so that each of their fields has a tight loop of its own
 _RECENT = 1 << 16  # combinations of a main level's that are remembered, to find repeats
 
 
@@ -43,17 +44,27 @@ def place_links(levels: Codes, weights: Floats, main: int, firsts: Ints, out: Li
 
     A level of any other factor f is numbered from firsts[f]. Empty weights are all 1. O(n x factors).
     """
-    for k in range(levels.shape[1]):
-        place = out.starts[levels[main, k]]
-        out.starts[levels[main, k]] = place + 1
+    arena = new_arena()
+    places = zero_ints(arena, _PLACED_AT_ONCE)
+    for start in range(0, levels.shape[1], _PLACED_AT_ONCE):
+        count = min(_PLACED_AT_ONCE, levels.shape[1] - start)
+        for k in range(count):
+            level = levels[main, start + k]
+            places[k] = out.starts[level]
+            out.starts[level] = places[k] + 1
         for f in range(len(levels) - 1):
             factor = f + (f >= main)
-            out.others[place, f] = firsts[factor] + levels[factor, k]
+            first = firsts[factor]
+            for k in range(count):
+                out.others[places[k], f] = first + levels[factor, start + k]
         if len(weights):
-            out.weights[place, 0] = weights[k, 0]
-            out.weights[place, 1] = weights[k, 1]
+            for k in range(count):
+                out.weights[places[k], 0] = weights[start + k, 0]
+                out.weights[places[k], 1] = weights[start + k, 1]
         elif len(out.weights):
-            out.weights[place, 0] = 1.0
+            for k in range(count):
+                out.weights[places[k], 0] = 1.0
+    release(arena)
 
 
 @inlined

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..blocks import Rows, load_block, new_reader, restart
 from ..cells import VALUE_ROW, find_cells
-from ..codegen.memory import new_arena, release, row_address, zero_matrix, zero_table, zero_vector
+from ..codegen.memory import new_arena, release, zero_matrix, zero_table, zero_vector
 from ..codegen.simd import constant, lane_sum, padded_steps, prefetch
 from ..codegen.tracing import Array, Value, Variable, larger, loop, multiply_add, routine, smaller, when
 from ..columns import BLOCK_ROWS, COPIES, PIECE
@@ -162,17 +162,34 @@ def combine_columns(table: Floats, weights: Floats, out: Floats) -> None:
             out[level, k] = _dot(table, level, weights, k)
 
 
-@routine()
-def _subtract_from_row(values: Array, i: Value, effects: Array, level: Value) -> None:
-    root = values[0, i]
+def _emit_subtraction(values: Array, first: Value, levels: Array, effects: Array, n_rows: int) -> None:
+    """Several rows share each step of the loop over the results, which is too short to pay for itself."""
+    rows = [first + k for k in range(n_rows)]
+    roots = [values[0, i] for i in rows]
+    own_levels = [larger(level_at(levels, i), 0) for i in rows]
     with loop(effects.shape[1]) as j:
-        values[1 + j, i] = multiply_add(-root, effects[level, j], values[1 + j, i])
+        for i, root, level in zip(rows, roots, own_levels, strict=True):
+            values[1 + j, i] = multiply_add(-root, effects[level, j], values[1 + j, i])
+
+
+@routine()
+def _subtract_from_eight(values: Array, first: Value, levels: Array, effects: Array) -> None:
+    for k in range(8):
+        coming = level_at(levels, smaller(first + (k + 2 * _ROWS_AHEAD), levels.shape[0] - 1))
+        prefetch(effects.at(larger(coming, 0), 0))
+    _emit_subtraction(values, first, levels, effects, 8)
+
+
+@routine()
+def _subtract_from_one(values: Array, i: Value, levels: Array, effects: Array) -> None:
+    _emit_subtraction(values, i, levels, effects, 1)
 
 
 @kernel(floats(2), codes(1), floats(2))
 def subtract_effects(values: Floats, levels: Codes, effects: Floats) -> None:
     """values[1 : 1 + k] -= values[0] * effects[levels].T, for effects (levels, k). ABSENT is as 0. O(rows x k)."""
-    last = len(levels) - 1
-    for i in range(len(levels)):
-        prefetch(row_address(effects, np.int64(max(levels[min(i + _ROWS_AHEAD, last)], 0))))
-        _subtract_from_row(values, i, effects, np.int64(max(levels[i], 0)))
+    n_in_eights = len(levels) // 8 * 8
+    for first in range(0, n_in_eights, 8):
+        _subtract_from_eight(values, first, levels, effects)
+    for i in range(n_in_eights, len(levels)):
+        _subtract_from_one(values, i, levels, effects)
