@@ -39,10 +39,12 @@ class Scores:
         return OwnRows(sample, sample.design.formula, self._factor, wanted, also=also, ordered=ordered)
 
     def _doubtful_rows(self, used: UsedRows) -> Ints:
-        """Those whose leverage could be 1, which leaves next to no residual."""
+        """Those whose leverage could be 1, which leaves next to no residual, and that bear on the coefficients."""
         factor = self._factor
         largest = math.sqrt((1 - self._full_leverage) * factor.rss) + math.sqrt(factor.floors[-1])
-        return np.flatnonzero(np.abs(used.weighted_residuals) <= largest)
+        rows = np.flatnonzero(np.abs(used.weighted_residuals) <= largest)
+        whitened = used["whitened"][:, rows]
+        return rows[np.einsum("ji,ji->i", whitened, whitened) > 1 - NEARLY_FULL_LEVERAGE]
 
     def errors_of(self, used: UsedRows, leverage_power: float = 0) -> tuple[Floats, dict[int, Floats]]:
         """e / (1 - leverage) ** leverage_power, which times used["whitened"] gives the scores.
@@ -53,6 +55,8 @@ class Scores:
         rows: Ints | slice = slice(None)
         if used.absorbed_levels and not leverage_power:  # the effects' leverage is slow to find
             rows = self._doubtful_rows(used)
+            if not len(rows):
+                return errors, {}
         whitened = used["whitened"][:, rows]
         leverage = own = np.einsum("ji,ji->i", whitened, whitened)
         if used.absorbed_levels:

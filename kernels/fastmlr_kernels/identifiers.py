@@ -21,7 +21,7 @@ def codes(ndim: int) -> types.Array:
 FLAGS = types.Array(FLAG, 1, "C")
 _GIVEN_INTS = types.Array(INT, 1, "C", readonly=True)  # Arrow's buffers cannot be written
 _MIXER = 0x2545F4914F6CDD1D
-_NEIGHBOURS = 12  # numbers that differ only in this many low bits get neighbouring slots, which is kind to caches
+_NEIGHBOURS = 20  # numbers that differ only in this many low bits get consecutive slots, so serial ones never collide
 _MINUS, _POINT, _ZERO = b"-.0"
 
 
