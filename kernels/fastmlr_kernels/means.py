@@ -1,39 +1,76 @@
 """A linear model's means, straight from the columns' buffers. Nothing is copied or tallied, so memory sets the pace."""
 
 import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from .blocks import Rows
-from .codegen.memory import address_of, new_arena, release, zero_ints, zero_matrix
-from .codegen.simd import CACHE_LINE, LANES, VECTOR_BYTES, Step, constant, lane_max, prefetch, vector_steps
-from .codegen.tracing import Value, Variable, absolute, larger, loop, multiply_add, routine
-from .columns import FIRST_BIT, N_SCRATCH, ONES, PIECE, STOP, VALIDITY, as_floats, mark_nulls
-from .jit import FLOAT, Floats, floats, kernel, record
+from .codegen.memory import address_of, new_arena, peek_float, release, zero_cube, zero_ints, zero_vector
+from .codegen.simd import LANES, Step, constant, lane_max, lane_numbers, vector_steps
+from .codegen.tracing import Value, Variable, absolute, larger, multiply_add, routine, smaller, where
+from .columns import (
+    ADDRESS,
+    FIRST_BIT,
+    N_SCRATCH,
+    PIECE,
+    STOP,
+    STORAGE,
+    STORAGE_TYPES,
+    STRIDE,
+    VALIDITY,
+    as_floats,
+    mark_nulls,
+)
+from .jit import FLOAT, Floats, Ints, floats, kernel, record
 
-_RUN_ROWS = 1024  # their sums stay in the first-level cache while each column passes by
-_TURNS = 2 * CACHE_LINE // VECTOR_BYTES
-_LEAD = 1024  # bytes between asking for a line and reading it
+_RUN_ROWS = 2048  # their sums stay in the first-level cache while the columns pass by
+_STRIDED_ROWS = 128  # a row-major matrix's lines must stay there too
+_AT_ONCE = 4  # columns
+_FLOAT64 = STORAGE_TYPES.index(np.dtype(np.float64))
 
 
-@routine(FLOAT)
-def _add_multiple(source: Value, shift: Value, weight: Value, count: Value, target: Value) -> Value:
-    """target += weight * (source - shift). Returns the largest |source - shift| that is not NaN."""
-    largest = [Variable(constant(0.0)) for _ in range(2)]
+class _Terms(NamedTuple):
+    """_AT_ONCE columns of a run."""
 
-    def add(turn: int, step: Step) -> None:
-        shifted = step.load(source) - shift
-        step.store(target, multiply_add(weight, shifted, step.load(target)))
-        largest[turn % 2].value = larger(absolute(shifted), largest[turn % 2].value)
+    sources: Ints  # their addresses, as float64
+    strides: Ints
+    shifts: Floats
+    weights: Floats
 
-    with loop(count // (_TURNS * LANES)) as number:
-        first = number * (_TURNS * LANES)
-        for line in range(2):
-            prefetch(source + 8 * first + _LEAD + line * CACHE_LINE)
-        for turn in range(_TURNS):
-            add(turn, Step(first + turn * LANES, None))
-    rest = count % (_TURNS * LANES)
-    for step in vector_steps(rest):
-        add(0, Step(count - rest + step.index, step.mask))
-    return lane_max(larger(largest[0].value, largest[1].value))
+
+def _load_strided(step: Step, source: Value, stride: Value, count: Value) -> Value:
+    """As step.load(source), for values `stride` bytes apart. Lanes past the last value repeat it."""
+    vector = constant(0.0)
+    for lane in range(LANES):
+        row = step.index + lane
+        if step.mask is not None:
+            row = smaller(row, count - 1)
+        vector = where(lane_numbers().equals(lane), peek_float(source + row * stride), vector)
+    return vector
+
+
+def _terms_routine(is_strided: bool) -> Callable[..., Any]:
+    @routine(FLOAT)
+    def add_terms(terms: _Terms, count: Value, sums: Value) -> Value:
+        """sums += weights @ (sources - shifts). Returns the largest |source| that is not NaN."""
+        columns = [[field[k] for field in terms] for k in range(_AT_ONCE)]
+        largest = Variable(constant(0.0))
+        for step in vector_steps(count):
+            total = step.load(sums)
+            for source, stride, shift, weight in columns:
+                values = _load_strided(step, source, stride, count) if is_strided else step.load(source)
+                total = multiply_add(weight, values - shift, total)
+                largest.value = larger(absolute(values), largest.value)
+            step.store(sums, total)
+        return lane_max(largest.value)
+
+    return add_terms
+
+
+_add_terms = _terms_routine(is_strided=False)
+_add_strided_terms = _terms_routine(is_strided=True)
 
 
 @kernel(record(Rows), floats(1), floats(1), floats(1))
@@ -43,33 +80,66 @@ def sum_columns(rows: Rows, shift: Floats, weights: Floats, out: Floats) -> bool
     Input 0 stands for the constant. Returns whether no value was infinite.
     """
     pieces = rows.pieces
+    n_inputs = len(weights)
+    longest_run = min(_RUN_ROWS, len(out))
     arena = new_arena()
-    scratch = zero_matrix(arena, N_SCRATCH, min(_RUN_ROWS, len(out)))
-    cursors = zero_ints(arena, len(weights))
-    for j in range(len(weights)):
+    terms = _Terms(
+        zero_ints(arena, _AT_ONCE),
+        zero_ints(arena, _AT_ONCE),
+        zero_vector(arena, _AT_ONCE),
+        zero_vector(arena, _AT_ONCE),
+    )
+    scratch = zero_cube(arena, _AT_ONCE, N_SCRATCH, longest_run)
+    every_row = zero_vector(arena, longest_run)
+    for i in range(longest_run):
+        every_row[i] = 1.0
+    cursors = zero_ints(arena, n_inputs)
+    for j in range(n_inputs):
         cursors[j] = rows.inputs[j, PIECE]
-    for i in range(scratch.shape[1]):
-        scratch[ONES, i] = 1.0
 
     largest = 0.0
-    for start in range(0, len(out), _RUN_ROWS):
-        sums = out[start : start + _RUN_ROWS]
+    done = 0
+    while done < len(out):
+        row = rows.first + done
+        count = min(longest_run, len(out) - done)
+        for j in range(1, n_inputs):  # a run lies within one piece of each column
+            while pieces[cursors[j], STOP] <= row:
+                cursors[j] += 1
+            count = min(count, pieces[cursors[j], STOP] - row)
+            if abs(pieces[cursors[j], STRIDE]) > 8:
+                count = min(count, _STRIDED_ROWS)
+
+        sums = out[done:]
         constant_term = weights[0]
-        for i in range(len(sums)):
+        for i in range(count):
             sums[i] = constant_term
-        for j in range(1, len(weights)):
-            done = 0
-            while done < len(sums):
-                row = rows.first + start + done
-                while pieces[cursors[j], STOP] <= row:
-                    cursors[j] += 1
+        for first in range(1, n_inputs, _AT_ONCE):
+            is_strided = False
+            for k in range(_AT_ONCE):
+                j = first + k
+                terms.strides[k] = 8
+                if j >= n_inputs:
+                    terms.sources[k] = int(address_of(every_row))
+                    terms.weights[k] = 0.0
+                    continue
                 piece = cursors[j]
-                length = min(len(sums) - done, pieces[piece, STOP] - row)
-                source = as_floats(pieces, piece, row, length, scratch)
-                largest = max(largest, _add_multiple(source, shift[j], weights[j], length, address_of(sums) + 8 * done))
-                validity = pieces[piece, VALIDITY]
-                if validity:
-                    mark_nulls(validity, pieces[piece, FIRST_BIT] + row, length, scratch[ONES], sums[done:])
-                done += length
+                terms.shifts[k] = shift[j]
+                terms.weights[k] = weights[j]
+                if pieces[piece, STORAGE] == _FLOAT64:
+                    terms.sources[k] = pieces[piece, ADDRESS] + row * pieces[piece, STRIDE]
+                    terms.strides[k] = pieces[piece, STRIDE]
+                    is_strided |= terms.strides[k] != 8
+                else:
+                    terms.sources[k] = as_floats(pieces, piece, row, count, scratch[k])
+            if is_strided:
+                largest = max(largest, _add_strided_terms(terms, count, address_of(sums)))
+            else:
+                largest = max(largest, _add_terms(terms, count, address_of(sums)))
+
+        for j in range(1, n_inputs):
+            validity = pieces[cursors[j], VALIDITY]
+            if validity:
+                mark_nulls(validity, pieces[cursors[j], FIRST_BIT] + row, count, every_row, sums)
+        done += count
     release(arena)
     return largest < math.inf

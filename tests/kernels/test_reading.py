@@ -104,3 +104,15 @@ def test_an_infinity_stops_a_prediction_only_in_a_complete_row():
     np.testing.assert_allclose(fit.predict({"a": [np.inf, 5], "b": [np.nan, 2]}), [np.nan, 5])
     with pytest.raises(fm.DataError, match=r"'a'.*row 1"):
         fit.predict({"a": [0, -np.inf], "b": [1.0, 2]})
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 4), (131, 5), (2100, 9)])
+@pytest.mark.parametrize("dtype", [np.float64, np.int16])
+@pytest.mark.parametrize("order", "CF")
+def test_means_of_a_matrix(shape, dtype, order):
+    random = np.random.default_rng(4)
+    slopes = np.arange(1.0, shape[1] + 1)
+    known = random.integers(-9, 9, (40, shape[1])).astype(float)
+    new = np.array(random.integers(-99, 99, shape), dtype, order=order)
+    predicted = fm.lm_fit(known, 3 + known @ slopes).predict(new)
+    np.testing.assert_allclose(predicted, 3 + new @ slopes, rtol=0, atol=1e-10)
