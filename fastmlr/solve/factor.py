@@ -296,17 +296,24 @@ def _concluded(cross: CrossProduct, coding: Coding, square: Floats, facts: Float
     return Factor(cross, coding, square, facts, rank, error)
 
 
+def _chosen_lower_triangle(lower: Floats, columns: Ints) -> Floats:
+    """A new array, which on and below its diagonal is the symmetric matrix's [columns][:, columns]."""
+    if np.array_equal(columns, np.arange(len(lower))):
+        return lower.copy()
+    if (np.diff(columns) < 0).any():
+        whole = lower + lower.T
+        whole[np.diag_indices_from(whole)] /= 2
+        return whole.take(columns, axis=0).take(columns, axis=1)
+    return lower.take(columns, axis=0).take(columns, axis=1)
+
+
 def _in_plain_precision(cross: CrossProduct, coding: Coding) -> Factor | None:
     """The factor by LAPACK, which is ten times as fast, where it can be trusted."""
     from scipy.linalg import lapack
 
     columns = coding.columns
     facts = described(cross, coding)
-    gram = cross.gram[0]
-    if (np.diff(columns) < 0).any():  # the lower triangle is not enough
-        gram = gram + gram.T
-        gram[np.diag_indices_from(gram)] /= 2
-    chosen = gram.take(columns, axis=0).take(columns, axis=1)
+    chosen = _chosen_lower_triangle(cross.gram[0], columns)
     empty = np.flatnonzero(facts[cholesky.NORM] == 0)
     chosen[empty, empty] = 1  # an empty cell is aliased whatever the rounding
     upper, has_failed = lapack.dpotrf(chosen.T, overwrite_a=True)
@@ -316,9 +323,9 @@ def _in_plain_precision(cross: CrossProduct, coding: Coding) -> Factor | None:
     roots = upper.diagonal().copy()
     upper /= roots[:, None]
     roots[empty] = 0
-    inverse = lapack.dtrtri(upper, unitdiag=True)[0]
     square = np.zeros((2, *upper.shape))
-    np.add(upper, inverse.T, out=square[0])
+    square[0] = upper
+    square[0] += lapack.dtrtri(upper, unitdiag=True, overwrite_c=True)[0].T
     np.fill_diagonal(square[0], roots**2)
     facts[cholesky.NOISE] += cholesky.EPSILON * cross.sums_of_squares[columns]
     factor = _concluded(cross, coding, square, facts)

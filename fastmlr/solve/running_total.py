@@ -88,7 +88,9 @@ class RunningTotal:
     def add_stack(self, parts: CrossProduct, targets: Ints, sign: int = 1) -> None:
         """Add each set of a stack to the set that `targets` names for it. No target comes twice."""
         stack = self._make_room(int(targets.max(initial=-1)) + 1, parts.levels)
-        places = places_among(self._design, parts.levels, stack.levels)
+        places = np.arange(parts.width)
+        if list(map(list, parts.levels)) != list(map(list, stack.levels)):
+            places = places_among(self._design, parts.levels, stack.levels)
         slot_starts = np.array(self._design.layout(parts.levels).firsts, np.int64)
         adopts_shift = self._fixed_shift is None
         add_sets(stack.for_kernels(), parts.for_kernels(), targets, places, slot_starts, sign, adopts_shift)

@@ -17,6 +17,8 @@ from fastmlr_kernels.jit import Ints
 
 _WORTH_A_THREAD = 1e6  # processor cycles
 _WORTH_A_SLICE = 2e7
+_ENOUGH_SLICES = 16  # beyond these they grow instead, since each holds the GIL for as long as any other
+_LONGEST_SLICE = 8e7
 _COMPUTED_CELLS = 1 << 19  # values of transformed columns that a thread holds at once
 _FEWEST_ROWS = 4096
 
@@ -49,7 +51,7 @@ def count_slices(plan: ReadingPlan, n_rows: int, n_outputs: int = 0) -> int:
     cycles = n_rows * (plan.cycles_per_row + 10 * n_outputs)
     if cycles < _WORTH_A_THREAD:
         return 1
-    for_time = cycles / _WORTH_A_SLICE
+    for_time = max(min(cycles / _WORTH_A_SLICE, _ENOUGH_SLICES), cycles / _LONGEST_SLICE)
     for_memory = n_rows * (plan.floats_per_row + 2 * n_outputs) / _COMPUTED_CELLS
     fewest_rows = _FEWEST_ROWS
     if n_outputs == 0 and 100 < len(plan.design.dense) < 1000:
