@@ -1,5 +1,6 @@
 """Races for a fit with its table of estimates, standard errors and p-values. Answers are the slopes."""
 
+import compileall
 import functools
 import os
 import subprocess
@@ -16,6 +17,7 @@ import pyarrow as pa
 from pytest import importorskip
 
 import fastmlr as fm
+import fastmlr_kernels
 from benchmarks.races import Race
 
 SEED = int(os.environ.get("BENCH_SEED", "0"))
@@ -167,8 +169,15 @@ def in_chunks(problem):
     )
 
 
+def compile_bytecode():
+    """As an installer does for the peers. An editable install has none, where Python is told not to write it."""
+    for package in fm, fastmlr_kernels:
+        compileall.compile_dir(Path(package.__file__).parent, quiet=1)
+
+
 def process(script):
     def prepare(_):
+        compile_bytecode()
         return lambda: subprocess.run([sys.executable, "-c", script, EXAMPLE], check=True, capture_output=True) and None
 
     return prepare

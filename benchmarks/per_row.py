@@ -1,5 +1,7 @@
 """Races for results that have a value for each row, from an existing fit."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 from pytest import importorskip
 
@@ -33,7 +35,53 @@ def their_hc3(result, X, api):
     return robust.pvalues is not None and robust.bse
 
 
+def read_and_write(problem):
+    """The least that the hardware must do for a prediction: read the predictors, and fill a new array."""
+    halves = np.array_split(problem.X.view(np.int64), 2)
+    pool = ThreadPoolExecutor(2)
+
+    def one_half(half, out):
+        half.max(axis=0)
+        out.fill(1.0)
+
+    def call():
+        list(pool.map(one_half, halves, np.array_split(np.empty(len(problem.X)), 2)))
+
+    return call
+
+
+def our_means_of_a_matrix(problem):
+    X = np.ascontiguousarray(problem.X)
+    fit = fm.lm_fit(X, problem.y)
+    return lambda: fit.predict(X)
+
+
+def their_means(result, X, _):
+    return result.predict(X)
+
+
+def their_upper_bounds(result, X, _):
+    return result.get_prediction(X).conf_int(obs=True)[:, 1]
+
+
+OUR_MEANS = ours(lambda fit, table: fit.predict(table))
+OUR_UPPER_BOUNDS = ours(lambda fit, table: fit.predict_interval(table)["upper"])
+BESIDE_MEANS = {
+    "statsmodels": (statsmodels(their_means), 1 / 1.3),
+    "two-thread read and write": (read_and_write, 1 / 1.3),
+}
+
 RACES = [
+    Race("predict 300,000 x 11", sized(300_000, 11), OUR_MEANS, BESIDE_MEANS),
+    Race("predict 5M x 10", sized(5_000_000, 10), OUR_MEANS, BESIDE_MEANS),
+    Race("predict 5M x 10, C-order NumPy", sized(5_000_000, 10), our_means_of_a_matrix, BESIDE_MEANS),
+    Race("predict 200 x 3", sized(200, 3), our_means_of_a_matrix, {"statsmodels": (statsmodels(their_means), 2)}),
+    Race(
+        "prediction intervals 200 x 3",
+        sized(200, 3),
+        OUR_UPPER_BOUNDS,
+        {"statsmodels": (statsmodels(their_upper_bounds), 2)},
+    ),
     Race(
         "influence 1M x 20",
         sized(1_000_000, 20),
@@ -66,7 +114,7 @@ RACES = [
     Race(
         "prediction intervals 1M x 20",
         sized(1_000_000, 20),
-        ours(lambda fit, table: fit.predict_interval(table)["upper"]),
-        {"statsmodels": (statsmodels(lambda result, X, _: result.get_prediction(X).conf_int(obs=True)[:, 1]), 4)},
+        OUR_UPPER_BOUNDS,
+        {"statsmodels": (statsmodels(their_upper_bounds), 4)},
     ),
 ]

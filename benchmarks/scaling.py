@@ -36,6 +36,16 @@ def only_reading(read):
     return lambda path: lambda: read(path).num_rows and None
 
 
+def only_streaming(path):
+    return lambda: sum(batch.num_rows for batch in csv.open_csv(path)) and None
+
+
+def medium_csv():
+    path = scratch("medium.csv")
+    csv.write_csv(normal(700_000, 9).arrow(), path)
+    return path
+
+
 def on_two_workers(path):
     distributed = importorskip("distributed")
     client = distributed.Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0")
@@ -99,6 +109,7 @@ def polars_ds_rolling(problem):
     return lambda: frame.select(expression.alias("fit")).unnest("fit")["coeffs"][-99:].list.get(0)
 
 
+STREAMING = {"pyarrow only streaming": (only_streaming, 1 / 1.3)}
 RACES = [
     Race(
         "Parquet 10M x 20",
@@ -110,7 +121,13 @@ RACES = [
         "CSV 10M x 20",
         functools.partial(files, "csv", 10, 1),
         from_file(),
-        {"pyarrow only reading": (only_reading(csv.read_csv), 1 / 1.3)},
+        {"pyarrow only reading": (only_reading(csv.read_csv), 1 / 1.3), **STREAMING},
+    ),
+    Race(
+        "CSV 700,000 x 9",
+        medium_csv,
+        from_file(),
+        {"pyarrow only reading": (only_reading(csv.read_csv), 1 / 1.3), **STREAMING},
     ),
     Race(
         "20,000 groups, 2M x 5",
