@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -78,12 +79,26 @@ def _sums(scored: Scored) -> tuple[list[Key], _Sums]:
     )
 
 
-def _merged(parts: list[tuple[list[Key], _Sums]]) -> tuple[list[Key], _Sums]:
+class _Numbering:
+    """Numbers the keys as the slices meet them, so that no long step is left for the end."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[Key, int] = {}
+        self._lock = threading.Lock()
+
+    def sums(self, scored: Scored) -> tuple[Ints, _Sums]:
+        keys, sums = _sums(scored)
+        with self._lock:
+            return np.array([self.numbers.setdefault(key, len(self.numbers)) for key in keys]), sums
+
+
+def _merged(rows: ScoredRows) -> tuple[list[Key], _Sums]:
     """With the keys in order."""
-    every_key = [key for keys, _ in parts for key in keys]
-    keys = sorted(set(every_key), key=sort_key)
-    place_of = {key: place for place, key in enumerate(keys)}
-    codes = np.array([place_of[key] for key in every_key])
+    numbering = _Numbering()
+    parts = rows.map(numbering.sums)
+    keys = sorted(numbering.numbers, key=sort_key)
+    place_of_number = np.argsort([numbering.numbers[key] for key in keys])
+    codes = place_of_number[np.concatenate([numbers for numbers, _ in parts])]
     each = _Sums(*np.concatenate([sums for _, sums in parts], axis=1))
     whole = _Sums(*(np.bincount(codes, values).astype(float) for values in each))
     between = each.weight * (each.actual / each.weight - (whole.actual / whole.weight)[codes]) ** 2
@@ -150,7 +165,7 @@ def evaluate(
         raise FastmlrError(f"by must be a column's name or a list of them, not {by!r}.")
     columns = tuple(dict.fromkeys(map(str, names)))
     rows = ScoredRows(model, new, scale, level, columns, where, weights, unseen)
-    keys, sums = _merged(rows.map(_sums))
+    keys, sums = _merged(rows)
     key_columns = {name: key_column([key[k] for key in keys]) for k, name in enumerate(columns)}
     notes = rows.notes()
     if (sums.with_interval < sums.weight * (1 - 1e-9)).any():

@@ -102,6 +102,13 @@ def held_shares(model: Model, predictor: Predictor) -> Floats | None:
     return np.array([1 - share_true, share_true])
 
 
+def is_spanned_by_effects(model: Model, term: Term) -> bool:
+    if model.sample.absorbed is None:
+        return False
+    coding = model.factor.coding
+    return not model.sample.framed.sums_of_squares[coding.columns[coding.spans[term]]].any()
+
+
 class _Averager:
     """The mean of each of a term's columns, at each point."""
 
@@ -121,6 +128,10 @@ class _Averager:
     def is_as_observed(self, variables: Sequence[Node]) -> bool:
         """Whether such a term is to have the mean that it has in the data."""
         return self._as_observed and self._given.isdisjoint(self._behind(variables))
+
+    def is_absorbed(self, term: Term) -> bool:
+        """Whether it is left to be averaged with the absorbed effects, as it can be in no other way."""
+        return is_spanned_by_effects(self._model, term) and self._given.isdisjoint(self._behind(list(term)))
 
     def _spread(self, predictor: Predictor) -> list[tuple[Any, float]]:
         """The values that it is averaged over, with their shares."""
@@ -215,7 +226,7 @@ def points(model: Model, fixed: Values, among: Values | None = None, as_observed
     observed = model.sample.cross.means()
     multiples = np.ones((averager.n_points, len(model.names)))
     for term, span in coding.spans.items():
-        if averager.is_as_observed(model.formula.variables(term)):
+        if averager.is_as_observed(model.formula.variables(term)) or averager.is_absorbed(term):
             multiples[:, span] = observed[coding.columns[span]]
         else:
             multiples[:, span] = averager.of_term(term)

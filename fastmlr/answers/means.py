@@ -175,7 +175,9 @@ def _as_compared(model: Model, scale: Scale, columns: dict[str, Floats]) -> list
 def _held_notes(model: Model, fixed: grid.Values, among: grid.Values) -> list[str]:
     predictors = predictors_of(model)
     given = {*fixed, *among}
-    others = dict.fromkeys(each for node in model.formula.predictors for each in predictors.behind(node, given))
+    spanned = [term for term in model.formula.terms if grid.is_spanned_by_effects(model, term)]
+    variables = model.formula.without(*spanned).predictors
+    others = dict.fromkeys(each for node in variables for each in predictors.behind(node, given))
     averaged = []
     held = []
     for predictor in others:

@@ -103,7 +103,9 @@ def marginal(fit: Fit) -> Table:
     whole = combinations.coefficients(model)
     estimate, se = np.full((2, len(model.names)), np.nan)
     for term, span in model.factor.coding.spans.items():
-        alone = model.with_formula(formula.with_terms(other for other in formula.terms if other <= term))
+        alone = model.classical(model.sample, formula.with_terms(other for other in formula.terms if other <= term))
+        if model.robust is not None and alone.factor.rank:  # absorbed effects may span the whole term
+            alone = alone.with_robust_errors(model.robust.choice)
         own = combinations.coefficients(alone)
         place_of = {name: place for place, name in enumerate(alone.names)}
         places = [place_of[model.names[j]] for j in span]

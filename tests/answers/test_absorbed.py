@@ -110,6 +110,16 @@ def test_marginal_slopes_keep_the_effects():
     close([table["marginal"][0], table["marginal_se"][0]], [alone.coef["a"], alone.se["a"]])
 
 
+def test_a_term_that_the_effects_span_changes_no_answer():
+    data = PANEL | {"size": np.sqrt(PANEL["firm"])}
+    fits = [fm.lm(f"y ~ a + g {more} | firm", data, weights="w") for more in ("+ log(size + 1)", "")]
+    ours, expected = (fm.means(fit, "g") for fit in fits)
+    close(ours["upper"], expected["upper"])
+    assert ours.notes == expected.notes
+    ours, expected = (fm.marginal(fm.robust(fit, cluster="firm"))["marginal_se"] for fit in fits)
+    close(ours, [*expected, np.nan])
+
+
 def test_leverage_plots():
     ours, theirs = (fm.plot.leverage(fit, terms=["a"]).axes[0] for fit in both({"weights": "w"}))
     close(ours.collections[0].get_offsets(), theirs.collections[0].get_offsets(), 1e-7)
