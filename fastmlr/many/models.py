@@ -17,6 +17,7 @@ from fastmlr.design.spec import Design
 from fastmlr.errors import FastmlrError
 from fastmlr.many.responses import Responses
 from fastmlr.many.sandwiches import Sandwiches
+from fastmlr.model.combinations import silent_directions
 from fastmlr.model.model import Model
 from fastmlr.model.smearing import Smearing
 from fastmlr.model.statistics import Statistics
@@ -114,6 +115,16 @@ class GroupModels:
     @property
     def df_tests(self) -> Ints:
         return self.statistics.df_resid if self.robust is None else self.robust.df
+
+    @cached_property
+    def measuring(self) -> Sandwiches:
+        """`robust`, without the errors that a single fit would not give. Few groups need to be asked."""
+        assert self.robust is not None
+        doubtful = self.robust.doubtful_groups(self.statistics.variance).tolist()
+        if not doubtful:
+            return self.robust
+        models = {group: self.model(group, NO_ROWS) for group in doubtful if self.solution.is_fitted[group]}
+        return self.robust.also_blind_along({group: silent_directions(model) for group, model in models.items()})
 
     def formula_of(self, group: int) -> Formula:
         formula = self.plan.design.formula

@@ -185,6 +185,7 @@ class _Intervals:
     ) -> None:
         self._models = models
         self._is_of_responses = kind == "prediction"
+        self._robust = None if models.robust is None else models.measuring
         self._multipliers = t_multipliers(level, models.df_tests)
         self._error_variances = models.statistics.variance
         self.scales = scales_of(collection, models, scale_name)
@@ -193,12 +194,11 @@ class _Intervals:
         """Of the means."""
         assert found.whitened is not None
         groups = found.rows.groups
-        robust = self._models.robust
-        if robust is None:
+        if self._robust is None:
             variances = self._error_variances[groups] * found.whitened.leverage
         else:
             rows, leverage, _ = found.whitened
-            variances = robust.variances_of_rows(groups, rows, leverage, self._error_variances[groups])
+            variances = self._robust.variances_of_rows(groups, rows, leverage, self._error_variances[groups])
         return np.where(np.isnan(found.means), np.nan, variances)
 
     def write(self, found: _Means, weights: Floats | None, out: Floats) -> None:
@@ -248,5 +248,5 @@ def predict_interval(
             )
     notes = []
     if collection.models[0].robust is not None and (np.isnan(results[:, 1]) & ~np.isnan(results[:, 0])).any():
-        notes.append("A mean has no robust error if it rests on a row of leverage 1, or its robust variance is zero.")
+        notes.append("A mean has no robust error if it rests on a row of leverage 1, or its residuals cannot show it.")
     return Table(columns, notes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from fastmlr.model.sandwich import Choice, Sandwich, is_partly_unseen, is_zero
 from fastmlr.model.statistics import FTest
 from fastmlr.solve.group_cross import places_within, running_starts
 from fastmlr.solve.group_solution import GroupSolution
-from fastmlr_kernels.group_scores import Triangles, coefficient_variances, row_variances
+from fastmlr_kernels.group_scores import Triangles, add_outer_products, coefficient_variances, row_variances
 from fastmlr_kernels.jit import Floats, Ints
 
 _SINGULAR = 1e-7  # the least ratio of a robust covariance's smallest root to its largest
@@ -65,6 +65,20 @@ class Sandwiches:
             directions = np.linalg.svd(_roots(self.unseen, np.array([group]), rank)[0])[2][:n_isolated]
         return Sandwich(self.choice, root, self.df.item(group), n_isolated, directions, n_lags=n_lags)
 
+    def doubtful_groups(self, error_variance: Floats) -> Ints:
+        """Those whose variance is zero in more directions than their rows of leverage 1 explain."""
+        ranks = self.meat.ranks
+        groups = np.repeat(np.arange(len(ranks)), ranks)
+        is_null = is_zero(self.meat.entries[diagonal_places(self.meat)], error_variance[groups])
+        return np.flatnonzero(np.bincount(groups[is_null], minlength=len(ranks)) > self.n_isolated)
+
+    def also_blind_along(self, directions: Mapping[int, Floats]) -> Sandwiches:
+        """Only for measuring: `unseen` is then no longer that of the rows of leverage 1."""
+        unseen = self.unseen._replace(entries=self.unseen.entries.copy())
+        for group, own in directions.items():
+            add_outer_products(unseen, np.full(len(own), group), np.ascontiguousarray(own), np.ones(len(own)))
+        return replace(self, unseen=unseen)
+
     def _measurable(self, robust: Floats, unseen: Floats, unit: Floats, error_variance: Floats) -> Floats:
         is_blind = is_zero(robust, error_variance * unit) | is_partly_unseen(unseen, unit)
         return np.where(is_blind, np.nan, robust)
@@ -82,7 +96,7 @@ class Sandwiches:
         """Of their means. NaN where robust errors cannot measure it."""
         robust, unseen = np.zeros((2, len(groups)))
         row_variances(self.meat, groups, whitened, robust)
-        if self.n_isolated.any():
+        if self.unseen.entries.any():
             row_variances(self.unseen, groups, whitened, unseen)
         return self._measurable(robust, unseen, leverage, error_variance)
 

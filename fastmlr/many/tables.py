@@ -39,9 +39,8 @@ def _statistics_in_key_order(collection: Collection) -> Statistics:
 
 
 def _robust_variances(models: GroupModels) -> Floats:
-    assert models.robust is not None
     error_variance = np.repeat(models.statistics.variance, models.solution.coding.sizes)
-    return models.robust.variances_of_coefficients(models.solution, error_variance)
+    return models.measuring.variances_of_coefficients(models.solution, error_variance)
 
 
 def tidy(collection: Collection, level: float) -> Table:
@@ -87,9 +86,8 @@ def tidy(collection: Collection, level: float) -> Table:
 def _robust_tests(collection: Collection) -> FTest:
     tests = []
     for models in collection.models:
-        assert models.robust is not None
         whole = models.statistics
-        tests.append(models.robust.overall_tests(models.solution, whole.intercept, whole.variance))
+        tests.append(models.measuring.overall_tests(models.solution, whole.intercept, whole.variance))
     return FTest(*map(collection.in_key_order, zip(*tests, strict=True)))
 
 

@@ -144,6 +144,17 @@ def test_a_clusters_own_dummies_get_no_stars():
     assert starred(fm.robust(fm.lm("y ~ a + h", data), cluster="h")) == ["a"]
 
 
+@pytest.mark.parametrize("formula", ["y ~ a + h", "y ~ a + b + c + w + I(h == 'u')"])
+def test_groups_withhold_the_errors_that_a_fit_does(formula):
+    data = mixed_data(0, 300)
+    fits = fm.robust(fm.lm_many(formula, data, by="g"), cluster="h")
+    alone = [fm.robust(fm.lm(formula, data, where=f"g == '{key}'"), cluster="h") for key in fits]
+    assert np.isnan(alone[0].tidy()["se"][-1])
+    close(fits.tidy()["se"], np.concatenate([fit.tidy()["se"] for fit in alone]), 1e-7)
+    new = {name: column[data["g"] == "p"] for name, column in data.items()}
+    close(fits.predict_interval(new)["se"], alone[0].predict_interval(new)["se"], 1e-7)
+
+
 def test_a_robust_test_of_a_term_allows_for_aliasing_and_recoding():
     data = mixed_data(0, 150)
     data["is_u"] = (data["h"] == "u") * 1.0
