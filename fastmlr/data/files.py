@@ -28,6 +28,7 @@ from fastmlr.data.sources import (
 from fastmlr.errors import DataError
 
 _QUICK_BYTES = 1 << 24
+_WORTH_THREADS = 1 << 14  # cells of a row group
 _BATCH_CELLS = 1 << 21
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
@@ -155,7 +156,8 @@ class ParquetFile(ArrowFile):
                 if self._may_hold and not self._may_hold(Extremes(metadata, places, schema)):
                     yield Skipped(metadata.num_rows)
                 else:  # one reader for each row group, because a reader keeps the buffers of those it has read
-                    yield from file.iter_batches(batch_rows, [group], list(names), use_threads=threads != 1)
+                    use_threads = threads != 1 and metadata.num_rows * len(names) > _WORTH_THREADS
+                    yield from file.iter_batches(batch_rows, [group], list(names), use_threads=use_threads)
 
     def tables(self) -> Iterator[pa.Table]:
         with self.location.reading(), self.location.open() as stream:

@@ -85,7 +85,7 @@ class Collection:
 
     def in_key_order(self, by_response: Iterable[Any]) -> Any:
         """From an array over the groups for each response, one over the models."""
-        return np.column_stack(list(by_response))[self.order].ravel()
+        return np.array(list(by_response)).T.take(self.order, axis=0).ravel()
 
     def model(self, number: int) -> Model:
         place, response = divmod(number, len(self.models))

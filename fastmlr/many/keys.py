@@ -137,11 +137,13 @@ class KnownValues:
     """The values of each part of some keys. As a `Relabel`, it calls another source's values by these."""
 
     def __init__(self, parts: Iterable[Iterable[Label | None]]) -> None:
-        self._known = [dict.fromkeys(value for value in part if value is not None) for part in parts]
+        self._known: list[dict[Any, None]] = [dict.fromkeys(part) for part in parts]
+        for known in self._known:
+            known.pop(None, None)
 
     def __call__(self, k: int, values: list[Label]) -> list[Label]:
         known = self._known[k]
-        if all(value in known for value in values):
+        if all(map(known.__contains__, values)):
             return values
         return matched(values, known)
 

@@ -55,7 +55,9 @@ def count_cells(in_slot: Ints, level_counts: Ints) -> Floats:
 
 def widths_for(design: Design, level_counts: Ints) -> Ints:
     """Those of groups with so many levels. It refuses any that are past the limits."""
-    widths = len(design.dense) + count_cells(slot_members(design), level_counts).sum(axis=1)
+    widths = np.full(len(level_counts), float(len(design.dense)))
+    if design.slots:
+        widths += count_cells(slot_members(design), level_counts).sum(axis=1)
     if widths.max() > MAX_WIDTH:
         design.layout(stand_in_levels(level_counts[widths.argmax()].tolist()))  # which names the cause
     if 16 * np.square(widths).sum() > MAX_BYTES:
@@ -104,7 +106,7 @@ class GroupedCross:
     def of_stack(cls, stack: CrossProduct, design: Design, levels: Levels, codes: Sequence[Ints]) -> GroupedCross:
         """`codes` has for each categorical (sets, its levels in the stack): which of `levels` each is in each set."""
         n_sets = len(stack.gram)
-        level_counts = np.tile(np.array([each.shape[1] for each in codes], np.int64), (n_sets, 1))
+        level_counts = np.full((n_sets, len(codes)), [each.shape[1] for each in codes], np.int64)
         level_codes = np.concatenate([np.empty((n_sets, 0), np.int64), *codes], axis=1).ravel()
         return cls(
             gram=stack.gram.ravel(),

@@ -76,7 +76,7 @@ class Located(NamedTuple):
             return cls(np.zeros(chunk.stop - chunk.start, np.int64), np.array([0, NO_GROUP]))
         assignment = grouping.assign(chunk.batch, chunk.start, chunk.stop, chunk.origin)
         found = map(numbers.get, assignment.keys, itertools.repeat(NO_GROUP))
-        return cls(assignment.codes, np.array([*found, NO_GROUP]))
+        return cls(assignment.codes, np.fromiter(itertools.chain(found, [NO_GROUP]), np.int64))
 
     def where(self, is_fitted: Flags) -> Located:
         """With no group in place of one that has no model."""

@@ -48,11 +48,13 @@ class Census:
     def count(self, keys: Sequence[Hashable], sizes: Ints, declared: Levels = ()) -> tuple[Ints, Ints]:
         """Count more rows of these groups. Returns their numbers, and how many rows they had before."""
         if self.numbers:
-            numbers = np.array([self.numbers.setdefault(key, len(self.numbers)) for key in keys], np.int64)
+            numbers = np.fromiter(map(self.numbers.get, keys, itertools.repeat(-1)), np.int64, len(keys))
+            for k in np.flatnonzero(numbers < 0).tolist():
+                numbers[k] = self.numbers.setdefault(keys[k], len(self.numbers))
         else:  # this is often the only call, and a loop would be felt
             self.numbers = dict(zip(keys, range(len(keys)), strict=True))
             numbers = np.arange(len(keys))
-        self.sizes = np.append(self.sizes, np.zeros(len(self.numbers) - len(self.sizes), np.int64))
+        self.sizes = np.concatenate([self.sizes, np.zeros(len(self.numbers) - len(self.sizes), np.int64)])
         before = self.sizes[numbers]
         self.sizes[numbers] += sizes
         if declared:

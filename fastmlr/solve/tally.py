@@ -61,6 +61,8 @@ class Tally(NamedTuple):
 
     def moved(self, origin: int | Ints) -> Tally:
         """It was made as if its rows began at position 0, but they begin here."""
+        if isinstance(origin, int) and origin == 0:
+            return self
         factor = np.power(np.array([kernel.FINGERPRINT_BASE], np.uint64), np.asarray(origin, np.uint64)[..., None])
         counts = self.counts.copy()
         counts[..., kernel.FINGERPRINT :] *= factor.view(np.int64)

@@ -43,7 +43,9 @@ def products(values: Floats) -> Floats:
     gram = np.zeros((2, len(values), len(values)))
     _lower_products(np.ascontiguousarray(values), gram)
     lower = gram[0]
-    return lower + np.tril(lower, -1).T
+    whole = lower + lower.T
+    np.fill_diagonal(whole, lower.diagonal())
+    return whole
 
 
 @routine()
