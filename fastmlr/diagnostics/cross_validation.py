@@ -212,6 +212,8 @@ def _by_refitting(model: Model, folding: Dealer | FoldColumn, choose: Callable[[
 
 
 def _chosen(scope: Formula, formulas: list[Formula]) -> Table:
+    for formula in formulas:  # screening chooses from more
+        scope = scope.with_terms((*scope.terms, *formula.terms), formula.order)
     counts = Counter(term for formula in formulas for term in formula.terms)
     times = np.array([counts[term] for term in scope.terms], np.int64)
     return Table({"term": list(scope.labels), "folds": times, "share": times / len(formulas)})
@@ -233,7 +235,7 @@ def cross_validate(fit: Fit, *, folds: int | str = 10, select: Select | None = N
     Args:
         fit: The model, or with `select` the scope. Its rows are read once, in any order, and once more if some
             cannot be scored. The copies of a row with a frequency are dealt as separate rows would be. With
-            absorbed effects each fold is refitted, which reads the rows twice, in their order.
+            absorbed effects or a screened scope each fold is refitted, which reads the rows in their order.
         folds: How many, up to 10,000; or the name of a column, whose values are then the folds.
         select: A search, such as `stepwise`, to rerun without each fold. The error is then an honest one for the
             model that the search would choose. By default it is the search that chose `fit`, if one did, and
@@ -269,7 +271,7 @@ def cross_validate(fit: Fit, *, folds: int | str = 10, select: Select | None = N
     def choose(training: Sample) -> Formula:
         return scope if search is None else search.choose(Model.of(training, scope))
 
-    if model.formula.absorbed:
+    if model.formula.absorbed or (search is not None and search.reads_rows):
         found = _by_refitting(model.classical(model.sample, scope), folding, choose)
     else:
         found = _by_cross_products(model, folding, choose)

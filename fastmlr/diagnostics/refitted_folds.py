@@ -1,4 +1,4 @@
-"""Cross-validation with absorbed effects. They have no cross-product to deal into folds, so each fold is refitted."""
+"""Cross-validation that refits each fold: absorbed effects and screened columns have no cross-product to deal."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from fastmlr.diagnostics.out_of_fold import dealt_slices
 from fastmlr.errors import FastmlrError
 from fastmlr.model.model import Model
 from fastmlr.model.prediction import predict
+from fastmlr.solve.changes import widen
 from fastmlr.solve.folds import Dealer, FoldColumn
 from fastmlr.solve.forms import Wanted
 from fastmlr.solve.own_rows import UsedRows
@@ -22,6 +23,7 @@ from fastmlr_kernels.jit import Floats, Ints
 
 MOST_FOLDS = 100
 _NO_FOLD = -1
+_WHY = "With absorbed effects or a screened scope each fold is refitted"
 
 
 class RefittedFold(NamedTuple):
@@ -42,18 +44,13 @@ class _HeldOut(NamedTuple):
 
 def _fold_of_each_row(model: Model, folding: Dealer | FoldColumn) -> Ints:
     if isinstance(folding, Dealer) and model.sample.design.rules.frequencies is not None:
-        raise FastmlrError(
-            "With absorbed effects, a row's copies cannot be dealt to several folds. Name a column in folds=."
-        )
+        raise FastmlrError(f"{_WHY}, so a row's copies cannot be dealt to several folds. Name a column in folds=.")
     folds = np.full(model.sample.cross.n_rows, _NO_FOLD)
     for used, dealt in dealt_slices(model, Wanted(), folding):
         if used.positions.max(initial=-1) < len(folds):  # if not, the pass will say that the rows have changed
             folds[used.positions] = dealt.folds
     if not 2 <= folding.n_folds <= MOST_FOLDS:
-        raise FastmlrError(
-            f"With absorbed effects each fold is refitted, and there must be from 2 to {MOST_FOLDS}, "
-            f"not {folding.n_folds:,}."
-        )
+        raise FastmlrError(f"{_WHY}, and there must be from 2 to {MOST_FOLDS}, not {folding.n_folds:,}.")
     return folds
 
 
@@ -95,5 +92,7 @@ def refitted_folds(
         is_held_out = fold_of_row == number
         removed = np.union1d(sample.rows.removed, np.flatnonzero(is_held_out))
         training = read_sample(sample.plan, sample.rows._replace(removed=removed), sample.settings)
-        folds.append(_scored(model, Model.of(training, choose(training)), is_held_out, predictions))
+        formula = choose(training)
+        whole = model.classical(sample, formula)
+        folds.append(_scored(whole, Model.of(widen(training, formula), formula), is_held_out, predictions))
     return folds, predictions

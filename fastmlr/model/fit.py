@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import os
 from collections.abc import Iterable
 from typing import Any
@@ -244,14 +245,21 @@ class Fit(RowValues):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle without the rows."""
-        model = scales.with_smearing(self._model, may_read=self._model.sample.rows.is_quick_to_read)
-        return _restore, (saving.to_document(model),)
+        return _restore, (_document_to_pickle(self._model),)
 
     def __copy__(self) -> Fit:
         return self
 
     def __deepcopy__(self, memo: object) -> Fit:
         return self
+
+
+def _document_to_pickle(model: Model) -> dict[str, Any]:
+    return saving.to_document(scales.with_smearing(model, may_read=model.sample.rows.is_quick_to_read))
+
+
+# Any result that holds a model is then pickled without the rows too.
+copyreg.pickle(Model, lambda model: (saving.from_document, (_document_to_pickle(model),)))
 
 
 def _restore(document: dict[str, Any]) -> Fit:

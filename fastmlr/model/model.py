@@ -26,6 +26,7 @@ class Search(NamedTuple):
     scope: Formula
     choose: Callable[[Model], Formula]
     is_of_one_size: bool  # whether the size is given, and only the terms are searched for
+    reads_rows: bool = False  # whether it screens columns that the scope lacks, and so may choose those
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +57,10 @@ class Model:
         if formula is None or formula is sample.design.formula:
             return cls(sample, sample.design.formula, sample.factor)
         return cls(sample, formula, Factor.of(sample.framed, sample.coding(formula)))
+
+    def __deepcopy__(self, memo: object) -> Model:
+        """It never changes, and a copy made as a pickle is would lack the rows."""
+        return self
 
     @cached_property
     def statistics(self) -> Statistics:

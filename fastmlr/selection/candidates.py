@@ -48,13 +48,18 @@ class Scope:
         return f"<Scope of {len(self.terms):,} terms>"
 
 
+def scope_of_pool(pool: Pool) -> Scope:
+    """For repeating a search on other rows."""
+    return Scope(lambda: Fit(pool.fit_of(range(len(pool.labels)))), pool)
+
+
 def whole_model(given: Fit | Scope) -> Model:
     return classical_model_of(given.fit if isinstance(given, Scope) else given, "A search", takes_effects=True)
 
 
 def pool_of(given: Fit | Scope, criterion: str | None) -> Pool | None:
-    """None if the search must fit every term together. Cp takes its variance from that fit, and "cv" its folds."""
-    if not isinstance(given, Scope) or criterion in ("cp", "cv"):
+    """None if the search must fit every term together. Cp takes its variance from that fit."""
+    if not isinstance(given, Scope) or criterion == "cp":
         return None
     return given.pool
 

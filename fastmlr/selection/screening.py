@@ -8,7 +8,7 @@ result is then the one that the whole scope allows: no outside column offers a b
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +19,8 @@ from fastmlr.selection.choices import Flags, is_saturated
 from fastmlr.selection.wide_columns import Rater, WideColumns
 from fastmlr.solve.forms import Wanted
 from fastmlr.solve.own_rows import UsedRows
+from fastmlr.solve.rows import Rows
+from fastmlr.solve.sampling import take_sample
 from fastmlr_kernels.jit import Floats, Ints
 
 _FIRST_COLUMNS = 64
@@ -56,7 +58,7 @@ class Pool:
     Args:
         plain: The term that each of the `columns` is. The other terms are always in the working set.
         formula_of: Gives the formula of some terms.
-        fit: Gives the model of such a formula.
+        fit: Gives the model of such a formula. It is called once, and the later fits are on that one's rows.
 
     Attributes:
         smallest: The model of the least working set, which has the scope's rows.
@@ -74,12 +76,32 @@ class Pool:
         self._plain = plain
         self._columns = columns
         self._formula_of = formula_of
-        self._fit = fit
         is_screened = np.zeros(len(labels), bool)
         is_screened[plain] = True
         is_screened[plain[columns.spoilers]] = False
         self._always: list[int] = np.flatnonzero(~is_screened).tolist()
         self.smallest = fit(formula_of(self._always or [0]))
+
+    def fit_of(self, terms: Iterable[int]) -> Model:
+        """The model of these terms, with those that are always in the working set."""
+        return self._fit(self._formula_of(sorted({*self._always, *terms}) or [0]), self.smallest.sample.rows)
+
+    def _fit(self, formula: Formula, rows: Rows) -> Model:
+        sample = self.smallest.sample
+        return Model.of(take_sample(formula, sample.design.rules, rows, sample.settings))
+
+    def without_rows(self, positions: Ints) -> Pool:
+        """The same terms, on the source's other rows."""
+        rows = self.smallest.sample.rows._replace(removed=positions)
+        return Pool(self.labels, self._plain, self._columns, self._formula_of, partial(self._fit, rows=rows))
+
+    @cached_property
+    def _roots(self) -> Floats:
+        return _weighted_columns(self.smallest, np.array([-1]))[:, 0]
+
+    @property
+    def used_positions(self) -> Ints:
+        return np.flatnonzero(self._roots)
 
     @property
     def n_outside_smallest(self) -> int:
@@ -91,18 +113,19 @@ class Pool:
 
     @cached_property
     def _rater(self) -> Rater:
-        roots = _weighted_columns(self.smallest, np.array([-1]))[:, 0]
-        return Rater(self._columns, roots, self.smallest.formula.intercept)
+        return Rater(self._columns, self._roots, self.smallest.formula.intercept)
 
     def named(self, terms: Any) -> list[int]:
         """The terms that an option such as `keep` names."""
         if terms is None:
             return []
         texts = list(terms) if isinstance(terms, Iterable) and not isinstance(terms, str) else [terms]
-        if not all(isinstance(text, str) and text in self.labels for text in texts):
-            whole = self._formula_of(range(len(self.labels)))
-            texts = list(map(whole.label, find_terms(texts, whole)))
-        return list(map(self.labels.index, texts))
+        wanted = {text for text in texts if isinstance(text, str)}
+        found = [place for place, label in enumerate(self.labels) if label in wanted] if wanted else []
+        if len(found) == len(texts):
+            return found
+        whole = self._formula_of(range(len(self.labels)))
+        return list(map(whole.terms.index, find_terms(texts, whole)))
 
     def _best_outside(
         self, model: Model, working: list[int], has_term: Flags, count: int, with_swaps: bool
@@ -127,7 +150,7 @@ class Pool:
         working = sorted({*self._always, *first})
         model = self.smallest
         if len(working) > len(self._always):
-            model = self._fit(self._formula_of(working))
+            model = self.fit_of(working)
         has_term = np.isin(working or [0], first)[None]
         (best,) = self._best_outside(model, working or [0], has_term, n_more, with_swaps=False)
         return sorted({*working, *best})
@@ -139,7 +162,7 @@ class Pool:
         """
         working = self._first_working_set(first, _FIRST_COLUMNS + n_more)
         while True:
-            model = self._fit(self._formula_of(working))
+            model = self.fit_of(working)
             outcome = search(model, len(self.labels) - len(working))
             if outcome.has_term is None:
                 return outcome.result

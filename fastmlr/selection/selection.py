@@ -7,6 +7,7 @@ import math
 import operator
 from collections.abc import Callable
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +16,14 @@ from fastmlr.errors import FastmlrError, listing, printable
 from fastmlr.model.fit import Fit, model_of
 from fastmlr.model.model import Model, Search
 from fastmlr.selection.averaging import Average
+from fastmlr.selection.candidates import Scope, scope_of_pool
 from fastmlr.selection.choices import Flags, formula_with
 from fastmlr.selection.proof import NO_PROOF, Proof, describe_doubt
+from fastmlr.selection.screening import Pool
 from fastmlr.table import MOST_ROWS_SHOWN, Table
 from fastmlr_kernels.jit import Floats
+
+Repeat = Callable[[Fit | Scope], "Selection"]  # a search with its options
 
 
 class Selection:
@@ -50,18 +55,26 @@ class Selection:
         best_row: int,
         criterion: str,
         proof: Proof | None,
-        candidates: tuple[str, ...] | None = None,
-        repeat: Callable[[Fit], Selection] | None = None,
+        pool: Pool | None = None,
+        repeat: Repeat | None = None,
     ) -> None:
-        self._repeat = repeat if candidates is None else None  # screening saw columns that the scope lacks
+        self._repeat = repeat
+        self._pool = pool
         self._scope = scope
         self._has_term = has_term
         self.table = table
         self.criterion = criterion
         self.best_row = best_row
-        self.scope_terms = scope.formula.labels if candidates is None else candidates
+        self.scope_terms = scope.formula.labels if pool is None else pool.labels
         self._proof = proof
         self.proved, self.gap, self.lower_bound = NO_PROOF if proof is None else proof
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle without the rows, or a client."""
+        return vars(self) | {"_pool": None, "_repeat": None}
+
+    def __deepcopy__(self, memo: object) -> Selection:
+        return self
 
     def _formula(self, row: int) -> Formula:
         return formula_with(self._scope.formula, self._has_term[row])
@@ -100,7 +113,8 @@ class Selection:
             return None
         is_of_one_size = row != self.best_row or self.criterion == "cv"
         size = int(self.table["size"][row]) if is_of_one_size else None
-        return Search(self._scope.formula, partial(_chosen_again, self._repeat, size), is_of_one_size)
+        choose = partial(_chosen_again, self._repeat, self._pool, size)
+        return Search(self._scope.formula, choose, is_of_one_size, reads_rows=self._pool is not None)
 
     def _first_of_size(self, size: object) -> int:
         sizes = self.table["size"].tolist()
@@ -196,8 +210,8 @@ class Selection:
         return f"{table}<pre>{html.escape(self._verdict())}</pre>"
 
 
-def _chosen_again(repeat: Callable[[Fit], Selection], size: int | None, scope: Model) -> Formula:
+def _chosen_again(repeat: Repeat, pool: Pool | None, size: int | None, scope: Model) -> Formula:
     """The best model, or else the first of those nearest to a size."""
-    found = repeat(Fit(scope))
+    found = repeat(Fit(scope) if pool is None else scope_of_pool(pool.without_rows(scope.sample.rows.removed)))
     row = found.best_row if size is None else int(np.argmin(np.abs(found.table["size"] - size)))
     return model_of(found.model(row), "A search", takes_effects=True).formula

@@ -18,8 +18,8 @@ from fastmlr.selection.candidates import Scope, pool_of, whole_model
 from fastmlr.selection.choices import Choices, is_saturated
 from fastmlr.selection.criteria import CRITERIA, scoring_by, table_columns
 from fastmlr.selection.hierarchy import HIERARCHIES
-from fastmlr.selection.screening import Round
-from fastmlr.selection.selection import Selection
+from fastmlr.selection.screening import Pool, Round
+from fastmlr.selection.selection import Repeat, Selection
 from fastmlr.selection.watch import Watch
 from fastmlr.table import Table
 from fastmlr_kernels.jit import Floats, Ints
@@ -196,8 +196,8 @@ def _selection(
     choices: Choices,
     steps: list[_Step],
     criterion: str,
-    candidates: tuple[str, ...] | None,
-    repeat: Callable[[Fit], Selection],
+    pool: Pool | None,
+    repeat: Repeat,
 ) -> Selection:
     sizes = np.array([each.size for each in steps])
     df = np.array([each.df for each in steps])
@@ -227,7 +227,7 @@ def _selection(
         blanks={"f": df == 0, "p": df == 0},
     )
     has_term = choices.with_all_terms(np.array([each.status for each in steps]) == IN)
-    return Selection(choices.model, has_term, table, len(steps) - 1, criterion, None, candidates, repeat)
+    return Selection(choices.model, has_term, table, len(steps) - 1, criterion, None, pool, repeat)
 
 
 @overload
@@ -325,4 +325,4 @@ def stepwise(  # type: ignore[misc]
         walk = search(whole_model(fit), 0).result
         return _selection(walk.choices, walk.steps, criterion, None, repeat)
     walk = pool.screen(pool.named(keep) + pool.named(start), search, with_swaps=False)
-    return _selection(walk.choices, walk.steps, criterion, pool.labels, repeat)
+    return _selection(walk.choices, walk.steps, criterion, pool, repeat)

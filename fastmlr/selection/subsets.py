@@ -21,7 +21,7 @@ from fastmlr.selection.hierarchy import HIERARCHIES
 from fastmlr.selection.proof import Proof
 from fastmlr.selection.screening import Pool, Round
 from fastmlr.selection.selection import Selection
-from fastmlr.selection.validating import require_folds, validate
+from fastmlr.selection.validating import Chosen, dealer_for, validate, validate_pool
 from fastmlr.table import Table
 
 if TYPE_CHECKING:
@@ -53,34 +53,6 @@ def _require_window(within: float, criterion: str | None) -> None:
         raise FastmlrError(f"within is in the points of a criterion, which must be one of {listing(LIKELIHOODS)}.")
 
 
-def _find_by_folds(model: Model, request: Request, time_limit: float, folds: int, seed: int) -> Found:
-    """The whole scope's search and each fold's take an equal share of the time that is left."""
-    require_folds(model, folds, seed)
-    model.sample.rows.require_readable()
-    deadline = time.monotonic() + time_limit
-    searches_left = iter(range(folds + 1, 0, -1))
-
-    def search(scope: Model, own_request: Request) -> Found:
-        return find(scope, own_request, max(deadline - time.monotonic(), 0) / next(searches_left))
-
-    found = search(model, request)
-    sizes = found.columns["size"]
-    in_folds = request._replace(n_best=1, min_size=0, max_size=int(sizes.max()))
-    errors = validate(model, sizes, lambda training: search(training, in_folds), folds, seed)
-    return found._replace(
-        columns=found.columns | {"cv_rmse": errors.rmse, "cv_se": errors.se},
-        criterion="cv",
-        best_row=int(np.argmin(errors.rmse)),
-        proof=Proof(found.proof.is_proved and errors.is_proved, found.proof.gap, math.nan),
-    )
-
-
-def _repeated(request: Request, time_limit: float, scope: Fit) -> Selection:
-    model = whole_model(scope)
-    found = find(model, request._replace(client=None), min(time_limit, SECONDS_TO_REPEAT))
-    return Selection(model, found.has_term, Table(found.columns), found.best_row, found.criterion, found.proof)
-
-
 def _find_by_screening(pool: Pool, request: Request, time_limit: float) -> tuple[Model, Found]:
     deadline = time.monotonic() + time_limit
 
@@ -91,8 +63,63 @@ def _find_by_screening(pool: Pool, request: Request, time_limit: float) -> tuple
         _, first_of_each_size = np.unique(found.columns["size"], return_index=True)
         return Round((working, found), found.has_term[first_of_each_size])
 
-    n_more = 0 if request.min_size is None else request.min_size
-    return pool.screen(pool.named(request.keep), search, with_swaps=True, n_more=n_more)
+    n_more = request.max_size if request.criterion is None else request.min_size  # so that each size has a model
+    return pool.screen(pool.named(request.keep), search, with_swaps=True, n_more=n_more or 0)
+
+
+def _find(given: Model | Pool, request: Request, time_limit: float) -> tuple[Model, Found]:
+    """Also gives the model of the terms that were searched together."""
+    if isinstance(given, Pool):
+        return _find_by_screening(given, request, time_limit)
+    return given, find(given, request, time_limit)
+
+
+def _find_by_folds(
+    given: Model | Pool, request: Request, time_limit: float, folds: int, seed: int
+) -> tuple[Model, Found]:
+    """The whole scope's search and each fold's take an equal share of the time that is left."""
+    dealer = dealer_for(given.smallest if isinstance(given, Pool) else given, folds, seed)
+    deadline = time.monotonic() + time_limit
+    searches_left = iter(range(folds + 1, 0, -1))
+
+    def search(scope: Model | Pool, own_request: Request) -> tuple[Model, Found]:
+        return _find(scope, own_request, max(deadline - time.monotonic(), 0) / next(searches_left))
+
+    model, found = search(given, request)
+    sizes = found.columns["size"]
+    in_folds = request._replace(n_best=1, min_size=0, max_size=int(sizes.max()))
+
+    def choose(training: Model | Pool) -> Chosen:
+        return Chosen.of(*search(training, in_folds))
+
+    if isinstance(given, Pool):
+        errors = validate_pool(given, sizes, choose, dealer)
+    else:
+        errors = validate(model, sizes, lambda _, training: choose(Model.of(training, model.formula)), dealer)
+    return model, found._replace(
+        columns=found.columns | {"cv_rmse": errors.rmse, "cv_se": errors.se},
+        criterion="cv",
+        best_row=int(np.argmin(errors.rmse)),
+        proof=Proof(found.proof.is_proved and errors.is_proved, found.proof.gap, math.nan),
+    )
+
+
+def _to_search(fit: Fit | Scope, request: Request, by_folds: bool) -> Model | Pool:
+    pool = pool_of(fit, request.criterion)
+    if pool is None:
+        return whole_model(fit)
+    wanted_sizes(pool.smallest, request, pool.n_outside_smallest)  # any refusal comes before every term is fitted
+    splits_rows = by_folds and pool.smallest.sample.design.rules.frequencies is not None
+    needs_every_size = request.criterion is None and request.max_size is None
+    if request.is_exact or splits_rows or needs_every_size:
+        return whole_model(fit)
+    return pool
+
+
+def _repeated(request: Request, time_limit: float, scope: Fit | Scope) -> Selection:
+    given = _to_search(scope, request, by_folds=False)
+    model, found = _find(given, request._replace(client=None), min(time_limit, SECONDS_TO_REPEAT))
+    return Selection(model, found.has_term, Table(found.columns), found.best_row, found.criterion, found.proof)
 
 
 @overload
@@ -190,20 +217,12 @@ def best_subsets(  # type: ignore[misc]
         from fastmlr.selection.group_subsets import best_subsets_by_group
 
         return best_subsets_by_group(fit, request, criterion == "cv", time_limit)
-    candidates = None
-    pool = pool_of(fit, criterion)
-    if pool is not None:  # a search that would be refused is refused before every term is fitted
-        wanted_sizes(pool.smallest, request, pool.n_outside_smallest)
-    if pool is not None and not exact:
-        candidates = pool.labels
-        model, found = _find_by_screening(pool, request, time_limit)
-    elif criterion == "cv":
-        model = whole_model(fit)
-        found = _find_by_folds(model, request, time_limit, 10 if folds is None else folds, seed)
+    given = _to_search(fit, request, criterion == "cv")
+    if criterion == "cv":
+        model, found = _find_by_folds(given, request, time_limit, 10 if folds is None else folds, seed)
     else:
-        model = whole_model(fit)
-        found = find(model, request, time_limit)
-
+        model, found = _find(given, request, time_limit)
+    pool = given if isinstance(given, Pool) else None
     table = Table(found.columns, found.notes)
     repeat = partial(_repeated, request, time_limit)
-    return Selection(model, found.has_term, table, found.best_row, found.criterion, found.proof, candidates, repeat)
+    return Selection(model, found.has_term, table, found.best_row, found.criterion, found.proof, pool, repeat)

@@ -7,12 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastmlr.design.formula import Formula
 from fastmlr.errors import FastmlrError, require_count
 from fastmlr.model.model import Model
 from fastmlr.selection.choices import formula_with
 from fastmlr.selection.finding import Found
+from fastmlr.selection.screening import Pool
 from fastmlr.solve.factor import Factor
 from fastmlr.solve.folds import Dealer, Fold, each_fold
+from fastmlr.solve.sample import Sample
 from fastmlr_kernels.jit import Floats, Ints
 
 MOST_FOLDS = 1000
@@ -26,7 +29,7 @@ class Validated(NamedTuple):
     is_proved: bool
 
 
-def require_folds(model: Model, folds: int, seed: int) -> None:
+def dealer_for(model: Model, folds: int, seed: int) -> Dealer:
     if model.formula.absorbed:
         raise FastmlrError("criterion='cv' is not available with absorbed effects. Use another criterion.")
     require_count("folds", folds, least=2)
@@ -34,29 +37,57 @@ def require_folds(model: Model, folds: int, seed: int) -> None:
     most = min(model.statistics.n_observations, MOST_FOLDS)
     if folds > most:
         raise FastmlrError(f"There are {folds:,} folds, each with a search of its own. Here the limit is {most:,}.")
+    model.sample.rows.require_readable()
+    return Dealer(model.statistics.n_observations, int(folds), int(seed))
 
 
-def _held_out_squares(scope: Model, found: Found, row: int, fold: Fold) -> float:
+class Chosen(NamedTuple):
+    """One model of each size, in rising order, from a search without one fold."""
+
+    sizes: Ints
+    formulas: list[Formula]
+    is_proved: bool
+
+    @classmethod
+    def of(cls, scope: Model, found: Found) -> Chosen:
+        formulas = [formula_with(scope.formula, has_term) for has_term in found.has_term]
+        return cls(found.columns["size"], formulas, found.proof.is_proved)
+
+
+def _held_out_squares(scope: Model, formula: Formula, fold: Fold) -> float:
     """A coefficient that the other folds cannot estimate counts as 0, so that every size is scored on every row."""
-    coding = scope.sample.coding(formula_with(scope.formula, found.has_term[row]))
+    coding = scope.sample.coding(scope.formula.with_terms(formula.terms))
     residual = Factor.of(fold.training.framed, coding).residual_weights
     held_out = Factor.of(fold.held_out, coding._replace(rounding=np.zeros_like(coding.rounding)))
     return float(np.sum((held_out.root() @ residual) ** 2)) + held_out.rss
 
 
-def validate(scope: Model, sizes: Ints, search: Callable[[Model], Found], folds: int, seed: int) -> Validated:
-    """`search` gives one model of each size. A fold that has none of some size lends its next smaller one."""
-    n = scope.statistics.n_observations
-    squares = np.zeros((folds, len(sizes)))
-    counts = np.zeros((folds, 1))
+def validate(scope: Model, sizes: Ints, choose: Callable[[int, Sample], Chosen], dealer: Dealer) -> Validated:
+    """`choose` gets a fold's number and the other rows. A fold with no model of some size lends its next smaller."""
+    squares = np.zeros((dealer.n_folds, len(sizes)))
+    counts = np.zeros((dealer.n_folds, 1))
     is_proved = True
-    for number, fold in enumerate(each_fold(scope.sample, Dealer(n, int(folds), int(seed)))):
-        found = search(Model.of(fold.training, scope.formula))
-        is_proved = is_proved and found.proof.is_proved
-        rows = np.maximum(np.searchsorted(found.columns["size"], sizes, side="right") - 1, 0)
+    for number, fold in enumerate(each_fold(scope.sample, dealer)):
+        chosen = choose(number, fold.training)
+        is_proved = is_proved and chosen.is_proved
+        rows = np.maximum(np.searchsorted(chosen.sizes, sizes, side="right") - 1, 0)
         for row in np.unique(rows).tolist():
-            squares[number, rows == row] = _held_out_squares(scope, found, row, fold)
+            squares[number, rows == row] = _held_out_squares(scope, chosen.formulas[row], fold)
         counts[number] = fold.held_out.n_observations
 
+    rmse = np.sqrt(squares.sum(axis=0) / counts.sum())
     by_fold = np.sqrt(squares / counts)
-    return Validated(np.sqrt(squares.sum(axis=0) / n), by_fold.std(axis=0, ddof=1) / np.sqrt(folds), is_proved)
+    return Validated(rmse, by_fold.std(axis=0, ddof=1) / np.sqrt(dealer.n_folds), is_proved)
+
+
+def validate_pool(pool: Pool, sizes: Ints, choose: Callable[[Pool], Chosen], dealer: Dealer) -> Validated:
+    """Each fold is screened afresh, since the working set of all the rows has seen it."""
+    used = pool.used_positions
+    fold_of_row = dealer.deal(0, len(used), None).folds
+    chosen = []
+    labels: set[str] = set()
+    for number in range(dealer.n_folds):
+        chosen.append(choose(pool.without_rows(used[fold_of_row == number])))
+        for formula in chosen[-1].formulas:
+            labels.update(formula.labels)
+    return validate(pool.fit_of(pool.named(labels)), sizes, lambda number, _: chosen[number], dealer)

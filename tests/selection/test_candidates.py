@@ -1,5 +1,7 @@
 """A search of a scope gives what the same search of the whole fit gives."""
 
+import functools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -104,6 +106,23 @@ def test_a_missing_value_in_any_candidate_drops_its_row():
     X, y = sparse_signal(60, 300, 2, 0.3)
     X[4, 150] = np.nan
     assert fm.stepwise(scope(X, y), direction="forward", max_size=2).best.nobs == 59
+
+
+def test_each_fold_is_screened_afresh():
+    candidates, whole = both(2, "formula")
+    options = {"criterion": "cv", "folds": 3, "max_size": 4, "exact": False}
+    close(fm.best_subsets(candidates, **options).table["cv_rmse"], fm.best_subsets(whole, **options).table["cv_rmse"])
+
+    for search in (
+        functools.partial(fm.stepwise, direction="forward", max_size=6),
+        functools.partial(fm.best_subsets, criterion="ebic", exact=False),
+    ):
+        found = fm.cross_validate(search(candidates).best, folds=3)
+        expected = fm.cross_validate(search(whole).best, folds=3)
+        assert list(found["terms"]) == list(expected["terms"])
+        close(found["mse"], expected["mse"])
+        assert found.chosen["folds"].sum() == expected.chosen["folds"].sum()
+    assert "fit" not in vars(candidates)
 
 
 def test_an_infinite_candidate_is_refused_by_name():
