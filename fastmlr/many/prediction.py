@@ -141,7 +141,7 @@ def _gather(
     outputs: list[Floats] = []
 
     def tasks() -> Iterator[tuple[Chunk, Floats]]:
-        for chunk in chunks_of(batches, 4):
+        for chunk in chunks_of(batches, 4, len(collection.group_keys)):
             if chunk.start == 0:
                 outputs.append(np.empty((len(predictors), count, chunk.batch.n_rows)))
             yield chunk, outputs[-1]

@@ -18,7 +18,7 @@ from fastmlr.design.spec import Design, Levels
 from fastmlr.solve.group_coding import Flags
 from fastmlr.solve.group_levels import SettledLevels
 from fastmlr.solve.group_solution import GroupSolution
-from fastmlr.solve.grouped_pass import Grouping
+from fastmlr.solve.grouped_pass import Grouping, rows_for_groups
 from fastmlr.solve.plan import ReadingPlan
 from fastmlr.solve.reading import product_of
 from fastmlr.solve.slices import placed
@@ -55,12 +55,15 @@ class Chunk(NamedTuple):
             yield part, slice(part.start - self.start, part.stop - self.start)
 
 
-def chunks_of(batches: Iterable[Batch], n_values: int, origin: int = 0, source: int = 0) -> Iterator[Chunk]:
+def chunks_of(
+    batches: Iterable[Batch], n_values: int, n_groups: int, origin: int = 0, source: int = 0
+) -> Iterator[Chunk]:
     """Tasks for threads, given how many values are kept for each row."""
+    most_rows = rows_for_groups(n_groups, math.ceil(_CHUNK_VALUES / n_values))
     for position, batch in placed(batches):
         count = 1
         if batch.n_rows * n_values > 2 * _FEWEST_ROWS:
-            count = 2 * math.ceil(batch.n_rows * n_values / _CHUNK_VALUES / 2)
+            count = 2 * math.ceil(batch.n_rows / most_rows / 2)
         yield from Chunk(batch, origin + position, 0, batch.n_rows, source).cut(math.ceil(batch.n_rows / count))
 
 

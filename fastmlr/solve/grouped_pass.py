@@ -18,7 +18,8 @@ from fastmlr.solve.slices import count_slices
 from fastmlr_kernels.jit import Floats, Ints
 from fastmlr_kernels.sorting import sort_rows
 
-_SORTED_ROWS = 1 << 22  # how many are sorted at once
+_SORTED_ROWS = 1 << 22  # how many are sorted at once, as a rule
+_ROWS_A_GROUP = 64
 _TAKEN_CELLS = 1 << 20  # how many values a thread copies at once
 
 
@@ -104,14 +105,30 @@ def runs_of(
             census.count([()], np.array([batch.n_skipped + batch.n_rows]))
             yield from _runs_as_they_lie(batch, origin, plans[0])
         else:
-            for start in range(0, batch.n_rows, _SORTED_ROWS):
-                stop = min(start + _SORTED_ROWS, batch.n_rows)
-                names = {name for plan in plans for name in plan.design.columns}
-                columns: dict[str, Column] = {name: for_taking(batch.column(name)[start:stop]) for name in names}
-                assignment = grouping.assign(batch, start, stop, origin)
-                rows = _Rows(Batch(columns, stop - start), origin + start)
-                yield from _sorted_runs(rows, assignment, plans[0], census)
+            yield from _runs_in_stretches(batch, origin, grouping, plans, census)
         origin += batch.n_rows
+
+
+def _runs_in_stretches(
+    batch: Batch, origin: int, grouping: Grouping, plans: Sequence[ReadingPlan], census: Census
+) -> Iterator[Run]:
+    """Each group in a stretch costs as much as many rows do, so where a stretch has many the next is longer."""
+    names = {name for plan in plans for name in plan.design.columns}
+    length = _SORTED_ROWS
+    start = 0
+    while start < batch.n_rows:
+        stop = min(start + length, batch.n_rows)
+        columns: dict[str, Column] = {name: for_taking(batch.column(name)[start:stop]) for name in names}
+        assignment = grouping.assign(batch, start, stop, origin)
+        rows = _Rows(Batch(columns, stop - start), origin + start)
+        yield from _sorted_runs(rows, assignment, plans[0], census)
+        length = rows_for_groups(len(assignment.keys), _SORTED_ROWS)
+        start = stop
+
+
+def rows_for_groups(n_groups: int, usual: int) -> int:
+    """How many rows to take at once, so that the work done for each group is shared by enough of them."""
+    return min(max(usual, _ROWS_A_GROUP * n_groups), 4 * usual)
 
 
 def _runs_as_they_lie(batch: Batch, origin: int, plan: ReadingPlan) -> Iterator[Run]:

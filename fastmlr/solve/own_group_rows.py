@@ -176,7 +176,7 @@ class OwnGroupRows:
                 design = source.design_to_read(self._scorer.plan.design)
                 also = tuple(dict.fromkeys(source.key_columns + self._also))
                 batches = CountedBatches(source.rows.batches(design, self._threads, also))
-                chunks = chunks_of(batches, 4 + self._n_kept, n_read, number)
+                chunks = chunks_of(batches, 4 + self._n_kept, len(self._numbers), n_read, number)
                 visit = functools.partial(self._visit, function, source.grouping)
                 for visited in ordered_map(visit, chunks, self._threads):
                     if source.grouping is None:  # its positions are the source's, and some may have been passed over

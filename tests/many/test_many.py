@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 import fastmlr as fm
+from fastmlr.solve import group_rows, grouped_pass
 from tests.support import close, mixed_data, same_fit, take
 
 
@@ -174,3 +175,20 @@ def test_a_fault_in_one_response_spares_the_others():
 def test_cbind_belongs_to_lm_many():
     with pytest.raises(fm.FormulaError, match="lm_many"):
         fm.lm("cbind(y, a) ~ b", mixed_data(0, 9))
+
+
+def test_stretches_that_lengthen_for_many_groups(monkeypatch):
+    monkeypatch.setattr(grouped_pass, "_SORTED_ROWS", 50)
+    monkeypatch.setattr(group_rows, "_CHUNK_VALUES", 200)
+    monkeypatch.setattr(group_rows, "_FEWEST_ROWS", 1)
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(2, 700))
+    keys = np.append(rng.integers(5, size=600), rng.integers(3, 9, size=100))  # some come late
+    data = {"x": x, "y": y, "k": keys}
+    fits = fm.lm_many("y ~ x", data, by="k")
+    expected = np.empty(len(y))
+    for key in range(9):
+        is_own = keys == key
+        expected[is_own] = np.polyval(np.polyfit(x[is_own], y[is_own], 1), x[is_own])
+    close(fits.predict(data), expected)
+    close(fits.residuals(), y - expected)
