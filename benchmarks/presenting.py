@@ -95,8 +95,18 @@ def their_diagnostics(result, frame):
     return figure
 
 
+def their_summary_plots(result, frame):
+    """The factor's effect, actual by predicted, the coefficients, and a bar for each term."""
+    (levels, (by_level,)), (actual, (by_fit,)), (slopes, (by_slope,)), (bars, (by_term,)) = map(panels, [1] * 4)
+    points(by_level, frame["x0"], result.resid, "x0", "log(y)")
+    points(by_fit, result.fittedvalues, result.model.endog, "Predicted", "log(y)")
+    by_slope.errorbar(result.params, result.params.index, xerr=2 * result.bse, fmt="o")
+    by_term.barh(frame.columns[:-1], np.ones(frame.shape[1] - 1))
+    return levels, actual, slopes, bars
+
+
 def their_report(problem):
-    """The least that a page like ours needs: a plot of each number's effect, the residuals, the tables and folds."""
+    """The pictures, tables and folds of our page, without its sentences or its shares of R²."""
     result = their_formula_fit(problem)
     frame = problem.pandas()
     api = importorskip("statsmodels.api")
@@ -105,7 +115,7 @@ def their_report(problem):
 
     def call():
         figures = [their_effect(result, frame, name) for name in problem.names[1:]]
-        figures.append(their_diagnostics(result, frame))
+        figures += [their_diagnostics(result, frame), *their_summary_plots(result, frame)]
         figure, axes = panels(len(problem.names))
         for name, each in zip(problem.names, axes, strict=True):
             points(each, frame[name], result.model.endog, name, "log(y)")

@@ -54,9 +54,8 @@ def _read_smearing(collection: Collection, models: GroupModels, transform: Trans
 
     def bands_of(own: OwnSlice) -> Bands:
         used = np.flatnonzero(own.rows.groups != NO_GROUP)
-        (responses,) = own.evaluator.columns(models.response)
-        excesses = transform.excesses(responses[used], own.residuals[used])
-        weights = np.ones(len(used)) if own.weights is None else own.weights[used]
+        excesses = transform.excesses(lambda: own.evaluator.columns(models.response)[0][used], own.residuals[used])
+        weights = None if own.weights is None else own.weights[used]
         copies = None if own.copies is None else own.copies[used]
         return Bands.of_rows(own.rows.groups[used], excesses, weights, copies)
 

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import math
 import weakref
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -39,11 +40,11 @@ class Transform(NamedTuple):
     def is_log(self) -> bool:
         return self.function in _LOG_RATES
 
-    def excesses(self, responses: Floats, residuals: Floats) -> Floats:
-        """As `smearing` defines them, from values on the model's scale."""
+    def excesses(self, responses: Callable[[], Floats], residuals: Floats) -> Floats:
+        """As `smearing` defines them, from values on the model's scale. Only a root needs the responses."""
         if self.is_log:
             return np.exp(self.rate * residuals)
-        return residuals * (2 * responses - residuals)
+        return residuals * (2 * responses() - residuals)
 
 
 def _constant(node: Node) -> float | None:
@@ -188,10 +189,10 @@ def weights_for_smearing(rules: RowRules, given: Any, source: Source) -> NewWeig
     return NewWeights(rules, given, source)
 
 
-def _bands(transform: Transform, used: UsedRows) -> Bands:
+def _bands(transform: Transform, is_weighted: bool, used: UsedRows) -> Bands:
     residuals = used.weighted_residuals / used.root_weights
-    excesses = transform.excesses(used.fitted + residuals, residuals)
-    return Bands.of_rows(0, excesses, used.root_weights**2, used.copies)
+    excesses = transform.excesses(lambda: used.fitted + residuals, residuals)
+    return Bands.of_rows(None, excesses, used.root_weights**2 if is_weighted else None, used.copies)
 
 
 def _read_smearing(model: Model, transform: Transform) -> Smearing:
@@ -200,8 +201,9 @@ def _read_smearing(model: Model, transform: Transform) -> Smearing:
             'scale="mean" needs the residuals of this very model, but its rows were a stream, or were gone when '
             'it was saved or changed. Fit it again from a table or file, or use scale="median".'
         )
-    rows = model.own_rows(Wanted(fitted=True), ordered=False)
-    parts = rows.reduce(functools.partial(_bands, transform), Bands.joined)
+    rows = model.own_rows(Wanted(fitted=not transform.is_log), ordered=False)
+    is_weighted = model.sample.design.rules.weights is not None
+    parts = rows.reduce(functools.partial(_bands, transform, is_weighted), Bands.joined)
     bands = Bands.joined(*(part.result for part in parts))
     found = smearing_of(bands, np.array([_mean_square(model)]), transform.is_log)
     return Smearing._make(field.item() for field in found)

@@ -59,15 +59,34 @@ class Bands(NamedTuple):
     squared_excesses: Floats
 
     @classmethod
-    def of_rows(cls, groups: Ints | int, excesses: Floats, weights: Floats, copies: Floats | None) -> Bands:
+    def of_rows(cls, groups: Ints | None, excesses: Floats, weights: Floats | None, copies: Floats | None) -> Bands:
+        """Without groups, the rows are all in the first."""
+        totals = excesses if copies is None else copies * excesses
+        if weights is None:
+            return cls._of_equal_weights(groups, totals, copies)
+        keys = (weights.view(np.int64) + _BAND_WIDTH // 3) // _BAND_WIDTH  # so that no round weight is on an edge
+        if groups is not None:
+            keys |= groups.astype(np.int64) << _BAND_BITS
         if copies is None:
             copies = np.ones(len(weights))
-        bands = (weights.view(np.int64) + _BAND_WIDTH // 3) // _BAND_WIDTH  # so that no round weight is on an edge
-        keys = (np.asarray(groups, np.int64) << _BAND_BITS) | bands
-        totals = copies * excesses
         return cls(keys, copies, copies * weights, totals, totals * weights, totals * excesses).merged()
 
+    @classmethod
+    def _of_equal_weights(cls, groups: Ints | None, totals: Floats, copies: Floats | None) -> Bands:
+        """Each group has one band, so there is nothing to test, and no squares are needed."""
+        if groups is None:
+            keys = np.zeros(min(len(totals), 1), np.int64)
+            counts = np.full(len(keys), len(totals) if copies is None else copies.sum(), float)
+            sums = np.full(len(keys), totals.sum())
+        else:
+            keys, codes = _numbered(groups.astype(np.int64))
+            counts = np.bincount(codes, copies).astype(float)
+            sums = np.bincount(codes, totals).astype(float)
+        return cls(keys << _BAND_BITS, counts, counts, sums, sums, np.zeros(len(keys)))
+
     def joined(self, *others: Bands) -> Bands:
+        if not others:
+            return self
         return Bands._make(map(np.concatenate, zip(self, *others, strict=True))).merged()
 
     def merged(self) -> Bands:
@@ -106,13 +125,16 @@ class _Groups:
 
     def _is_rising(self) -> Any:
         """The score test. The surplus is the sum of (1 - weight / mean weight) (excess - average)."""
+        has_several_weights = self._least < self._most
+        if not has_several_weights.any():
+            return has_several_weights
         bands = self._bands
         average = self._average[self._of_band]
         lightness = 1 - (self._count / self._weight)[self._of_band] / self._inverses
         squares = bands.squared_excesses - 2 * average * bands.excesses + bands.counts * average**2
         spread = np.sqrt(self._total(lightness**2 * squares))
         is_beyond_rounding = self._surplus > _ROUNDING * self._count * np.abs(self._average)
-        return (self._least < self._most) & is_beyond_rounding & (self._surplus > _LEAST_SCORE * spread)
+        return has_several_weights & is_beyond_rounding & (self._surplus > _LEAST_SCORE * spread)
 
     def _factors(self, slope: Floats) -> Floats:
         return np.exp(slope[self._of_band] * self._inverses)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import os
 from collections.abc import Sequence
@@ -157,6 +158,13 @@ def _as_shown(value: object) -> object:
     return printable(value) if type(value) is str else value
 
 
+@functools.cache
+def _template(jinja: Any) -> Any:
+    text = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    environment = jinja.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, finalize=_as_shown)
+    return environment.from_string(text)
+
+
 def report(
     fit: Fit | Selection,
     path: str | os.PathLike[str],
@@ -191,7 +199,7 @@ def report(
         ...     "For each 20 more of power, claim_cost is 14.3% higher" in page.read_text(encoding="utf-8")
         True
     """
-    jinja = import_extra("jinja2", "plot")
+    template = _template(import_extra("jinja2", "plot"))
     search = fit if isinstance(fit, Selection) else None
     model = model_of(fit if search is None else search.best, "report", takes_effects=True)
     if not isinstance(title, str | None) or not isinstance(label, str | None):
@@ -201,8 +209,6 @@ def report(
     parts = appendix(model, search, label)
     parts |= _for_the_client(model, title, validation)
 
-    template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    environment = jinja.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, finalize=_as_shown)
-    page = environment.from_string(template).render(parts)
+    page = template.render(parts)
     with replacing(path) as file:
         file.write(page.encode())
