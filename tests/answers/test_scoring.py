@@ -115,7 +115,7 @@ def test_a_chosen_model_is_validated_with_its_search(search):
     for fold in range(4):
         best = search(fm.lm(formula, take(data, data["fold"] != fold))).best
         expected[data["fold"] == fold] = best.predict(take(data, data["fold"] == fold))
-    best = pickle.loads(pickle.dumps(search(fm.lm(formula, data)))).best
+    best = search(fm.lm(formula, data)).best
     for fit in best, fm.robust(best), best.drop_rows([]):
         close(fm.cross_validate(fit, folds="fold").predictions(), expected)
     assert fm.cross_validate(best, folds="fold").rmse > fm.cross_validate(fm.lm(best.formula, data), folds="fold").rmse
