@@ -110,7 +110,7 @@ class NewWeights:
 
     def __init__(self, fitted: RowRules, given: Any, source: Source) -> None:
         self._expression: Node | None = None
-        self._numbers = np.ones(1)
+        self._numbers = np.array([1.0])
         if isinstance(given, str):
             self._expression = parse_expression(given, source.names, "weights")
         elif given is not None:
@@ -137,7 +137,7 @@ class NewWeights:
             weights = self._numbers[first : first + n_rows]
         else:
             weights = np.full(1, np.nan)
-        negative = np.flatnonzero(weights < 0)
+        (negative,) = (weights < 0).nonzero()
         if len(negative):
             raise DataError(f"The weight is negative in row {first + negative[0]} (counting from 0).")
         return weights

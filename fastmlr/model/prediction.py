@@ -89,7 +89,7 @@ class _Predictor:
         if self._null_effects is not None:
             is_known &= is_estimable(self._null_effects, values.absorbed_levels)
         means = values.fitted
-        if not is_known.all():
+        if np.count_nonzero(is_known) < len(means):
             means[~is_known] = np.nan
         return means
 
@@ -106,7 +106,7 @@ class _Predictor:
             is_unknown |= is_zero(variances, self._sigma**2 * values["unit variance"])
         if "unseen variance" in self._forms:
             is_unknown |= is_partly_unseen(values["unseen variance"], values["unit variance"])
-        if is_unknown.any():
+        if np.count_nonzero(is_unknown):
             variances[is_unknown] = np.nan
         return variances
 
