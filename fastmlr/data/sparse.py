@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fastmlr.data.batches import Batch
+from fastmlr.data.batches import Batch, MatrixBatch
 from fastmlr.data.columns import Column, kind_of
 from fastmlr.data.sources import NO_LABELS, Scan, Source, Traits, places_of
 
-_CELLS_AT_ONCE = 1 << 22
+_CELLS_AT_ONCE = 1 << 20
 
 
 class SparseSource(Source):
@@ -34,11 +34,6 @@ class SparseSource(Source):
         n_rows, n_columns = self._matrix.shape
         step = max(_CELLS_AT_ONCE // n_columns, 1)
         for start in range(0, n_rows, step):
-            dense = self._matrix[start : start + step].toarray(order="F")
-            columns: dict[str, Column] = {}
-            for name in names:
-                if name in self._others:
-                    columns[name] = self._others[name][start : start + step]
-                else:
-                    columns[name] = dense[:, self._places[name]]
-            yield Batch(columns, len(dense))
+            rows = slice(start, start + step)
+            others = {name: column[rows] for name, column in self._others.items() if name in names}
+            yield MatrixBatch(self._matrix[rows].toarray(), self._places, others)

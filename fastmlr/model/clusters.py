@@ -27,7 +27,8 @@ MOST_WAYS = 6
 Way = tuple[str, ...]  # the columns whose combinations are the clusters
 
 
-def ways_of(text: str, names: tuple[str, ...]) -> list[Way]:
+@functools.lru_cache(maxsize=64)
+def ways_of(text: str, names: tuple[str, ...]) -> Sequence[Way]:
     """Read "firm + year" or "state:year". A text that is exactly a column's name is that column."""
     if text in names:
         return [(text,)]
@@ -57,7 +58,7 @@ class Intersection(NamedTuple):
         return 1 if self.n_ways % 2 else -1
 
 
-def intersections(ways: list[Way]) -> list[Intersection]:
+def intersections(ways: Sequence[Way]) -> list[Intersection]:
     """The ways themselves come first."""
     found = []
     for n_ways in range(1, len(ways) + 1):

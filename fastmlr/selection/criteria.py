@@ -77,7 +77,7 @@ def score_parts(criterion: str, whole: Statistics, n_columns: Any, ranks: Ints) 
 
 
 def tie_bits(n_observations: Any) -> Any:
-    count_bits = np.frexp(np.float64(n_observations))[1].astype(np.int64)
+    count_bits = np.frexp(np.asarray(n_observations, np.float64))[1].astype(np.int64)
     return np.minimum(np.maximum(_TIE_AND_COUNT_BITS - count_bits, _LEAST_TIE_BITS), _MOST_TIE_BITS)
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from fastmlr.design.formula import Formula
+from fastmlr.design.coding import Coding
+from fastmlr.design.formula import Formula, Term
 from fastmlr.errors import FastmlrError, require_count
 from fastmlr.model.model import Model
 from fastmlr.selection.choices import formula_with
@@ -54,9 +56,8 @@ class Chosen(NamedTuple):
         return cls(found.columns["size"], formulas, found.proof.is_proved)
 
 
-def _held_out_squares(scope: Model, formula: Formula, fold: Fold) -> float:
+def _held_out_squares(coding: Coding, fold: Fold) -> float:
     """A coefficient that the other folds cannot estimate counts as 0, so that every size is scored on every row."""
-    coding = scope.sample.coding(scope.formula.with_terms(formula.terms))
     residual = Factor.of(fold.training.framed, coding).residual_weights
     held_out = Factor.of(fold.held_out, coding._replace(rounding=np.zeros_like(coding.rounding)))
     return float(np.sum((held_out.root() @ residual) ** 2)) + held_out.rss
@@ -64,6 +65,11 @@ def _held_out_squares(scope: Model, formula: Formula, fold: Fold) -> float:
 
 def validate(scope: Model, sizes: Ints, choose: Callable[[int, Sample], Chosen], dealer: Dealer) -> Validated:
     """`choose` gets a fold's number and the other rows. A fold with no model of some size lends its next smaller."""
+
+    @functools.cache  # most folds choose the same models
+    def coding_of(terms: tuple[Term, ...]) -> Coding:
+        return scope.sample.coding(scope.formula.with_terms(terms))
+
     squares = np.zeros((dealer.n_folds, len(sizes)))
     counts = np.zeros((dealer.n_folds, 1))
     is_proved = True
@@ -72,7 +78,7 @@ def validate(scope: Model, sizes: Ints, choose: Callable[[int, Sample], Chosen],
         is_proved = is_proved and chosen.is_proved
         rows = np.maximum(np.searchsorted(chosen.sizes, sizes, side="right") - 1, 0)
         for row in np.unique(rows).tolist():
-            squares[number, rows == row] = _held_out_squares(scope, chosen.formulas[row], fold)
+            squares[number, rows == row] = _held_out_squares(coding_of(chosen.formulas[row].terms), fold)
         counts[number] = fold.held_out.n_observations
 
     rmse = np.sqrt(squares.sum(axis=0) / counts.sum())

@@ -5,16 +5,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .codegen.memory import new_arena, release, zero_ints
+from .codegen.memory import new_arena, release, zero_ints, zero_vector
+from .codegen.simd import CACHE_LINE, constant, prefetch, vector_steps
+from .codegen.tracing import Array, Value, Variable, loop, multiply_add, routine, smaller
 from .columns import hash_of_bits
 from .jit import INT, Floats, Floats1, Floats2, Ints, Ints1, Ints2, floats, inlined, ints, kernel, record
 from .many_fits import Whitening
 from .ragged import Layouts
 from .tally import FINGERPRINT_BASE
+from .vectors import dot
 
 # Columns of `seen`, which has a row for each group. POWER is FINGERPRINT_BASE to the power of its rows so far.
 POWER, N_USED, N_OBSERVATIONS, ORDER_HASH = range(4)
 N_SEEN = ORDER_HASH + 1
+
+_ROWS_AHEAD = 6
+_MOST_PREFETCHED = 128  # numbers
 
 
 class GroupedRows(NamedTuple):
@@ -69,11 +75,36 @@ def find_own_cells(layouts: Layouts, n_dense: int, groups: Ints, codes: Ints, ce
     release(arena)
 
 
+@inlined
+def _coming_group(groups: Ints, i: int) -> int:
+    """Shuffled rows would each wait for their group's numbers, unless those are fetched ahead."""
+    return max(groups[min(i + _ROWS_AHEAD, len(groups) - 1)], 0)
+
+
+@routine()
+def _prefetch_from(vector: Array, start: Value, count: Value) -> None:
+    with loop((smaller(count, _MOST_PREFETCHED) + 15) // 8) as line:
+        prefetch(vector.at(0) + 8 * start + CACHE_LINE * line)
+
+
+@routine()
+def _combine(out: Array, size: Value, forms: Array, starts: Array, times: Array, count: Value) -> None:
+    """out[:size] = the sum over j < count of times[j] * forms[starts[j] :][:size]."""
+    for step in vector_steps(size):
+        total = Variable(constant(0.0))
+        with loop(count) as j:
+            total.value = multiply_add(times[j], step.load(forms.at(0) + 8 * starts[j]), total.value)
+        step.store(out.at(0), total.value)
+
+
 @kernel(record(GroupedRows), floats(2), ints(1), floats(1), INT, floats(2))
 def fit_rows(rows: GroupedRows, shift: Floats, column_starts: Ints, weights: Floats, target: int, out: Floats) -> None:
     """out[0] = each row's fitted target, and out[1] its residual; NaN where it is passed over. O(rows x inputs)."""
     groups, values, cells, multipliers = rows
     for i in range(len(groups)):
+        coming = _coming_group(groups, i)
+        _prefetch_from(weights, column_starts[coming], shift.shape[1])
+        _prefetch_from(shift[coming], 0, shift.shape[1])
         g = groups[i]
         if g < 0:
             out[0, i] = math.nan
@@ -108,7 +139,12 @@ def whiten_rows(
     """
     groups, values, cells, multipliers = rows
     n_dense = shift.shape[1]
+    arena = new_arena()
+    starts = zero_ints(arena, n_dense + len(cells))
+    times = zero_vector(arena, n_dense + len(cells))
     for i in range(len(groups)):
+        coming = _coming_group(groups, i)
+        _prefetch_from(whitening.forms, whitening.starts[coming], shapes[coming, 1] ** 2)
         g = groups[i]
         lengths[0, i] = 0.0
         lengths[1, i] = 0.0
@@ -116,22 +152,24 @@ def whiten_rows(
             continue
         rank = shapes[g, 0]
         size = shapes[g, 1]
-        row = whitened[i]
-        for k in range(size):
-            row[k] = 0.0
+        own_entries = entries[column_starts[g] :]
+        first_form = whitening.starts[g]
+        count = 0
         for j in range(n_dense + len(cells)):
             if j < n_dense:
                 column = j
-                value = values[j, i] - shift[g, j]
+                times[count] = values[j, i] - shift[g, j]
             else:
                 column = cells[j - n_dense, i]
-                value = values[multipliers[j - n_dense], i]
-            if column >= 0 and entries[column_starts[g] + column] >= 0:
-                form = whitening.forms[whitening.starts[g] + size * entries[column_starts[g] + column] :]
-                for k in range(size):
-                    row[k] += value * form[k]
-        for k in range(size):
-            lengths[int(k >= rank), i] += row[k] * row[k]
+                times[count] = values[multipliers[j - n_dense], i]
+            if column >= 0 and own_entries[column] >= 0:
+                starts[count] = first_form + size * own_entries[column]
+                count += 1
+        row = whitened[i]
+        _combine(row, size, whitening.forms, starts, times, count)
+        lengths[0, i] = dot(row, row, 0, rank)
+        lengths[1, i] = dot(row, row, rank, size)
+    release(arena)
 
 
 class Amounts(NamedTuple):

@@ -160,15 +160,23 @@ def leaders(results: Results) -> tuple[Ints, Floats]:
     return results.models[is_filled, 0, SIZE], results.rss[is_filled, 0]
 
 
+def _rounded(bits: Any, tie_bits: int) -> Any:
+    """Rounding to the nearest keeps simple fractions, which exact ties often are, away from the edges of a grade."""
+    return (bits + (1 << (tie_bits - 1))) >> tie_bits
+
+
+_rounded_in_kernels = inlined(_rounded)
+
+
 def grade(score: Any, tie_bits: int) -> Any:
-    """A score that is not negative, or an array of them, rounded to a whole number that orders as it does.
-
-    Rounding to the nearest keeps simple fractions, which exact ties often are, away from the edges of a grade.
-    """
-    return (np.float64(score).view(np.int64) + (1 << (tie_bits - 1))) >> tie_bits
+    """A score that is not negative, or an array of them, rounded to a whole number that orders as it does."""
+    return _rounded(np.asarray(score, np.float64).view(np.int64), tie_bits)
 
 
-grade_of = helper(grade)  # for kernels
+@helper
+def grade_of(score: float, tie_bits: int) -> int:
+    """`grade`, for kernels."""
+    return _rounded_in_kernels(np.float64(score).view(np.int64), tie_bits)
 
 
 @helper

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..jit import Floats1, Floats2, Ints, Ints1, helper, inlined
+from ..vectors import add_multiple
 from .scope import EVERY_MODEL, IN, NONE, OUT, Scope, is_raised
-from .vectors import add_multiple
 
 _LEAST_OWN_SHARE = 1e-11  # a column with less of its own than this counts as aliased
 

@@ -9,7 +9,7 @@ import math
 from ...codegen.simd import load, store
 from ...codegen.tracing import Array, Value, Variable, loop, multiply_add, routine
 from ...jit import Floats, helper, inlined
-from ..vectors import add_multiple, dot
+from ...vectors import add_multiple, dot
 
 BAND, TILE = 4, 8  # the rows and columns that are summed in registers
 

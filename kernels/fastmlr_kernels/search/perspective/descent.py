@@ -8,8 +8,8 @@ need not converge. Few terms are ever active, so their block of Q is copied out,
 import math
 
 from ...jit import Floats, helper, inlined
+from ...vectors import add_multiple, gather
 from ..scope import FREE, IN
-from ..vectors import add_multiple, gather
 from .dense import padded
 from .nodes import ActiveTerm, Stack, squared_norm, width_of
 from .relaxation import Relaxation

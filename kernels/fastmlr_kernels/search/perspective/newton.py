@@ -18,8 +18,8 @@ import numpy as np
 
 from ...codegen.simd import aligned_zeros
 from ...jit import Floats, Floats1, Floats2, Ints, helper, inlined
+from ...vectors import dot
 from ..scope import is_raised
-from ..vectors import dot
 from .dense import TILE, factor, invert_negated, padded_length, solve
 from .nodes import squared_norm, width_of
 from .relaxation import Relaxation

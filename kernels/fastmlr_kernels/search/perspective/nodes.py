@@ -6,11 +6,11 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 
 from ...jit import Floats, Floats1, Floats2, Ints, Ints1, Ints2, helper, inlined
+from ...vectors import ROWS_AT_ONCE, add_rows, count_above, dot
 from ..exact import FitSpace
 from ..explorer import array_of, record_type
 from ..results import Results, offer, record_skipped, rules_out
 from ..scope import FREE, IN, NONE, OUT, Scope
-from ..vectors import ROWS_AT_ONCE, add_rows, count_above, dot
 from .dense import padded_length
 from .relaxation import Relaxation
 

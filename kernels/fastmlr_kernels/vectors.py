@@ -1,8 +1,8 @@
 """Operations on stretches of vectors, which plain Numba would leave slow on short ones."""
 
-from ..codegen.simd import constant, lane_sum, vector_steps
-from ..codegen.tracing import INT64, Array, Value, Variable, loop, multiply_add, routine
-from ..jit import FLOAT, INT
+from .codegen.simd import constant, lane_sum, vector_steps
+from .codegen.tracing import INT64, Array, Value, Variable, loop, multiply_add, routine
+from .jit import FLOAT, INT
 
 ROWS_AT_ONCE = 4
 
