@@ -6,10 +6,13 @@ SHOWN = {
     "fit 5M x 10": ["statsmodels", "polars-ds report"],
     "fit 1M x 50": ["statsmodels", "polars-ds report"],
     "fit 1M rows, 6 numbers, 6 factors": ["statsmodels formula", "glum"],
+    "absorbed: 2M rows, worker + firm + year": ["fixest"],
     "20,000 groups, 2M x 5": ["polars-ds report"],
     "influence 1M x 20": ["R", "statsmodels hat and Cook's D"],
     "stepwise 20,000 x 50": ["R step"],
     "search ar 60, seed 0, all sizes": ["lmSubsets"],
+    "one size, 21 of 20,000 x 500": ["OKRidge"],
+    "local search 1,000 x 50,000": ["abess"],
 }
 
 

@@ -1,6 +1,8 @@
 """Print each peer's time over ours, worst first, once the races are run. A missed target fails the run."""
 
+import json
 import statistics
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -11,6 +13,7 @@ RESULTS, NOTES = pytest.StashKey[dict](), pytest.StashKey[list]()
 
 
 def pytest_addoption(parser):
+    parser.addoption("--times", help="keep every time in this JSON file, and chart those that it already has too")
     parser.addoption("--chart", help="write a chart of the main races to this file")
 
 
@@ -83,7 +86,7 @@ def pytest_terminal_summary(terminalreporter, config):
     searches = {}
     for outcome in outcomes:
         terminalreporter.write_line(_row(outcome))
-        if outcome.race.startswith("search") and not any(word in outcome.race for word in ("(long)", "factors")):
+        if outcome.race.startswith(("search", "wide search")) and not outcome.peer.startswith("our "):
             searches.setdefault(outcome.peer, []).append(outcome.ratio)
     n_missed = sum(outcome.is_missed for outcome in outcomes)
     if n_missed:
@@ -94,5 +97,16 @@ def pytest_terminal_summary(terminalreporter, config):
         )
     for line in config.stash.get(NOTES, []):
         terminalreporter.write_line(line)
-    if path := config.getoption("--chart"):
-        chart.draw({name: times for name, (_, times) in config.stash[RESULTS].items()}, path)
+    _keep_and_chart(config)
+
+
+def _keep_and_chart(config):
+    """Long races can be run apart, and still share a chart."""
+    times = {name: own for name, (_, own) in config.stash.get(RESULTS, {}).items()}
+    if config.getoption("--times") is not None:
+        path = Path(config.getoption("--times"))
+        if path.exists():
+            times = json.loads(path.read_text()) | times
+        path.write_text(json.dumps(times, indent=1))
+    if config.getoption("--chart") is not None:
+        chart.draw(times, config.getoption("--chart"))

@@ -217,6 +217,7 @@ HEADLINE = {
     "polars-ds report": (polars_ds_report, 10),
     "polars-ds coefficients": (polars_ds_coefficients, None),
 }
+NEAR_THE_HEADLINE = {"statsmodels": (statsmodels, None), "polars-ds report": (polars_ds_report, 2)}
 
 RACES = [
     Race("fit 5M x 10", TALL["5M x 10"], ours(), HEADLINE | {"two-thread read": (two_thread_read, 1 / 1.5)}),
@@ -237,6 +238,10 @@ RACES = [
         ours(),
         {"statsmodels QR": (functools.partial(statsmodels, method="qr"), 15)},
         tolerance=1e-6,
+    ),
+    *(
+        Race(f"fit near the headline, {n:,} x {p}", sized(n, p), ours(), NEAR_THE_HEADLINE)
+        for n, p in [(2_300_000, 7), (3_700_000, 13), (1_400_000, 29), (600_000, 63)]
     ),
     Race("fit 500 x 8, arrays", sized(500, 8), ours_on_arrays, {"statsmodels": (statsmodels, 2)}),
     Race(

@@ -174,7 +174,7 @@ def _simulated_races():
     for kind, p, criterion in searches:
         for seed in range(4):
             workload = functools.partial(design, kind, p, seed)
-            yield search(f"{kind} {p}, seed {seed}", workload, criterion, with_r=seed == 0)
+            yield search(f"{kind} {p}, seed {seed}", workload, criterion, with_r=seed < 3)
 
 
 def _factor_races():
