@@ -2,7 +2,9 @@
 
 import difflib
 import importlib
+import inspect
 import re
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -130,3 +132,13 @@ def import_extra(module: str, extra: str) -> Any:
         raise MissingExtraError(
             f"This needs {error.name}. In fastmlr's folder, run: pip install '.[{extra}]' (the extra fastmlr[{extra}])"
         ) from None
+
+
+def warn(message: str) -> None:
+    """Warn at the caller's own line, however deep in the library this is."""
+    level = 1
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("fastmlr."):
+        frame = frame.f_back
+        level += 1
+    warnings.warn(message, stacklevel=level)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from fastmlr.data.sparse import SparseSource
-from fastmlr.errors import DataError, import_extra
+from fastmlr.errors import DataError, import_extra, warn
 from fastmlr.model.fit import Fit
 from fastmlr.model.fitting import lm, lm_fit
 from fastmlr.model.problem import as_vector, unused_name
@@ -174,10 +173,7 @@ def _half_the_rows(candidates: Scope, keep: Iterable[str]) -> int:
 
 
 def _warn_of_ebic(criterion: str) -> None:
-    warnings.warn(
-        f"There are as many features as rows, so EBIC is used in place of {criterion}. Choose it, or set max_size.",
-        stacklevel=5,
-    )
+    warn(f"There are as many features as rows, so EBIC is used in place of {criterion}. Choose it, or set max_size.")
 
 
 class _Search(SelectorMixin, _Regressor):  # type: ignore[misc]

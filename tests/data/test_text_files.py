@@ -342,3 +342,13 @@ def test_a_blank_line_is_a_gap_in_a_file_of_one_column(ending, file):
     fit = fm.lm("y ~ 0 + x", {"x": [1.0, 1.0], "y": [1.0, 3.0]})
     cells = ["1", "", "", "2"] * 60
     close(fit.predict(file(ending.join(["x", *cells, "", "", ""]))), [2, np.nan, np.nan, 4] * 60)
+
+
+def test_a_warning_comes_once_and_names_the_callers_line(tmp_path):
+    path = tmp_path / "regions.csv"
+    path.write_text("y,region\n1,EU\n2,NA\n4,EU\n3,AS\n7,AS\n")
+    with pytest.warns(UserWarning, match="taken as missing") as caught:
+        fit = fm.lm("y ~ region", path)
+        fit.residuals()
+        fit.fitted()
+    assert [warning.filename for warning in caught] == [__file__]

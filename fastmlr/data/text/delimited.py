@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import functools
 import re
-import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -28,7 +27,7 @@ from fastmlr.data.text.parsing import CELLS, RAW_CELLS, BlockParser, Parsed
 from fastmlr.data.text.readings import Reading
 from fastmlr.data.text.rows import Cut
 from fastmlr.data.text.totals import find_totals
-from fastmlr.errors import DataError
+from fastmlr.errors import DataError, warn
 from fastmlr.threads import ordered_map
 from fastmlr_kernels.identifiers import Flags
 
@@ -69,6 +68,7 @@ class TextFile(File):
         self.location = location
         self.n_bytes = n_bytes
         self._options = options
+        self._warned_of: set[str] = set()  # columns; a model reads its file many times
         self._missing = ("NA",) if options.na is None else options.na
         self._open = functools.partial(_open_sheet if is_workbook else _open_text, location, options)
         with location.reading():
@@ -185,13 +185,12 @@ class TextFile(File):
         sums: dict[str, float] = {}
         n_rows = 0
         last = None
-        warned: set[str] = set()
         with self.location.reading():
             if self._read_header() != self._header:
                 raise DataError("its header has changed.")
             for block in ordered_map(functools.partial(self._block, wanted), self._parser.cuts(), threads):
-                for name in sorted(set(block.bare_na) - warned):
-                    warned.add(name)
+                for name in sorted(set(block.bare_na) - self._warned_of):
+                    self._warned_of.add(name)
                     _warn_of_bare_na(name)
                 for name, more in block.sums.items():
                     sums[name] = sums.get(name, 0.0) + more
@@ -313,8 +312,7 @@ class TextFile(File):
 
 
 def _warn_of_bare_na(name: str) -> None:
-    message = f"NA in the text column {name!r} was taken as missing. If it is a level, read the file with na=[]."
-    warnings.warn(message, stacklevel=3)
+    warn(f"NA in the text column {name!r} was taken as missing. If it is a level, read the file with na=[].")
 
 
 def _present_sum(values: Any) -> float:
