@@ -346,7 +346,7 @@ def test_a_blank_line_is_a_gap_in_a_file_of_one_column(ending, file):
 
 def test_a_warning_comes_once_and_names_the_callers_line(tmp_path):
     path = tmp_path / "regions.csv"
-    path.write_text("y,region\n1,EU\n2,NA\n4,EU\n3,AS\n7,AS\n")
+    path.write_text("y,region\n1,Europe\n2,NA\n4,Europe\n3,Asia\n7,Asia\n")
     with pytest.warns(UserWarning, match="taken as missing") as caught:
         fit = fm.lm("y ~ region", path)
         fit.residuals()
