@@ -62,13 +62,14 @@ class Forms:
         self._first_quadratic = self.n_results
         stacked = np.concatenate([weights if weights.ndim == 2 else weights[None] for weights in linear.values()])
 
-        # The kernel takes quadratic forms in bundles of a vector's worth.
+        # The kernel takes quadratic forms in bundles of a vector's worth. A triangle's first rows are its shortest,
+        # so a bundle that is not full costs least there.
         n_bundles = [max(math.ceil(len(matrix) / LANES), 1) for matrix in quadratic.values()]
         bundled = np.zeros((stacked.shape[1], LANES * sum(n_bundles)))
-        first = 0
+        stop = 0
         for (name, matrix), count in zip(quadratic.items(), n_bundles, strict=True):
-            bundled[:, first : first + len(matrix)] = matrix.T
-            first += LANES * count
+            stop += LANES * count
+            bundled[:, stop - len(matrix) : stop] = matrix.T
             self.places[name] = self.n_results
             self.n_results += 1
         sum_of_bundle = np.array([number for number, count in enumerate(n_bundles) for _ in range(count)], np.int64)
