@@ -15,8 +15,10 @@ from fastmlr.data.sparse import SparseSource
 from fastmlr.errors import DataError, import_extra, warn
 from fastmlr.model.fit import Fit
 from fastmlr.model.fitting import lm, lm_fit
+from fastmlr.model.model import Model
 from fastmlr.model.problem import as_vector, unused_name
-from fastmlr.selection.candidates import Scope, scope
+from fastmlr.selection.candidates import Scope, scope, whole_model
+from fastmlr.selection.choices import is_saturated, n_distinct_rows
 from fastmlr.selection.selection import Selection
 from fastmlr.selection.stepwise import RowsUsedUp, stepwise
 from fastmlr.selection.subsets import best_subsets
@@ -159,17 +161,21 @@ def _are_counts(weights: Floats) -> bool:
     return bool((weights % 1 == 0).all() and weights.max() <= MOST_FREQUENCY)
 
 
+def _known_part(candidates: Scope) -> tuple[Model, int]:
+    """The model of the features that have been fitted together, and the number of the others."""
+    if candidates.pool is None:
+        return whole_model(candidates), 0
+    return candidates.pool.smallest, candidates.pool.n_outside_smallest
+
+
 def _is_saturated(candidates: Scope) -> bool:
-    """Whether the features use up the rows, or the distinct ones among them."""
-    if candidates.pool is not None:
-        return candidates.pool.is_saturated
-    whole = candidates.fit
-    return whole.df_resid == 0 or (whole.perfect and 2 * len(whole.aliased) > whole.rank)
+    return is_saturated(*_known_part(candidates))
 
 
 def _half_the_rows(candidates: Scope, keep: Iterable[str]) -> int:
-    n_distinct = candidates.fit.rank if candidates.pool is None else candidates.pool.smallest.sample.cross.n_used
-    return max(n_distinct // 2, len(list(keep)))
+    model, n_outside = _known_part(candidates)
+    n_rows = min(n_distinct_rows(model, n_outside), model.sample.cross.n_used)
+    return max(n_rows // 2, len(list(keep)))
 
 
 def _warn_of_ebic(criterion: str) -> None:
@@ -196,7 +202,8 @@ class _Search(SelectorMixin, _Regressor):  # type: ignore[misc]
     def _scope(self, X: Any, y: Any, weights: Floats | None) -> Scope:
         role = "frequencies" if weights is not None and _are_counts(weights) else "weights"
         candidates = self._of_all_features(scope, scope, X, y, **{role: weights})
-        nobs = candidates.fit.nobs if candidates.pool is None else candidates.pool.smallest.statistics.n_observations
+        model, _ = _known_part(candidates)
+        nobs = model.statistics.n_observations
         if nobs <= self.fit_intercept + 2:
             raise DataError(f"A search needs more than n_samples={nobs} rows.")
         return candidates

@@ -271,7 +271,8 @@ def cross_validate(fit: Fit, *, folds: int | str = 10, select: Select | None = N
     def choose(training: Sample) -> Formula:
         return scope if search is None else search.choose(Model.of(training, scope))
 
-    if model.formula.absorbed or (search is not None and search.reads_rows):
+    is_screened = search is not None and search.reads_rows
+    if model.formula.absorbed or is_screened:
         found = _by_refitting(model.classical(model.sample, scope), folding, choose)
     else:
         found = _by_cross_products(model, folding, choose)
@@ -293,7 +294,7 @@ def cross_validate(fit: Fit, *, folds: int | str = 10, select: Select | None = N
         mse=float(mean_square(squares.sum(), n_scored.sum())),
         n_unscored=n_unscored,
         cause=found.cause if n_unscored else "",
-        chosen=_chosen(scope, found.formulas),
+        chosen=_chosen(model.formula if is_screened else scope, found.formulas),
         notes=notes,
         rows=_Rows(model, found.predictions),
     )

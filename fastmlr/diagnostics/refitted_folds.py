@@ -56,7 +56,8 @@ def _fold_of_each_row(model: Model, folding: Dealer | FoldColumn) -> Ints:
 
 def _scored(model: Model, trained: Model, is_held_out: Any, predictions: Floats) -> RefittedFold:
     """This also writes the fold's predictions."""
-    names = columns_of(*model.formula.predictors, *model.formula.absorbed_as_factors)
+    formula = model.formula
+    names = columns_of(formula.response, *formula.predictors, *formula.absorbed_as_factors)  # so never none at all
 
     def held_out(used: UsedRows) -> _HeldOut:
         own = np.flatnonzero(is_held_out.take(used.positions, mode="clip"))

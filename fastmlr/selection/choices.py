@@ -36,9 +36,18 @@ def formula_with(whole: Formula, has_term: Flags) -> Formula:
     return whole.with_terms(itertools.compress(whole.terms, has_term))
 
 
+def n_distinct_rows(scope: Model, n_outside: int) -> int:
+    """Its observations; or its rank, if it fits perfectly with many columns to spare, as repeated rows make it do."""
+    n_aliased = len(scope.names) - scope.factor.rank
+    has_many_to_spare = n_aliased > 0 and n_aliased + n_outside > max(FEW_ALIASED, scope.rank // 2)
+    if scope.is_perfect and has_many_to_spare:
+        return scope.rank
+    return int(scope.statistics.n_observations)
+
+
 def is_saturated(scope: Model, n_outside: int) -> bool:
     """Whether the scope has as many columns as rows, with those that screening has left out of it."""
-    return scope.df_resid <= n_outside
+    return scope.rank + n_outside >= n_distinct_rows(scope, n_outside)
 
 
 class Choices:

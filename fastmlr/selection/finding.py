@@ -9,7 +9,7 @@ import numpy as np
 
 from fastmlr.errors import FastmlrError
 from fastmlr.model.model import Model
-from fastmlr.selection.choices import Choices, Flags, is_saturated
+from fastmlr.selection.choices import Choices, Flags, is_saturated, n_distinct_rows
 from fastmlr.selection.criteria import LIKELIHOODS, scoring_by, table_columns
 from fastmlr.selection.proof import Proof, describe_sizes, open_sizes, proof_of
 from fastmlr.selection.strategy import Search
@@ -50,12 +50,11 @@ class Found(NamedTuple):
 
 
 def wanted_sizes(model: Model, request: Request, n_outside: int) -> range:
-    whole = model.statistics
-    largest = whole.df_model
+    largest = model.statistics.df_model
     if request.max_size is not None:
         largest = min(int(request.max_size), largest)
     elif is_saturated(model, n_outside) and request.criterion == "ebic" and not request.is_exact:
-        largest = min(largest, whole.n_observations // 2)
+        largest = min(largest, n_distinct_rows(model, n_outside) // 2)
     elif is_saturated(model, n_outside):
         raise FastmlrError(
             "The scope has as many columns as rows, so large models all fit perfectly. Set max_size, or use "
@@ -71,8 +70,9 @@ def wanted_sizes(model: Model, request: Request, n_outside: int) -> range:
 def _root(choices: Choices, sizes: range) -> Subtree:
     """Every model of the wanted sizes."""
     scope = choices.scope
+    beyond_max_terms = scope.widths[scope.by_width][::-1][max(scope.max_terms, 0) :]
     lowest = max(sizes.start - choices.size_offset, 0)
-    highest = min(sizes.stop - 1 - choices.size_offset, len(scope.owners))
+    highest = min(sizes.stop - 1 - choices.size_offset, len(scope.owners) - int(beyond_max_terms.sum()))
     if lowest > highest:
         raise FastmlrError(NO_SUCH_MODEL)
     return Subtree(np.where(scope.widths > 0, FREE, OUT), lowest, highest)
@@ -144,6 +144,8 @@ def _found(choices: Choices, results: Results, request: Request) -> Found:
         notes.append(
             f"The list is full at {request.n_best:,}, so there may be more models within {request.within:g} points."
         )
+    elif request.within < math.inf and not proof.is_proved:
+        notes.append(f"The list is not proved, so there may be more models within {request.within:g} points.")
     return Found(columns, has_term, criterion, best_row, proof, notes)
 
 

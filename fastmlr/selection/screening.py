@@ -7,6 +7,7 @@ result is then the one that the whole scope allows: no outside column offers a b
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -15,8 +16,8 @@ import numpy as np
 
 from fastmlr.design.formula import Formula, find_terms
 from fastmlr.model.model import Model
-from fastmlr.selection.choices import Flags, is_saturated
-from fastmlr.selection.wide_columns import Rater, WideColumns
+from fastmlr.selection.choices import Flags, formula_with, is_saturated
+from fastmlr.selection.wide_columns import Rated, Rater, WideColumns
 from fastmlr.solve.forms import Wanted
 from fastmlr.solve.own_rows import UsedRows
 from fastmlr.solve.rows import Rows
@@ -26,6 +27,7 @@ from fastmlr_kernels.jit import Floats, Ints
 _FIRST_COLUMNS = 64
 _MUST_HAVE = 2  # of a model's best outside columns; if one of these is new, the search is run again
 _MAY_JOIN = 16  # and then this many join, which saves passes
+_MOST_FOR_LISTS = 1000  # that a list of many models must have
 
 
 class Round(NamedTuple):
@@ -35,10 +37,20 @@ class Round(NamedTuple):
     has_term: Flags | None  # the models to check, by the working terms; or None to stop here
 
 
-def _weighted_columns(model: Model, places: Ints) -> Floats:
-    """For every row of the source: the root of its weight, and that times these columns of [X y]. Unused, it has 0."""
-    units = np.zeros((len(places), len(model.names) + 1))
-    units[np.arange(len(places)), places] = 1.0
+class Wishes(NamedTuple):
+    """What a search needs in its working set."""
+
+    kept: list[int]
+    start: list[int]
+    with_swaps: bool
+    n_more: int = 0  # terms that it starts with, beyond the usual number
+    n_best: int = 1  # models that it lists
+
+
+def _weighted_columns(model: Model, columns: Ints) -> Floats:
+    """For every row of the source: the root of its weight, and that times these columns of the layout; or 0."""
+    units = np.zeros((len(columns), model.factor.cross.width))
+    units[np.arange(len(columns)), columns] = 1.0
 
     def fill(used: UsedRows, out: Floats) -> None:
         out[0] = used.root_weights
@@ -46,8 +58,8 @@ def _weighted_columns(model: Model, places: Ints) -> Floats:
         if used.copies is not None:
             out *= np.sqrt(used.copies)
 
-    rows = model.own_rows(Wanted(linear={"columns": units}), ordered=True)
-    gathered = rows.gather(len(places) + 1, fill, align=True)
+    rows = model.own_rows(Wanted(on_layout={"columns": units}), ordered=True)
+    gathered = rows.gather(len(columns) + 1, fill, align=True)
     gathered[:, np.isnan(gathered[0])] = 0.0
     return gathered.T
 
@@ -97,7 +109,7 @@ class Pool:
 
     @cached_property
     def _roots(self) -> Floats:
-        return _weighted_columns(self.smallest, np.array([-1]))[:, 0]
+        return _weighted_columns(self.smallest, np.array([0]))[:, 0]
 
     @property
     def used_positions(self) -> Ints:
@@ -113,7 +125,7 @@ class Pool:
 
     @cached_property
     def _rater(self) -> Rater:
-        return Rater(self._columns, self._roots, self.smallest.formula.intercept)
+        return Rater(self._columns, self._roots)
 
     def named(self, terms: Any) -> list[int]:
         """The terms that an option such as `keep` names."""
@@ -128,48 +140,52 @@ class Pool:
         return list(map(whole.terms.index, find_terms(texts, whole)))
 
     def _best_outside(
-        self, model: Model, working: list[int], has_term: Flags, count: int, with_swaps: bool
+        self, model: Model, working: list[int], has_term: Flags, wishes: Wishes, count: int
     ) -> list[list[int]]:
         """For each model and kind of move, the `count` best terms that the model lacks."""
-        spans = model.factor.coding.spans
-        widths = [len(spans[term]) for term in model.formula.terms]
-        has_column = np.repeat(has_term, widths, axis=1)
-        used = np.flatnonzero(has_column.any(axis=0))
-        weighted = _weighted_columns(model, np.append(used + model.formula.intercept, -1))[:, 1:]
-        models = [np.flatnonzero(row) for row in has_column[:, used]]
+        may_leave = ~np.isin(working, wishes.kept) & wishes.with_swaps
+        leaving = set(itertools.compress(model.formula.terms, may_leave))
+        codings = [model.sample.coding(formula_with(model.formula, row)) for row in has_term]  # each has its own bases
+        used = np.unique(np.concatenate([coding.columns[:-1] for coding in codings]))
+        rated = []
+        for coding in codings:
+            column_may_leave = np.zeros(len(coding.names), bool)
+            for term in leaving.intersection(coding.spans):
+                column_may_leave[coding.spans[term]] = True
+            rated.append(Rated(np.searchsorted(used, coding.columns[:-1]), column_may_leave))
+        weighted = _weighted_columns(model, np.append(used, codings[0].columns[-1]))[:, 1:]
 
         found = []
         n_asked = count + int(has_term.sum(axis=1).max())
-        for row, by_kind in zip(has_term, self._rater.best(weighted, models, n_asked, with_swaps), strict=True):
-            own = {working[place] for place in np.flatnonzero(row)}
+        for row, by_kind in zip(has_term, self._rater.best(weighted, rated, n_asked), strict=True):
+            own = set(itertools.compress(working, row))
             for columns in by_kind:
                 found.append([term for term in self._plain[columns].tolist() if term not in own][:count])
         return found
 
-    def _first_working_set(self, first: list[int], n_more: int) -> list[int]:
-        working = sorted({*self._always, *first})
-        model = self.smallest
-        if len(working) > len(self._always):
-            model = self.fit_of(working)
-        has_term = np.isin(working or [0], first)[None]
-        (best,) = self._best_outside(model, working or [0], has_term, n_more, with_swaps=False)
+    def _first_working_set(self, wishes: Wishes) -> list[int]:
+        first = wishes.kept + wishes.start
+        working = sorted({*self._always, *first, *self._plain[self._rater.unrated].tolist()})
+        model = self.smallest if len(working) == len(self._always) else self.fit_of(working)
+        fitted = working or [0]
+        has_term = np.isin(fitted, first)[None]
+        count = _FIRST_COLUMNS + wishes.n_more
+        (best,) = self._best_outside(model, fitted, has_term, wishes._replace(with_swaps=False), count)
         return sorted({*working, *best})
 
-    def screen(self, first: list[int], search: Callable[[Model, int], Round], with_swaps: bool, n_more: int = 0) -> Any:
-        """The result of `search`, which is given the model of the working set and the number of columns outside it.
-
-        The set starts with the terms `first`, and at least `n_more` others.
-        """
-        working = self._first_working_set(first, _FIRST_COLUMNS + n_more)
+    def screen(self, search: Callable[[Model, int], Round], wishes: Wishes) -> Any:
+        """The result of `search`, which is given the model of the working set and the number of columns outside it."""
+        working = self._first_working_set(wishes)
         while True:
             model = self.fit_of(working)
             outcome = search(model, len(self.labels) - len(working))
             if outcome.has_term is None:
                 return outcome.result
+            n_needed = max(min(wishes.n_best, _MOST_FOR_LISTS // len(outcome.has_term)), _MUST_HAVE)
             needed: set[int] = set()
             joining: set[int] = set()
-            for best in self._best_outside(model, working, outcome.has_term, _MAY_JOIN, with_swaps):
-                needed.update(best[:_MUST_HAVE])
+            for best in self._best_outside(model, working, outcome.has_term, wishes, max(n_needed, _MAY_JOIN)):
+                needed.update(best[:n_needed])
                 joining.update(best)
             if needed.issubset(working):
                 return outcome.result

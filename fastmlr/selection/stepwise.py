@@ -15,10 +15,10 @@ from fastmlr.model import statistics
 from fastmlr.model.fit import Fit
 from fastmlr.model.model import Model
 from fastmlr.selection.candidates import Scope, pool_of, whole_model
-from fastmlr.selection.choices import Choices, is_saturated
+from fastmlr.selection.choices import Choices, is_saturated, n_distinct_rows
 from fastmlr.selection.criteria import CRITERIA, scoring_by, table_columns
 from fastmlr.selection.hierarchy import HIERARCHIES
-from fastmlr.selection.screening import Pool, Round
+from fastmlr.selection.screening import Pool, Round, Wishes
 from fastmlr.selection.selection import Repeat, Selection
 from fastmlr.selection.watch import Watch
 from fastmlr.table import Table
@@ -169,13 +169,14 @@ def _next_by_p(enter: float, remove: float, walk: _Walk) -> int | None:
 
 def _require_rows_left(walk: _Walk) -> None:
     """With as many columns as rows, some term always seems to help."""
-    whole = walk.choices.model.statistics
+    scope = walk.choices.model
+    n_rows = n_distinct_rows(scope, walk.choices.n_outside)
     has_grown = walk.size > walk.steps[0].size
-    has_ended = has_used_up_rows(whole.n_observations, walk.df_resid, walk.rss)
-    if is_saturated(walk.choices.model, walk.choices.n_outside) and has_grown and has_ended:
+    has_ended = has_used_up_rows(n_rows, walk.df_resid - (scope.statistics.n_observations - n_rows), walk.rss)
+    if is_saturated(scope, walk.choices.n_outside) and has_grown and has_ended:
         raise RowsUsedUp(
             f"The search used up the rows: it reached {walk.size + walk.choices.size_offset:,} coefficients for "
-            f"{whole.n_observations:,} of them. Use criterion='ebic', or set max_size."
+            f"{n_rows:,} of them. Use criterion='ebic', or set max_size."
         )
 
 
@@ -324,5 +325,5 @@ def stepwise(  # type: ignore[misc]
     if pool is None or starts_whole:
         walk = search(whole_model(fit), 0).result
         return _selection(walk.choices, walk.steps, criterion, None, repeat)
-    walk = pool.screen(pool.named(keep) + pool.named(start), search, with_swaps=False)
+    walk = pool.screen(search, Wishes(pool.named(keep), pool.named(start), with_swaps=False))
     return _selection(walk.choices, walk.steps, criterion, pool, repeat)

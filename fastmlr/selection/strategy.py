@@ -137,11 +137,18 @@ class Search:
         return min(spare_bytes / 8, _MOST_PARTS)
 
     @property
+    def _suits_turns(self) -> bool:
+        """A size that `max_terms` and the terms' widths rule out has no model to cut at, and would be enumerated."""
+        scope = self._scope
+        may_lack_sizes = scope.max_terms < min(self._root.highest, len(scope.widths)) and scope.widths.max() > 1
+        return self._root.highest - self._root.lowest < _MOST_SIZES and not may_lack_sizes
+
+    @property
     def _can_relax(self) -> bool:
         """Whether the perspective bound may suit."""
         model = self._choices.model
         n_aliased = len(self._scope.owners) + self._choices.rank_offset - model.factor.rank
-        if not self._has_one_list and self._root.highest - self._root.lowest >= _MOST_SIZES:
+        if not self._has_one_list and not self._suits_turns:
             return False
         return not model.is_perfect and n_aliased <= _MOST_ALIASED and self._most_parts >= 1
 

@@ -19,7 +19,7 @@ from fastmlr.selection.criteria import CRITERIA, LIKELIHOODS
 from fastmlr.selection.finding import Found, Request, find, wanted_sizes
 from fastmlr.selection.hierarchy import HIERARCHIES
 from fastmlr.selection.proof import Proof
-from fastmlr.selection.screening import Pool, Round
+from fastmlr.selection.screening import Pool, Round, Wishes
 from fastmlr.selection.selection import Selection
 from fastmlr.selection.validating import Chosen, dealer_for, validate, validate_pool
 from fastmlr.table import Table
@@ -64,7 +64,8 @@ def _find_by_screening(pool: Pool, request: Request, time_limit: float) -> tuple
         return Round((working, found), found.has_term[first_of_each_size])
 
     n_more = request.max_size if request.criterion is None else request.min_size  # so that each size has a model
-    return pool.screen(pool.named(request.keep), search, with_swaps=True, n_more=n_more or 0)
+    wishes = Wishes(pool.named(request.keep), [], with_swaps=True, n_more=n_more or 0, n_best=request.n_best)
+    return pool.screen(search, wishes)
 
 
 def _find(given: Model | Pool, request: Request, time_limit: float) -> tuple[Model, Found]:

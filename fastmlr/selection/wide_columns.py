@@ -6,12 +6,16 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastmlr_kernels.jit import Floats, Ints
 
 _BLOCK = 1 << 21  # numbers looked at together
 _LEAST_OWN_SHARE = 1e-12  # a column with less of its own adds no rank
 _CANCELLED = 1e-4  # a variation below this share of the raw squares has lost too many digits to the mean
+_LEAST_SIZE = 1e-12  # a model's direction that is shorter than this, among columns of length 1, is only rounding
+_LEAST_VARIATION = 1e-20  # a share of the raw squares; with less, a column's products are mostly its mean's rounding
+_LEAST_SQUARES, _MOST_SQUARES = 1e-280, 1e280
 _TINY = np.finfo(float).tiny
 
 
@@ -54,36 +58,51 @@ class WideColumns:
             yield part, block
 
 
-class _Beside(NamedTuple):
-    """One model, by coordinates in an orthonormal basis that spans it and the response."""
+class Rated(NamedTuple):
+    """A model, by its columns' places in a matrix."""
 
-    span: Floats  # orthonormal rows
+    columns: Ints
+    may_leave: NDArray[np.bool_]  # for each of those, whether a swap may take it out
+
+
+def _of_length_one(columns: Floats) -> Floats:
+    scaled = columns / np.maximum(np.abs(columns).max(axis=0, initial=0), _TINY)  # its squares cannot overflow
+    return scaled / np.maximum(np.linalg.norm(scaled, axis=0), _TINY)
+
+
+class _Beside(NamedTuple):
+    """One model, by coordinates in an orthonormal basis that spans it, the constant and the response."""
+
+    others: Floats  # orthonormal rows, for what the basis has and the model lacks
     residual: Floats
-    directions: Floats  # for each of its columns, what that has and the others lack, by coordinates in `span`
+    directions: Floats  # for each column that may leave, what that has and the model's other columns lack
     losses: Floats  # the response along each of those
 
     @classmethod
-    def of(cls, columns: Floats, response: Floats) -> _Beside:
-        scaled = columns / np.maximum(np.linalg.norm(columns, axis=0), _TINY)
-        span, sizes, axes = np.linalg.svd(scaled, full_matrices=False)
-        is_real = sizes**2 > _LEAST_OWN_SHARE
-        span = span[:, is_real].T
-        directions = axes[is_real].T / sizes[is_real]
-        directions /= np.maximum(np.linalg.norm(directions, axis=1, keepdims=True), _TINY)
-        explained = span @ response
-        return cls(span, response - explained @ span, directions, directions @ explained)
+    def of(cls, model: Rated, coordinates: Floats) -> _Beside:
+        """The response's coordinates are the last."""
+        response = coordinates[:, -1]
+        basis, sizes, axes = np.linalg.svd(coordinates[:, model.columns])
+        rank = np.count_nonzero(sizes > _LEAST_SIZE)
+        others = basis[:, rank:].T
+        duals = basis[:, :rank] / sizes[:rank] @ axes[:rank, model.may_leave]
+        directions = _of_length_one(duals).T
+        return cls(others, (others @ response) @ others, directions, directions @ response)
 
-    def gains(self, products: Floats, squares: Floats, with_swaps: bool) -> Iterator[Floats]:
-        """The fall in RSS from adding each column of a block; and then, if asked, from its best swap."""
-        inside = self.span @ products
+    def gains(self, products: Floats, beyond: Floats) -> Iterator[Floats]:
+        """The fall in RSS from adding each column of a block; and then, if any may leave, from its best swap.
+
+        Each column varies by 1, and has the squares `beyond` outside the basis.
+        """
+        lacking = self.others @ products
+        own = beyond + np.einsum("ij,ij->j", lacking, lacking)
         along = self.residual @ products
-        own = squares - np.einsum("ij,ij->j", inside, inside)
-        floor = _LEAST_OWN_SHARE * squares + _TINY
-        yield np.where(own > floor, along**2 / np.maximum(own, floor), 0.0)
-        if with_swaps and len(self.span) > 0:
-            shared = self.directions @ inside
+        yield np.where(own > _LEAST_OWN_SHARE, along**2 / np.maximum(own, _LEAST_OWN_SHARE), 0.0)
+        if len(self.directions) > 0:
+            shared = self.directions @ products
             lost = self.losses[:, None]
-            yield ((along + lost * shared) ** 2 / np.maximum(own + shared**2, floor) - lost**2).max(axis=0)
+            regained = (along + lost * shared) ** 2 / np.maximum(own + shared**2, _LEAST_OWN_SHARE)
+            yield (regained - lost**2).max(axis=0)
 
 
 def _best_places(gains: Floats, count: int) -> Ints:
@@ -113,19 +132,25 @@ class Rater:
 
     Args:
         roots: Of each row's whole weight, which is 0 for one that is left out.
+
+    Attributes:
+        unrated: The columns whose size or mean is too extreme for that.
     """
 
-    def __init__(self, columns: WideColumns, roots: Floats, has_intercept: bool) -> None:
+    def __init__(self, columns: WideColumns, roots: Floats) -> None:
         self._columns = columns
-        self._roots = roots
-        self._constant = roots / np.linalg.norm(roots) if has_intercept else np.zeros(len(roots))
-        self._squares = np.concatenate([self._variation(block) for _, block in columns.blocks()])
+        self._roots = roots / roots.max()
+        self._constant = _of_length_one(self._roots)
+        self._scales = np.zeros(columns.n_columns)  # that make each column vary by 1
+        self.unrated: list[int] = []
+        for part, block in columns.blocks():
+            with np.errstate(all="ignore"):
+                self._measure(part, block)
 
     def _centred(self, weighted: Floats) -> Floats:
         return weighted - np.outer(self._constant, self._constant @ weighted)
 
-    def _variation(self, block: Floats) -> Floats:
-        """Each column's weighted squares, beyond what the intercept explains."""
+    def _measure(self, part: slice, block: Floats) -> None:
         if (self._roots == 1).all():  # this takes a third of the time
             raw = np.einsum("ij,ij->j", block, block)
         else:
@@ -134,21 +159,34 @@ class Rater:
         doubtful = np.flatnonzero(variation < _CANCELLED * raw)
         centred = self._centred(block[:, doubtful] * self._roots[:, None])
         variation[doubtful] = np.einsum("ij,ij->j", centred, centred)
-        is_constant = variation <= (len(block) * np.finfo(float).eps) ** 2 * raw
-        return np.where(is_constant, np.inf, variation)  # so that its rounding gains nothing
 
-    def best(self, weighted: Floats, models: Sequence[Ints], count: int, with_swaps: bool) -> list[list[Ints]]:
-        """For each model, the `count` best columns to add, best first; and then, if asked, the best to swap in.
+        is_rated = (variation > _LEAST_VARIATION * raw) & (variation > _LEAST_SQUARES) & (raw < _MOST_SQUARES)
+        self._scales[part] = np.where(is_rated, variation**-0.5, 0.0)
+        others = np.flatnonzero(~is_rated)
+        values = block[np.ix_(self._roots > 0, others)]
+        varies = values.max(axis=0) > values.min(axis=0)
+        constants = others[~varies & (values[0] != 0)]  # one of them can stand for an intercept
+        self.unrated += (part.start + np.append(others[varies], constants[:1])).tolist()
 
-        `weighted` has the models' columns and then the response, times the roots. `models` index those columns.
+    def best(self, weighted: Floats, models: Sequence[Rated], count: int) -> list[list[Ints]]:
+        """For each model, the `count` best columns to add, best first; and then any best ones to swap in.
+
+        `weighted` has the models' columns and then the response, times the roots.
         """
-        basis, triangle = np.linalg.qr(self._centred(weighted))
-        basis = self._centred(basis) * self._roots[:, None]  # where the columns are dependent, it was arbitrary
-        besides = [_Beside.of(triangle[:, model], triangle[:, -1]) for model in models]
+        weighted = _of_length_one(weighted)
+        centred_basis = np.linalg.qr(np.column_stack([self._constant, weighted]))[0][:, 1:]
+        basis = np.column_stack([self._constant, self._centred(centred_basis)])
+        coordinates = basis.T @ weighted
+        besides = [_Beside.of(model, coordinates) for model in models]
+        on_raw_rows = basis.T * self._roots
+
         leaders: list[dict[int, _Leaders]] = [{} for _ in models]
         for part, block in self._columns.blocks():
-            products = basis.T @ block
+            scales = self._scales[part]
+            with np.errstate(all="ignore"):
+                products = np.where(scales > 0, (on_raw_rows @ block) * scales, 0.0)
+            beyond = np.maximum(1 - np.einsum("ij,ij->j", products[1:], products[1:]), 0.0)
             for beside, by_kind in zip(besides, leaders, strict=True):
-                for kind, gains in enumerate(beside.gains(products, self._squares[part], with_swaps)):
+                for kind, gains in enumerate(beside.gains(products, beyond)):
                     by_kind.setdefault(kind, _Leaders(count)).offer(part, gains)
         return [[each.columns for each in by_kind.values()] for by_kind in leaders]

@@ -33,6 +33,7 @@ class Wanted(NamedTuple):
         fitted: Whether the fitted mean is wanted.
         cell_shares: Whether the row's share of each of its cells' weight is wanted.
         with_effects: The names of the forms that any absorbed effects are to be left in.
+        on_layout: As `linear`, but on every column of the cross-product, so that each level has one.
     """
 
     linear: Mapping[str, Floats] = {}
@@ -40,6 +41,7 @@ class Wanted(NamedTuple):
     fitted: bool = False
     cell_shares: bool = False
     with_effects: tuple[str, ...] = ()
+    on_layout: Mapping[str, Floats] = {}
 
 
 class Forms:

@@ -243,6 +243,7 @@ class OwnRows:
         cross = factor.cross
         columns = factor.coding.columns
         linear = spread_each({RESIDUALS: factor.residual_weights, **wanted.linear}, columns, cross.width)
+        linear.update(wanted.on_layout)
         if wanted.fitted:
             linear[FITTED] = mean_form(formula, factor, sample.design, columns, cross.shift, cross.width)
         if wanted.cell_shares:

@@ -125,6 +125,57 @@ def test_each_fold_is_screened_afresh():
     assert "fit" not in vars(candidates)
 
 
+def awkward(name):
+    """A formula, its data, and what to keep."""
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(200, 320))).add_prefix("x")
+    data = data.assign(g=rng.choice(list("ab"), 200), h=rng.choice(list("uv"), 200))
+    data["y"] = 100 + 50 * (data["h"] == "u") + data["x7"] + data["x8"] + rng.normal(size=200)
+    if name == "a second factor codes its base":
+        return "y ~ 0 + .", data, []
+    if name == "a timestamp beside a factor":
+        return "y ~ 0 + .", data.assign(x7=1.7e9 + 100 * data["x7"]), ["h"]
+    if name == "a huge mean":
+        return "y ~ .", data.assign(x7=1e14 + data["x7"]), []
+    numbers = data.select_dtypes("number").columns
+    data[numbers] *= {"tiny": 1e-100, "huge": 1e100}[name]
+    return "y ~ .", data, []
+
+
+@pytest.mark.parametrize(
+    "name", ["a second factor codes its base", "a timestamp beside a factor", "a huge mean", "tiny", "huge"]
+)
+def test_screening_finds_what_a_fit_can(name):
+    formula, data, keep = awkward(name)
+    found = fm.stepwise(scope(formula, data), direction="forward", criterion="ebic", keep=keep)
+    assert set(found.best.terms) == {"x7", "x8", "h"}
+
+
+def test_a_list_has_the_neighbours_of_its_best_model():
+    X, y = sparse_signal(200, 300, 2, 0)
+    options = {"criterion": "ebic", "exact": False, "within": 18}
+    found = fm.best_subsets(scope(X, y), **options)
+    close(found.table["ebic"], fm.best_subsets(fm.lm_fit(X, y), **options).table["ebic"])
+    assert len(found.table) > 100
+    assert "not proved" in found.table.notes[0]
+
+
+def test_a_fold_may_choose_nothing():
+    X, _ = sparse_signal(60, 300, 2, 0)
+    y = np.cos(np.arange(60.0) ** 2)
+    found = fm.cross_validate(fm.stepwise(scope(X, y), direction="forward", criterion="ebic").best, folds=3)
+    assert [] in list(found["terms"])
+    assert found.n_unscored == 0
+
+
+@pytest.mark.parametrize("make", [scope, fm.lm_fit])
+def test_repeated_rows_are_used_up_too(make):
+    X, y = sparse_signal(40, 300, 1, 0)
+    for given in make(X, y, frequencies=np.tile([1, 2], 20)), make(np.tile(X, (2, 1)), np.tile(y, 2)):
+        with pytest.raises(fm.FastmlrError, match="used up the rows"):
+            fm.stepwise(given, direction="forward", criterion="bic")
+
+
 def test_an_infinite_candidate_is_refused_by_name():
     X, y = sparse_signal(60, 300, 2, 0.3)
     X[4, 150] = np.inf

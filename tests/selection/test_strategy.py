@@ -149,6 +149,12 @@ def test_sizes_out_of_reach_do_not_hold_up_the_others(monkeypatch):
     assert found.table["terms"][-1] == fm.best_subsets(scope, min_size=14, max_size=14).table["terms"][0]
 
 
+def test_no_size_past_max_terms_is_looked_at():
+    found = fm.best_subsets(fm.lm_fit(*sparse_signal(1000, 310, 4, 0)), max_size=9, max_terms=5)
+    assert found.proved
+    assert found.table["size"].tolist() == [1, 2, 3, 4, 5]
+
+
 def test_too_many_dependencies_leave_it_to_the_dropping_bound(bounds_tried):
     X, y = noise(130)
     X[:, 1:12:2] = X[:, 0:12:2]
