@@ -130,14 +130,16 @@ def polars_from_file(path):
 
 
 def command(*arguments):
-    return lambda path: (
-        lambda: (
-            subprocess.run(
-                [sys.executable, *(str(path) if a == "FILE" else a for a in arguments)], check=True, capture_output=True
-            )
-            and None
-        )
-    )
+    def prepare(path):
+        fitting.compile_bytecode()
+        words = [sys.executable, *(str(path) if word == "FILE" else word for word in arguments)]
+
+        def call():
+            subprocess.run(words, check=True, capture_output=True)
+
+        return call
+
+    return prepare
 
 
 def from_fit(name, ours, theirs, n=300_000, p=11):

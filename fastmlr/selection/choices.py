@@ -15,7 +15,7 @@ from fastmlr.selection.hierarchy import find_margins
 from fastmlr.selection.watch import Watch
 from fastmlr.solve.factor import Factor, described
 from fastmlr_kernels.jit import Floats, Ints
-from fastmlr_kernels.search.projection import project_rows, projected
+from fastmlr_kernels.search.projection import own_gram, project_rows, projected
 from fastmlr_kernels.search.scope import EVERY_MODEL, Scope
 
 Flags = NDArray[np.bool_]
@@ -173,7 +173,8 @@ class Choices:
         widest_first = kept[np.argsort(-term_widths[kept], kind="stable")]
         others = np.flatnonzero(self.scope.owners != EVERY_MODEL)
         self._watch.load(project_rows)
-        self.scope, self.rank_offset = projected(self.scope, widest_first, others, self._watch.require_grace)
+        smaller, self.rank_offset = projected(self.scope, widest_first, others, self._watch.require_grace)
+        self.scope = smaller._replace(gram=own_gram(smaller).copy(), columns=np.arange(len(smaller.columns)))
 
     def df_resid(self, sizes: Any) -> Any:
         """Those of models with these sizes in the kernels."""

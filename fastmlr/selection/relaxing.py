@@ -10,6 +10,7 @@ from fastmlr.selection.watch import Watch
 from fastmlr_kernels.jit import Ints
 from fastmlr_kernels.search.explorer import Subtree
 from fastmlr_kernels.search.perspective.explorer import Start
+from fastmlr_kernels.search.perspective.inverting import factor_square, invert_square
 from fastmlr_kernels.search.perspective.margins import add_columns
 from fastmlr_kernels.search.perspective.relaxation import (
     Dependent,
@@ -59,7 +60,7 @@ def _first_price(results: Results, squares: float) -> float:
 
 def relax_all(scope: Scope, root: Subtree, results: Results, most_parts: float, watch: Watch) -> Parts | None:
     """Branch on each dependent term until none is left; or None, if that makes too many parts. O(m³) a part."""
-    watch.load(project_rows)
+    watch.load(project_rows, factor_square, invert_square)
     if len(scope.margins) > 0:
         watch.load(add_columns)
     found = Parts([], [])

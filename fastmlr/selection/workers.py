@@ -165,7 +165,10 @@ class Team:
             return not (worker.is_idle or self._is_paused)
 
     def _share_work(self, worker: Worker) -> None:
-        while self._n_idle > len(self.waiting) and not worker.is_idle:
+        n_wanted = 0
+        if self._n_idle > len(self.waiting):
+            n_wanted = self._n_idle + worker.explorer.n_spare_subtrees
+        while n_wanted > len(self.waiting) and not worker.is_idle:
             subtree = worker.explorer.give()
             if subtree is None:
                 break

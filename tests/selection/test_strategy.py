@@ -94,7 +94,7 @@ def test_a_short_search_needs_no_other_bound(bounds_tried):
     assert bounds_tried == ["DroppingExplorer"]
 
 
-@pytest.mark.parametrize("p", [150, 650])
+@pytest.mark.parametrize("p", [150, 720])
 def test_a_wide_sparse_scope_is_proved(p, bounds_tried):
     X, y = sparse_signal(3000, p, 6, 0.5)
     found = fm.best_subsets(fm.lm_fit(X, y), criterion="ebic")

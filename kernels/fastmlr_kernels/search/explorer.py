@@ -46,11 +46,13 @@ class Explorer(ABC):
     Attributes:
         kernel: The one that `run` calls, so that it can be compiled beforehand.
         nodes: The stack. Each record has at least `lowest`, `highest` and `least_rss`, as a Subtree does.
+        n_spare_subtrees: How many it gives away at a time, beyond those that are needed.
         top: The level that is next to be visited, or -1 where there is nothing to do.
     """
 
     kernel: Callable[..., Any]
     nodes: Records
+    n_spare_subtrees = 0
 
     def __init__(self, scope: Scope, space: FitSpace) -> None:
         self.scope = scope

@@ -65,14 +65,20 @@ def projected(scope: Scope, kept: Ints, others: Ints, check_time: Callable[[], N
     rank = int(np.count_nonzero(square[0].diagonal()[:n_kept]))
     owners = scope.owners[others]
     smaller = scope._replace(
-        gram=square[:, n_kept:, n_kept:].copy(),
-        columns=np.arange(len(others) + 1),
+        gram=square,
+        columns=np.arange(n_kept, len(order)),
         facts=_facts_of_residuals(projection),
         owners=owners,
         firsts=np.searchsorted(owners, np.arange(len(scope.widths))),
         most_rank=scope.most_rank - rank,
     )
     return smaller, rank
+
+
+def own_gram(scope: Scope) -> Floats:
+    """A view of a projected scope's cross-product, without the kept columns that come before its own."""
+    first = scope.columns[0]
+    return scope.gram[:, first:, first:]
 
 
 def _facts_of_residuals(projection: Projection) -> Floats:

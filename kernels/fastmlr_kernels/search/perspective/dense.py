@@ -6,7 +6,7 @@ A symmetric matrix is held as its upper triangle, and is padded with the identit
 
 import math
 
-from ...codegen.simd import load, store
+from ...codegen.simd import aligned_zeros, load, store
 from ...codegen.tracing import Array, Value, Variable, loop, multiply_add, routine
 from ...jit import Floats, helper, inlined
 from ...vectors import add_multiple, dot
@@ -39,6 +39,11 @@ def padded_length(n: int) -> int:
 
 
 padded = inlined(padded_length)  # for kernels
+
+
+def new_square(n: int) -> Floats:
+    """Rows are an odd number of cache lines long, so that they do not evict each other."""
+    return aligned_zeros(padded_length(n), TILE * (padded_length(n) // TILE | 1))
 
 
 @helper

@@ -8,7 +8,7 @@ import numpy as np
 from ...jit import Floats
 from ..exact import FitSpace
 from ..explorer import Explorer, Subtree
-from ..scope import Scope
+from ..scope import NONE, Scope
 from .nodes import Stack, new_stack
 from .relaxation import Relaxation
 
@@ -34,26 +34,33 @@ class PerspectiveExplorer(Explorer):
 
     relaxation: Relaxation
     stack: Stack
+    n_spare_subtrees = 30  # many close at once, and each is as quick to start as any other node
 
     def __init__(self, relaxations: list[Relaxation], scope: Scope, space: FitSpace) -> None:
         super().__init__(scope, space)
         self._relaxations = [_writable(each) for each in relaxations]
-        self._number = 0
+        self._number = NONE
 
     @abstractmethod
     def first_point(self, relaxation: Relaxation) -> Floats:
         """What a level of the stack holds, for a subtree that brings no point."""
 
+    def make_room(self, n_levels: int, point_length: int) -> None:
+        """For subtrees of the present relaxation."""
+        self.stack = new_stack(self.scope, n_levels, self.relaxation.starts[-1], point_length)
+        self.nodes = self.stack.nodes
+
     def take(self, subtree: Subtree) -> None:
         number, price, point = subtree.start
         is_cold = point is None
+        is_new = self._number != number
         self._number = number
         self.relaxation = self._relaxations[number]
         if is_cold:
             point = self.first_point(self.relaxation)
         depth = min(len(self.relaxation.terms), max(subtree.highest - self.relaxation.size, 0))
-        self.stack = new_stack(self.scope, depth + 2, self.relaxation.starts[-1], len(point))
-        self.nodes = self.stack.nodes
+        if is_new or len(self.nodes) < depth + 2:
+            self.make_room(depth + 2, len(point))
         self.nodes[0] = (subtree.lowest, subtree.highest, subtree.least_rss, price, is_cold)
         self.stack.status[0] = subtree.status
         self.stack.points[0] = point

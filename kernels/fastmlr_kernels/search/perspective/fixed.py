@@ -26,7 +26,7 @@ from .relaxation import Relaxation
 
 _ROUNDS = 2  # of sweeps and a bound, at a node that starts from its parent's point
 _COLD_ROUNDS = 60
-_LEAST_NODES = 48  # visited before another worker's call is heeded
+_LEAST_NODES = 24  # visited before another worker's call is heeded
 
 
 @inlined

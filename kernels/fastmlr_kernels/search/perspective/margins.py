@@ -10,6 +10,7 @@ import numpy as np
 
 from ...doubled import add, get_symmetric, multiply, put
 from ...jit import INT, Floats, Ints, floats, ints, kernel
+from ..projection import own_gram
 from ..scope import Scope
 
 _LEAST_LEFT = 1e-12  # of a column's squares; with less, even doubled precision would leave too few digits
@@ -44,7 +45,7 @@ def _block(lower: Floats, rows: Ints, columns: Ints) -> Floats:
 
 def take_out_margins(scope: Scope, noise_norms: Floats) -> None:
     """Change a projected scope's `gram`, and the norm that rounding could leave of each column, in place."""
-    lower = scope.gram[0]
+    lower = own_gram(scope)[0]
     for interaction, columns in _columns_of_margins(scope).items():
         margins = np.array(columns)
         margins = margins[lower[margins, margins] > noise_norms[margins] ** 2]
@@ -56,5 +57,5 @@ def take_out_margins(scope: Scope, noise_norms: Floats) -> None:
         left = lower[own, own] - (slopes * products).sum(axis=0)
         for j, own_slopes, squares in zip(own.tolist(), slopes.T, left, strict=True):
             if squares > _LEAST_LEFT * lower[j, j]:
-                add_columns(scope.gram, j, margins, -own_slopes.copy())
+                add_columns(scope.gram, scope.columns[j], scope.columns[margins], -own_slopes.copy())
                 noise_norms[j] += np.abs(own_slopes) @ noise_norms[margins]

@@ -16,11 +16,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...codegen.simd import aligned_zeros
 from ...jit import Floats, Floats1, Floats2, Ints, helper, inlined
 from ...vectors import dot
 from ..scope import is_raised
-from .dense import TILE, factor, invert_negated, padded_length, solve
+from .dense import factor, invert_negated, new_square, solve
 from .nodes import squared_norm, width_of
 from .relaxation import Relaxation
 
@@ -43,11 +42,6 @@ class NewtonSpace(NamedTuple):
     gradient_d: Floats1
     stiffness_d: Floats1  # minus the second derivative by d, but for the barrier on A - D
     step_d: Floats1
-
-
-def new_square(n: int) -> Floats:
-    """Rows are an odd number of cache lines long, so that they do not evict each other."""
-    return aligned_zeros(padded_length(n), TILE * (padded_length(n) // TILE | 1))
 
 
 def new_newton_space(m: int) -> NewtonSpace:

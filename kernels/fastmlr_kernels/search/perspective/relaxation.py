@@ -15,7 +15,9 @@ import numpy as np
 
 from ...cholesky import EPSILON, NOISE, NORM, STORAGE
 from ...jit import Float, Floats, Floats1, Floats2, Int, Ints, Ints1
+from ..projection import own_gram
 from ..scope import NONE, Scope
+from .inverting import factored, inverse_of
 from .margins import take_out_margins
 
 # A column with less than this share of its own would have too small a d to be of use, and is branched on instead.
@@ -63,7 +65,7 @@ def residuals_of(scope: Scope, size: int) -> Residuals:
     """From a projected scope with only free terms left in it, whose fixed model had this size. It uses that up."""
     noise_norms = scope.facts[STORAGE] * scope.facts[NORM] + 2 * np.sqrt(scope.facts[NOISE])
     take_out_margins(scope, noise_norms)
-    lower = scope.gram[0]  # it has zeros above the diagonal
+    lower = own_gram(scope)[0]  # it has zeros above the diagonal
     cross = lower + lower.T
     np.fill_diagonal(cross, lower.diagonal())
     terms, starts = np.unique(scope.owners, return_index=True)
@@ -77,45 +79,27 @@ def spanned_terms(residuals: Residuals) -> Ints:
     return np.setdiff1d(residuals.terms, owners[has_rank])
 
 
-def _factor(matrix: Floats) -> tuple[Floats, int]:
-    """Cholesky's upper triangle, which overwrites the matrix, and the first column that has no pivot, or NONE."""
-    from scipy.linalg import lapack
-
-    upper, failed_at = lapack.dpotrf(matrix.T, overwrite_a=True)
-    return upper, failed_at - 1
-
-
-def _inverted(upper: Floats) -> Floats:
-    from scipy.linalg import lapack
-
-    inverse, _ = lapack.dtrtri(upper, overwrite_c=True)
-    return inverse
-
-
 def _times(matrix: Floats, vector: Floats) -> Floats:
-    """matrix @ vector. NumPy has a BLAS of its own, whose idle threads would spin while SciPy's wait for a core."""
-    from scipy.linalg import blas
-
-    if matrix.flags.f_contiguous:
-        return blas.dgemv(1.0, matrix, vector)
-    return blas.dgemv(1.0, matrix.T, vector, trans=True)
+    """matrix @ vector, without waking the threads of NumPy's BLAS."""
+    return np.einsum("ij,j->i", matrix, vector)
 
 
-def _change_bases(cross: Floats, root: Floats, noise_norms: Floats, starts: Ints) -> Floats:
+def _change_bases(cross: Floats, inverse: Floats, noise_norms: Floats, starts: Ints) -> Floats:
     """Make each wide term's block of inv(A) a multiple of the identity, and its block of A diagonal and at most 1.
 
-    That is done in place, and to `root`, for which inv(A) = root @ root.T. Returns what it multiplies each column's
-    errors by.
+    That is done to both in place. Returns what it multiplies each column's errors by.
     """
     growth = np.ones(len(noise_norms))
     for term in np.flatnonzero(np.diff(starts) > 1):
         own = slice(starts[term], starts[term + 1])
-        change = np.linalg.cholesky(root[own] @ root[own].T)
+        change = np.linalg.cholesky(inverse[own, own])
         squares, rotation = np.linalg.eigh(change.T @ cross[own, own] @ change)
         change = change @ rotation / math.sqrt(squares[-1])
         cross[:, own] = cross[:, own] @ change
         cross[own] = change.T @ cross[own]
-        root[own] = np.linalg.solve(change, root[own])
+        undoing = np.linalg.inv(change)
+        inverse[:, own] = inverse[:, own] @ undoing.T
+        inverse[own] = undoing @ inverse[own]
         noise_norms[own] = noise_norms[own] @ np.abs(change)
         growth[own] = np.abs(change).sum(axis=0)
     return growth
@@ -139,20 +123,18 @@ def _allow_for_rounding(cross: Floats, growth: Floats, starts: Ints) -> float:
     return later
 
 
-def _largest_eigenvalue(root: Floats) -> float:
-    """That of root @ root.T, from below, by a few steps of Lanczos's method."""
-    from scipy.linalg import blas
-
-    n_steps = min(_LANCZOS_STEPS, len(root))
+def _largest_eigenvalue(matrix: Floats, scales: Floats) -> float:
+    """That of the matrix with its rows and columns scaled, from below, by a few steps of Lanczos's method."""
+    n_steps = min(_LANCZOS_STEPS, len(matrix))
     tridiagonal = np.zeros((n_steps + 1, n_steps + 1))
-    vector = np.cos(np.arange(len(root)) ** 2.0)  # any vector that no design is orthogonal to
-    vector /= blas.dnrm2(vector)
-    before = np.zeros(len(root))
+    vector = np.cos(np.arange(len(matrix)) ** 2.0)  # any vector that no design is orthogonal to
+    vector /= math.sqrt(vector @ vector)
+    before = np.zeros(len(matrix))
     for k in range(n_steps):
-        image = _times(root, _times(root.T, vector)) - before
-        tridiagonal[k, k] = blas.ddot(image, vector)
+        image = scales * _times(matrix, scales * vector) - before
+        tridiagonal[k, k] = image @ vector
         image -= tridiagonal[k, k] * vector
-        length = blas.dnrm2(image)
+        length = math.sqrt(image @ image)
         if length < math.sqrt(EPSILON) * tridiagonal[k, k]:  # the span has stopped growing
             break
         tridiagonal[k + 1, k] = length
@@ -161,19 +143,14 @@ def _largest_eigenvalue(root: Floats) -> float:
     return float(np.linalg.eigvalsh(tridiagonal[:n_steps, :n_steps])[-1])
 
 
-def _diagonal_below(cross: Floats, root: Floats, starts: Ints, check_time: Callable[[], None]) -> Floats | None:
-    """The largest multiple that fits of what each term has that the others lack. It uses up `root`."""
-    widths = np.diff(starts)
-    own_shares = 1 / np.einsum("ij,ij->i", root, root)
-    root *= np.sqrt(own_shares)[:, None]
-    largest = own_shares[starts[:-1]] / _largest_eigenvalue(root)
-    columns = np.arange(len(cross))
+def _diagonal_below(cross: Floats, inverse: Floats, starts: Ints, check_time: Callable[[], None]) -> Floats | None:
+    """The largest multiple that fits of what each term has that the others lack."""
+    own_shares = 1 / inverse.diagonal()
+    largest = own_shares[starts[:-1]] / _largest_eigenvalue(inverse, np.sqrt(own_shares))
     for share in _SHARES_TO_TRY:
         check_time()
-        remainder = cross.copy()
-        remainder[columns, columns] -= share * np.repeat(largest, widths)
-        _, failed_at = _factor(remainder)
-        if failed_at == NONE:  # the proof that Q is positive semidefinite
+        remainder = factored(cross, lowered_by=share * np.repeat(largest, np.diff(starts)))
+        if remainder.failed_at == NONE:  # the proof that Q is positive semidefinite
             return share * largest
     return None
 
@@ -181,7 +158,7 @@ def _diagonal_below(cross: Floats, root: Floats, starts: Ints, check_time: Calla
 def _bound_on_every_size(relaxation: Relaxation, g: Floats) -> float:
     """With every term's gain counted. At the largest model's coefficients, that is its RSS."""
     d = np.repeat(relaxation.diagonal, np.diff(relaxation.starts))
-    pulled = _times(relaxation.cross, np.append(g, 0.0))[:-1] - d * g
+    pulled = _times(relaxation.cross[:-1, :-1], g) - d * g
     r = relaxation.products[:-1] - pulled
     allowance = relaxation.rounding * (math.sqrt(relaxation.squares) + np.abs(g).sum()) ** 2
     return max(float(relaxation.squares - g @ pulled - (r * r / d).sum() - allowance), 0.0)
@@ -205,20 +182,21 @@ def relax(residuals: Residuals, check_time: Callable[[], None]) -> Relaxed | Dep
     noise_norms *= scales[:-1]
 
     check_time()
-    upper, failed_at = _factor(cross[:-1, :-1].copy())
-    if failed_at != NONE:
-        return dependent(failed_at)
+    found = factored(cross[:-1, :-1])
+    if found.failed_at != NONE:
+        return dependent(found.failed_at)
     check_time()
-    root = _inverted(upper)
-    inflations = np.einsum("ij,ij->i", root, root)
+    inverse = inverse_of(found)
+    del found
+    inflations = inverse.diagonal().copy()
     if not inflations.max() * _LEAST_OWN_SHARE < 1:
         return dependent(inflations.argmax())
 
     check_time()
-    growth = _change_bases(cross, root, noise_norms, starts)
+    growth = _change_bases(cross, inverse, noise_norms, starts)
     rounding = _allow_for_rounding(cross, growth, starts)
-    coefficients = _times(root, _times(root.T, cross[-1, :-1]))
-    diagonal = _diagonal_below(cross[:-1, :-1], root, starts, check_time)
+    coefficients = _times(inverse, cross[-1, :-1])
+    diagonal = _diagonal_below(cross[:-1, :-1], inverse, starts, check_time)
     if diagonal is None:
         return dependent(inflations.argmax())
 

@@ -11,13 +11,12 @@ import numpy as np
 
 from ...jit import INT, Floats, Floats1, Floats2, Ints, Ints1, helper, inlined, ints, kernel, record
 from ..exact import FitSpace
-from ..explorer import Subtree
 from ..results import Results, record_unexplored
 from ..scope import FREE, IN, NONE, Scope, is_raised
-from .dense import factor
+from .dense import factor, new_square
 from .explorer import PerspectiveExplorer
 from .fixed import explore_with_diagonal
-from .newton import NewtonSpace, new_newton_space, new_square, tune
+from .newton import NewtonSpace, new_newton_space, tune
 from .nodes import (
     Stack,
     branch,
@@ -314,10 +313,10 @@ class TunedExplorer(PerspectiveExplorer):
         """r, and then d, which starts well inside its domain."""
         return np.concatenate([np.zeros(relaxation.starts[-1]), relaxation.diagonal / 2])
 
-    def take(self, subtree: Subtree) -> None:
-        super().take(subtree)
+    def make_room(self, n_levels: int, point_length: int) -> None:
+        super().make_room(n_levels, point_length)
         m = self.relaxation.starts[-1]
-        self._inner = new_stack(self.scope, len(self.nodes), m, m)
+        self._inner = new_stack(self.scope, n_levels, m, m)
         self._room = _new_node_space(m)
         self._newton = new_newton_space(m)
 

@@ -1,0 +1,66 @@
+"""Factor and invert the matrix of a relaxation.
+
+LAPACK is quicker only beyond the cache. Below that it costs an import, and its idle threads spin for a tenth of a
+second on the cores that the search is about to need.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...jit import INT, Floats, floats, kernel
+from ..scope import NONE
+from .dense import factor, invert_negated, new_square
+
+MOST_IN_CACHE = 700  # rows
+
+
+class Factored(NamedTuple):
+    upper: Floats  # Cholesky's triangle, perhaps with padding
+    n: int
+    failed_at: int  # the first column that has no pivot, or NONE
+
+
+@kernel(floats(2), INT)
+def factor_square(matrix: Floats, n: int) -> bool:
+    """`dense.factor`. n³ / 6."""
+    return factor(matrix, n, n)
+
+
+@kernel(floats(2), INT, floats(2), floats(2))
+def invert_square(upper: Floats, n: int, lower: Floats, out: Floats) -> None:
+    """`dense.invert_negated`. n³ / 3."""
+    invert_negated(upper, n, lower, out)
+
+
+def factored(matrix: Floats, lowered_by: Floats | float = 0.0) -> Factored:
+    """That of a symmetric matrix, with its diagonal lowered."""
+    n = len(matrix)
+    is_small = n <= MOST_IN_CACHE
+    square = new_square(n) if is_small else np.empty((n, n))
+    square[:n, :n] = matrix
+    square[range(n), range(n)] -= lowered_by
+    if is_small:
+        is_definite = factor_square(square, n)
+        return Factored(square, n, NONE if is_definite else int(np.argmin(square.diagonal() > 0)))
+
+    from scipy.linalg import lapack
+
+    lower, failed_at = lapack.dpotrf(square.T, lower=True, overwrite_a=True)
+    return Factored(lower.T, n, failed_at - 1)
+
+
+def inverse_of(found: Factored) -> Floats:
+    """Whole and symmetric. It uses up the factor."""
+    n = found.n
+    if n <= MOST_IN_CACHE:
+        negated = new_square(n)
+        invert_square(found.upper, n, new_square(n), negated)
+        upper = -np.triu(negated[:n, :n])
+    else:
+        from scipy.linalg import lapack
+
+        upper = lapack.dpotri(found.upper.T, lower=True, overwrite_c=True)[0].T
+    inverse = upper + upper.T
+    np.fill_diagonal(inverse, upper.diagonal())
+    return inverse
