@@ -95,9 +95,9 @@ def pyfixest(problem, hard=False):
 
 def fixest(problem):
     weights = "NULL" if problem.weights is None else f"~{problem.weights}"
-    call = f'feols({problem.formula}, ROWS, weights = {weights}, cluster = ~worker, fixef.rm = "none")'
-    warm_up = f"setFixest_nthreads({os.cpu_count()}); invisible({call.replace('ROWS', 'head(d, 900)')})"
-    return in_r(f"c(coeftable({call.replace('ROWS', 'd')})[, 1:2])", warm_up, "fixest", numeric=False)(problem)
+    call = f'feols({problem.formula}, d, weights = {weights}, cluster = ~worker, fixef.rm = "none")'
+    warm_up = f"setFixest_nthreads({os.cpu_count()}); invisible(feols(mpg ~ wt | cyl + gear, mtcars, cluster = ~cyl))"
+    return in_r(f"c(coeftable({call})[, 1:2])", warm_up, "fixest", numeric=False)(problem)
 
 
 def race(name, target, n, effects, **shape):

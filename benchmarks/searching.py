@@ -217,8 +217,6 @@ def _wide_races():
             yield Race(
                 name, workload, ours(criterion), {"perspective prototype": (perspective_prototype(criterion), 2)}
             )
-            if n * p > 10**7:
-                continue
             plain = without_answer(ours(criterion), lambda _, workload=workload: workload())
             for label, change in ("a tenth as factors", _a_tenth_as_factors), ("a duplicate", _with_a_duplicate):
                 awkward = functools.partial(lambda change, workload: change(workload()), change, workload)

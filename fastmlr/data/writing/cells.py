@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import pyarrow as pa
@@ -13,6 +14,14 @@ from fastmlr.errors import printable
 
 _FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
 _NUMBER = r"^\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*$"
+_FEW_CELLS = 200  # Arrow compiles its patterns at each call, which takes longer than Python does to look at these
+_SURELY_STORED = (
+    pa.types.is_integer,
+    pa.types.is_floating,
+    pa.types.is_boolean,
+    pa.types.is_string,
+    pa.types.is_large_string,
+)
 _WRITTEN_AS_THEY_ARE = (
     pa.types.is_null,
     pa.types.is_boolean,
@@ -26,6 +35,8 @@ _WRITTEN_AS_THEY_ARE = (
 
 def _inert(text: pa.ChunkedArray) -> pa.ChunkedArray:
     """With an apostrophe before whatever a spreadsheet would run as a formula."""
+    if len(text) <= _FEW_CELLS and not any(cell and re.match(_FORMULA_START, cell) for cell in text.to_pylist()):
+        return text
     marked = compute.replace_substring_regex(text, _FORMULA_START, r"'\1")
     is_number = compute.match_substring_regex(text, _NUMBER)
     return compute.if_else(is_number, text, marked)
@@ -56,7 +67,7 @@ def for_json(column: pa.ChunkedArray) -> list[Any]:
 
 
 def _parquet_can_hold(column: pa.ChunkedArray) -> bool:
-    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+    if any(is_such(column.type) for is_such in _SURELY_STORED):
         return True
     try:
         parquet.write_table(pa.table([column[:1]], names=["column"]), pa.MockOutputStream())
