@@ -105,7 +105,8 @@ def race(name, target, n, effects, **shape):
         "fixest": (fixest, target),
         "pyfixest": (functools.partial(pyfixest, hard=shape.get("ring", False)), target),
     }
-    return Race(f"absorbed: {name}", functools.partial(panel, n, effects, **shape), ours, peers, tolerance=1e-5)
+    tolerance = 1e-4 if shape.get("ring") else 1e-5  # fixest stops short there
+    return Race(f"absorbed: {name}", functools.partial(panel, n, effects, **shape), ours, peers, tolerance)
 
 
 RACES = [
