@@ -221,8 +221,10 @@ class Search:
         best = new_best_met(scope)
         self._watch.run(partial(greedy_start, scope, tableau, self.results, space, best, self._root.highest))
 
-    def _try(self, bound: Bound, roots: list[Subtree], budget: float) -> _Candidate:
+    def _try(self, bound: Bound, roots: list[Subtree], budget: float, may_be_long: bool = False) -> _Candidate:
         team = self.new_team(bound, roots)
+        if may_be_long:
+            team.chore = self._local.go_on
         team.begin()
         team.run(budget)
         return _Candidate(team, roots)
@@ -251,7 +253,7 @@ class Search:
         return self._try_diagonal(TunedExplorer, parts, 0 if is_second else _TUNED_TRIAL * step_effort(m))
 
     def _try_diagonal(self, kind: type[FixedExplorer | TunedExplorer], parts: Parts, budget: int) -> _Candidate:
-        return self._try(partial(kind, parts.relaxations), parts.subtrees, budget)
+        return self._try(partial(kind, parts.relaxations), parts.subtrees, budget, may_be_long=True)
 
     def _bounds_at_roots(self, bound: Bound, roots: list[Subtree]) -> Floats:
         """By size, the least RSS that a bound allows after one branch."""
