@@ -67,6 +67,11 @@ def _numeric_columns(source: Source, names: tuple[str, ...]) -> tuple[Ints, Wide
     return np.array(places), WideColumns(read, len(vectors[0]), len(vectors))
 
 
+def _matrix_columns(X: Any) -> tuple[Ints, WideColumns]:
+    """As `_numeric_columns`, for a matrix, which is read where it lies."""
+    return np.arange(X.shape[1]), WideColumns(lambda part: X[:, part], *X.shape)
+
+
 def _lone_columns(formula: Formula) -> dict[str, int]:
     """The terms that are a bare column which no other term uses, and so have no part in any hierarchy."""
     places = {}
@@ -138,13 +143,9 @@ def pool_of_arrays(
     levels = level_rules_from(missing=missing)
     settings = settings_from(missing, method, threads, levels)
     arrays = read_arrays(X, y, names, weights, frequencies)
-    if is_matrix:
-        numeric = np.arange(X.shape[1]), WideColumns(lambda part: X[:, part], *X.shape)
-    else:
-        found = _numeric_columns(arrays.source, arrays.names)
-        if found is None:
-            return None
-        numeric = found
+    numeric = _matrix_columns(X) if is_matrix else _numeric_columns(arrays.source, arrays.names)
+    if numeric is None:
+        return None
 
     def formula_of(terms: Sequence[int]) -> Formula:
         chosen = tuple(arrays.names[place] for place in terms)

@@ -33,6 +33,13 @@ def invert_square(upper: Floats, n: int, lower: Floats, out: Floats) -> None:
     invert_negated(upper, n, lower, out)
 
 
+def mirrored(triangle: Floats) -> Floats:
+    """The whole symmetric matrix, from either triangle with zeros in the other."""
+    whole = triangle + triangle.T
+    np.fill_diagonal(whole, triangle.diagonal())
+    return whole
+
+
 def factored(matrix: Floats, lowered_by: Floats | float = 0.0) -> Factored:
     """That of a symmetric matrix, with its diagonal lowered."""
     n = len(matrix)
@@ -61,6 +68,4 @@ def inverse_of(found: Factored) -> Floats:
         from scipy.linalg import lapack
 
         upper = lapack.dpotri(found.upper.T, lower=True, overwrite_c=True)[0].T
-    inverse = upper + upper.T
-    np.fill_diagonal(inverse, upper.diagonal())
-    return inverse
+    return mirrored(upper)

@@ -17,7 +17,7 @@ from ...cholesky import EPSILON, NOISE, NORM, STORAGE
 from ...jit import Float, Floats, Floats1, Floats2, Int, Ints, Ints1
 from ..projection import own_gram
 from ..scope import NONE, Scope
-from .inverting import factored, inverse_of
+from .inverting import factored, inverse_of, mirrored
 from .margins import take_out_margins
 
 # A column with less than this share of its own would have too small a d to be of use, and is branched on instead.
@@ -65,9 +65,7 @@ def residuals_of(scope: Scope, size: int) -> Residuals:
     """From a projected scope with only free terms left in it, whose fixed model had this size. It uses that up."""
     noise_norms = scope.facts[STORAGE] * scope.facts[NORM] + 2 * np.sqrt(scope.facts[NOISE])
     take_out_margins(scope, noise_norms)
-    lower = own_gram(scope)[0]  # it has zeros above the diagonal
-    cross = lower + lower.T
-    np.fill_diagonal(cross, lower.diagonal())
+    cross = mirrored(own_gram(scope)[0])
     terms, starts = np.unique(scope.owners, return_index=True)
     return Residuals(cross, noise_norms[:-1], terms, np.append(starts, len(scope.owners)), size)
 
