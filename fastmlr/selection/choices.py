@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from fastmlr.design.formula import Formula, Term, find_terms
 from fastmlr.model.model import Model
+from fastmlr.model.statistics import Statistics
 from fastmlr.selection.hierarchy import find_margins
 from fastmlr.selection.watch import Watch
 from fastmlr.solve.factor import Factor, described
@@ -36,13 +37,19 @@ def formula_with(whole: Formula, has_term: Flags) -> Formula:
     return whole.with_terms(itertools.compress(whole.terms, has_term))
 
 
+def count_distinct_rows(whole: Statistics, n_columns: Any, n_outside: int = 0) -> Any:
+    """A scope's observations; or its rank, if it fits perfectly with many columns to spare, as repeated rows make it.
+
+    `whole` and `n_columns` are those of one scope, or arrays over many.
+    """
+    rank = whole.rank + whole.absorbed_rank
+    n_aliased = n_columns - whole.rank
+    has_many_to_spare = (n_aliased > 0) & (n_aliased + n_outside > np.maximum(FEW_ALIASED, rank // 2))
+    return np.where((whole.rss == 0) & has_many_to_spare, rank, whole.n_observations)
+
+
 def n_distinct_rows(scope: Model, n_outside: int) -> int:
-    """Its observations; or its rank, if it fits perfectly with many columns to spare, as repeated rows make it do."""
-    n_aliased = len(scope.names) - scope.factor.rank
-    has_many_to_spare = n_aliased > 0 and n_aliased + n_outside > max(FEW_ALIASED, scope.rank // 2)
-    if scope.is_perfect and has_many_to_spare:
-        return scope.rank
-    return int(scope.statistics.n_observations)
+    return int(count_distinct_rows(scope.statistics, len(scope.names), n_outside))
 
 
 def is_saturated(scope: Model, n_outside: int) -> bool:

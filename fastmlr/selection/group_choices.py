@@ -13,7 +13,7 @@ from fastmlr.design.nodes import Node
 from fastmlr.errors import FastmlrError
 from fastmlr.many.models import Chosen, GroupModels
 from fastmlr.model.statistics import Statistics
-from fastmlr.selection.choices import FEW_ALIASED, Flags
+from fastmlr.selection.choices import FEW_ALIASED, Flags, count_distinct_rows
 from fastmlr.selection.criteria import NO_CP, perfect_rss, score_parts, tie_bits
 from fastmlr.selection.hierarchy import find_margins
 from fastmlr.solve.group_coding import code_groups
@@ -30,6 +30,7 @@ class GroupChoices:
         candidates: The same, for the kernels. A term that a group's model lacks has no columns there.
         has_choice: (groups, choices): which of them each group's model has.
         is_open: For each group, whether it has a model and has not been refused.
+        n_distinct_rows, is_saturated: For each group, as for one scope.
     """
 
     def __init__(self, models: GroupModels, keep: Iterable[str] | None, hierarchy: str, max_terms: int | None) -> None:
@@ -49,6 +50,8 @@ class GroupChoices:
             self._has_term = np.ones((len(models.cross), len(self._is_choice)), bool)
         self.has_choice = self._has_term[:, self._is_choice]
         self.is_open = models.solution.is_fitted.copy()
+        self.n_distinct_rows = count_distinct_rows(models.statistics, models.solution.coding.sizes)
+        self.is_saturated = models.statistics.rank >= self.n_distinct_rows
         self._refusals = {} if models.chosen is None else dict(models.chosen.refusals)
         n_kept = self._has_term[:, ~self._is_choice].sum(axis=1)
         most_terms = len(self.formula.terms) if max_terms is None else min(max_terms, len(self.formula.terms))

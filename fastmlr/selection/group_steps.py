@@ -114,14 +114,15 @@ class _Walks:
         first_sizes = outlook.size
         is_spent = self._n <= first_sizes
         self._refuse(active[is_spent], NO_FIRST_MODEL)
-        scope_df = self._choices.models.statistics.df_resid[self._groups]
+        n_distinct = self._choices.n_distinct_rows[self._groups]
+        is_saturated = self._choices.is_saturated[self._groups]
         while len(active):
             moves = np.where(is_spent[active], NONE, self._next(active, outlook))
             has_ended = moves == NONE
             self._refuse(active[has_ended & (outlook.size > self._most_size)], NO_SMALL_MODEL)
             if self._request.max_size is None:
-                n = self._n[active]
-                is_used_up = has_used_up_rows(n, n - outlook.size, outlook.rss[:, 0]) & (scope_df[active] == 0)
+                n = n_distinct[active]
+                is_used_up = has_used_up_rows(n, n - outlook.size, outlook.rss[:, 0]) & is_saturated[active]
                 is_used_up &= has_ended & (outlook.size > first_sizes[active])
                 self._refuse(active[is_used_up], "The search used up the rows. Use criterion='ebic', or set max_size.")
             self._visited.append(self.status.copy())

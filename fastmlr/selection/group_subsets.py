@@ -31,7 +31,7 @@ def _wanted_sizes(choices: GroupChoices, request: Request) -> Ints:
     largest = whole.df_model
     if request.max_size is None:
         reason = "The scope has as many columns as rows, so large models all fit perfectly. Set max_size."
-        choices.refuse(np.flatnonzero(whole.df_resid == 0), reason)
+        choices.refuse(np.flatnonzero(choices.is_saturated), reason)
     else:
         largest = np.minimum(largest, min(request.max_size, choices.candidates.most))
     smallest = (largest > 0) * int(request.criterion is None)

@@ -91,3 +91,20 @@ def test_options_for_one_model_are_refused_by_name(option):
 def test_robust_fits_are_not_searched():
     with pytest.raises(fm.FastmlrError, match="robust errors"):
         fm.stepwise(fm.robust(fm.lm_many("y ~ .", nightly_data(0), by="k")))
+
+
+@pytest.mark.parametrize("search", [fm.best_subsets, lambda fit: fm.stepwise(fit, direction="forward")])
+@pytest.mark.parametrize("has_frequencies", [False, True])
+def test_a_group_of_few_distinct_rows_is_refused_as_it_is_alone(search, has_frequencies):
+    rng = np.random.default_rng(0)
+    data = {f"x{j}": rng.normal(size=66) for j in range(18)}
+    data |= {"y": data["x0"] + rng.normal(size=66), "k": np.repeat([0, 1], [6, 60])}
+    options = {"frequencies": np.full(66, 5)} if has_frequencies else {}
+    if not has_frequencies:
+        data = take(data, np.arange(66).repeat(5))
+    fits = fm.lm_many("y ~ .", data, by="k", **options)
+    with pytest.raises(fm.FastmlrError, match="rows"):
+        search(fits[0])
+    found = search(fits)
+    assert list(found.failed) == [0]
+    assert found[1].terms == search(fits[1]).best.terms
