@@ -51,6 +51,11 @@ class LocalSearch:
         """For one more slice."""
         self._improve(results, sys.maxsize, SLICE)
 
+    def go_on_at(self, results: Results, size: int) -> None:
+        """For one more slice, at just this size."""
+        aim(self._climb, size, size)
+        self.go_on(results)
+
     def run_alone(self, results: Results, is_brief: bool) -> None:
         self._improve_lists(results, _PATIENCE_SCREENING if is_brief else _PATIENCE_ALONE, _SLICES_ALONE * SLICE)
 

@@ -197,6 +197,7 @@ class Search:
         bound = partial(FixedExplorer, parts.relaxations)
         team = TeamBySize(self._scope, bound, parts.subtrees, self.results, self._threads, self._watch)
         team.rival = None if rival is None else rival.team
+        team.chore_by_size = self._local.go_on_at
         self._teams.append(team)
         return team
 

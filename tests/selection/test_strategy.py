@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fastmlr as fm
-from fastmlr.selection import strategy, turns, workers
+from fastmlr.selection import local, strategy, turns, workers
 from tests.selection.checks import DIAGONALS, check_against_brute_force, only_bound
 from tests.selection.scopes import KINDS, noise, sparse_signal
 
@@ -125,6 +125,8 @@ def test_one_size_after_another_against_brute_force(most_rivalled, seed, kind):
             patch.setattr(strategy, name, 0)
         patch.setattr(strategy, "_MOST_RIVALLED", most_rivalled)
         patch.setattr(turns, "TURN", 1)
+        patch.setattr(turns, "_ROUNDS_TO_A_CHORE", 2)
+        patch.setattr(local, "SLICE", 5000)
         patch.setattr(workers, "ALONE", 1)
         patch.setattr(workers, "SLICE", 5000)
         check_against_brute_force(seed, kind)
