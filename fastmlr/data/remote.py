@@ -107,12 +107,17 @@ class DaskFrame(Source):
         kinds, _ = self._example.scan(names)
         return tuple(map(self._kind, names, kinds)), self._batches(names)
 
+    def _persisted(self, partitions: list[Any]) -> list[Any]:
+        """Older versions of dask.persist bring them all here, unless the client is the default one."""
+        if self._client is None:
+            return list(import_extra("dask", "dask").persist(*partitions))
+        return list(self._client.persist(partitions))
+
     def _batches(self, names: tuple[str, ...]) -> Iterator[Batch]:
         """Brings the partitions here, one at a time."""
-        dask = import_extra("dask", "dask")
         partitions = self._partitions(names)
         if _share_work(partitions):
-            partitions = list(dask.persist(*partitions, scheduler=self._client))
+            partitions = self._persisted(partitions)
         for partition in partitions:
             yield from PandasSource(partition.compute(scheduler=self._client)).scan(names)[1]
 
