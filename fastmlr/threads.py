@@ -9,7 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 from fastmlr.cpu_quota import quota_in_cores
 
@@ -17,7 +17,6 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _TASKS_A_THREAD = 2  # under way at once: enough to keep it busy, and few enough to bound memory
-_PATIENCE = 0.25  # seconds for which a caller waits for the pool to begin a task, before it does the task itself
 _THREAD_NAME = "fastmlr-pool"
 
 
@@ -44,9 +43,9 @@ def _is_in_a_pool() -> bool:
 
 
 def ordered_map(function: Callable[[Task], Result], tasks: Iterable[Task], threads: int | None) -> Iterator[Result]:
-    """map(function, tasks), on this many threads or else one for each core.
+    """map(function, tasks), on this many threads or else one for each core. The caller's is one of them.
 
-    A single task runs on the caller's thread. So does a map within another's task, since the pool is busy with that.
+    A single task runs there alone. So does a map within a task of the pool, which is busy with the outer map.
     """
     tasks = iter(tasks)
     first_two = list(itertools.islice(tasks, 2))
@@ -61,49 +60,66 @@ def ordered_map(function: Callable[[Task], Result], tasks: Iterable[Task], threa
         yield from _threaded_map(function, tasks, threads)
 
 
-class _Pending(NamedTuple, Generic[Result]):
-    call: Callable[[], Result]
-    future: Future[Result]
+class _Job(Generic[Result]):
+    """A call that the pool is offered. The caller may take it back, until some thread has begun it."""
+
+    __slots__ = ("_call", "_future")
+
+    def __init__(self, pool: ThreadPoolExecutor, call: Callable[[], Result]) -> None:
+        self._call = call
+        try:
+            self._future = pool.submit(call)
+        except RuntimeError as error:
+            if "shutdown" not in str(error):
+                raise
+            # Python closes every pool when the main thread ends, though the user's other threads go on.
+            self._future = Future()
+
+    @property
+    def is_done(self) -> bool:
+        return self._future.done()
+
+    def do_unless_begun(self) -> None:
+        """Any error is kept for the job's turn, so that the first in order is the one raised."""
+        if not self._future.cancel():
+            return
+        self._future = Future()
+        try:
+            self._future.set_result(self._call())
+        except Exception as error:
+            self._future.set_exception(error)
 
     def result(self) -> Result:
-        """The pool's threads may all be waiting for a lock that the caller holds, so the caller never relies on one."""
-        try:
-            self.future.exception(_PATIENCE)
-        except TimeoutError:
-            if self.future.cancel():
-                return self.call()
-        return self.future.result()
+        return self._future.result()
 
-
-def _submitted(pool: ThreadPoolExecutor, call: Callable[[], Result]) -> _Pending[Result]:
-    try:
-        return _Pending(call, pool.submit(call))
-    except RuntimeError as error:
-        if "shutdown" not in str(error):
-            raise
-    # Python closes every pool when the main thread ends, though the user's other threads go on.
-    done: Future[Result] = Future()
-    done.set_result(call())
-    return _Pending(call, done)
+    def give_up(self) -> None:
+        """A running task reads buffers that the caller may be about to free, so it is waited for."""
+        if not self._future.cancel():
+            wait([self._future])
 
 
 def _threaded_map(function: Callable[[Task], Result], tasks: Iterator[Task], threads: int) -> Iterator[Result]:
-    pool = _pool(threads, os.getpid())
-    pending: deque[_Pending[Result]] = deque()
+    pool = _pool(threads - 1, os.getpid())
+    pending: deque[_Job[Result]] = deque()
 
     def oldest_result() -> Result:
-        result = pending[0].result()  # it stays pending meanwhile, in case of Ctrl-C
+        """Working meanwhile saves waking a thread, and the pool's may all be waiting for a lock that this one holds."""
+        oldest = pending[0]  # it stays pending meanwhile, in case of Ctrl-C
+        for job in pending:
+            if oldest.is_done:
+                break
+            job.do_unless_begun()
+        result = oldest.result()
         pending.popleft()
         return result
 
     try:
         for task in tasks:
-            pending.append(_submitted(pool, functools.partial(function, task)))
+            pending.append(_Job(pool, functools.partial(function, task)))
             if len(pending) > _TASKS_A_THREAD * threads:
                 yield oldest_result()
         while pending:
             yield oldest_result()
     finally:
-        # A running task reads buffers that the caller may be about to free.
-        running = [each.future for each in pending if not each.future.cancel()]
-        wait(running)
+        for job in reversed(pending):  # the last are those that can still be cancelled
+            job.give_up()

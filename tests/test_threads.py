@@ -98,16 +98,26 @@ def test_no_task_is_still_running_after_an_error():
     assert not running
 
 
-def test_a_map_within_a_task_runs_on_that_task_s_thread():
-    def inner_threads(_):
-        used = set(ordered_map(lambda _: threading.get_ident(), range(9), 2))
-        return used - {threading.get_ident()}
+def test_the_first_error_in_order_is_raised_whichever_thread_meets_its_own_first():
+    def fail(number):
+        time.sleep(0.05 if number == 1 else 0.005)
+        if number > 0:
+            raise KeyError(number)
 
-    assert list(ordered_map(inner_threads, range(9), 2)) == [set()] * 9
+    with pytest.raises(KeyError, match="1"):
+        list(ordered_map(fail, range(9), 2))
 
 
-def test_a_map_ends_though_the_whole_pool_waits_for_its_caller(monkeypatch):
-    monkeypatch.setattr(threads, "_PATIENCE", 0.001)
+def test_no_more_threads_work_than_were_asked_for_even_in_a_map_within_a_map():
+    def own_thread(_):
+        time.sleep(0.001)
+        return threading.get_ident()
+
+    used = ordered_map(lambda _: set(ordered_map(own_thread, range(5), 2)), range(9), 2)
+    assert len(set().union(*used)) == 2
+
+
+def test_a_map_ends_though_the_whole_pool_waits_for_its_caller():
     all_have_begun = threading.Barrier(3)
     caller_is_done = threading.Event()
 
@@ -135,14 +145,17 @@ threading.Thread(target=late).start()"""
 
 
 def test_no_task_is_still_running_after_ctrl_c(interrupt):
+    caller = threading.get_ident()
+    both_have_begun = threading.Barrier(2)
     finished = []
 
-    def slow_first(number):
-        if number == 0:
+    def slow_in_the_pool(number):
+        both_have_begun.wait(10)
+        if threading.get_ident() != caller:
             interrupt(0)
             time.sleep(0.4)
             finished.append(number)
 
     with pytest.raises(KeyboardInterrupt):
-        list(ordered_map(slow_first, range(2), 2))
-    assert finished == [0]
+        list(ordered_map(slow_in_the_pool, range(2), 2))
+    assert len(finished) == 1
