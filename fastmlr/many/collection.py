@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -15,6 +15,7 @@ from fastmlr.many.models import GroupModels
 from fastmlr.many.responses import Responses
 from fastmlr.model.model import Model
 from fastmlr.model.problem import unused_name
+from fastmlr.solve.group_keys import KeyNumbers, keys_at
 from fastmlr.solve.own_group_rows import GroupedSource, OwnGroupRows
 from fastmlr.solve.rows import Rows
 from fastmlr_kernels.jit import Ints
@@ -37,7 +38,7 @@ class Collection:
     responses: Responses
     is_bound: bool
     by: tuple[str, ...]
-    group_keys: list[Hashable]
+    group_keys: Sequence[Hashable]
     declared: Levels
     sources: tuple[GroupedSource, ...]
     n_rows: int
@@ -47,8 +48,8 @@ class Collection:
         return replace(self, models=tuple(models))
 
     @cached_property
-    def group_numbers(self) -> dict[Hashable, int]:
-        return dict(zip(self.group_keys, range(len(self.group_keys)), strict=True))
+    def group_numbers(self) -> KeyNumbers:
+        return KeyNumbers(self.group_keys)
 
     @cached_property
     def known_values(self) -> KnownValues:
@@ -61,8 +62,8 @@ class Collection:
 
     @cached_property
     def keys(self) -> Keys:
-        ordered = list(map(self.group_keys.__getitem__, self.order.tolist()))
-        columns: dict[str, list[Any]] = dict(zip(self.by, key_parts(ordered, len(self.by)), strict=True))
+        ordered = keys_at(self.group_keys, self.order)
+        columns: dict[str, Sequence[Any]] = dict(zip(self.by, key_parts(ordered, len(self.by)), strict=True))
         if self.is_bound or not self.by:
             labels = [node.label for node in self.responses.nodes]
             columns = {name: [value for value in column for _ in labels] for name, column in columns.items()}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -89,7 +89,7 @@ def to_document(collection: Collection) -> Document:
     }
 
 
-def _read_keys(saved: Fields, n_parts: int) -> list[Hashable]:
+def _read_keys(saved: Fields, n_parts: int) -> Sequence[Hashable]:
     parts = [[None if value is None else label_from_json(value) for value in part] for part in saved.items("keys")]
     keys = keys_of_parts(parts, 1)
     if len(parts) != n_parts or not 0 < len(set(keys)) == len(keys):

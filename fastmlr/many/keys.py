@@ -9,9 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from fastmlr.data.batches import Batch
 from fastmlr.data.columns import Column, Kind, for_taking
+from fastmlr.data.identifiers import Identifiers
+from fastmlr.data.identifiers import Keys as Identities
 from fastmlr.data.labels import Label, as_label, key_column, sort_key
 from fastmlr.data.levels import encode
 from fastmlr.data.matching import matched
@@ -23,31 +26,39 @@ from fastmlr.design.nodes import Node, column_node, quoted
 from fastmlr.design.rules import RowRules
 from fastmlr.design.spec import Design, Levels
 from fastmlr.errors import FastmlrError
+from fastmlr.solve.group_keys import IntegerKeys, keys_at
 from fastmlr.solve.grouped_pass import Assignment
 from fastmlr.table import Table
 from fastmlr_kernels.jit import Ints
 from fastmlr_kernels.sorting import number_integers
 
-_MOST_SPREAD = 4  # integers are numbered through a table if their range is at most this many times their count
+_MOST_SPREAD = 4  # of integers, over their count, for a table to number them, which is several times as fast as hashing
 
-Relabel = Callable[[int, list[Label]], list[Label]]  # given a part of the key by its number, and some of its values
+Relabel = Callable[[int, Sequence[Label]], Sequence[Label]]  # given the number of a part of the key, and its values
 
 
-def _numbered(column: Column, kind: Kind) -> tuple[Ints, dict[Label, int]]:
-    """Each row's code, which is the number of levels where it is missing; and the levels."""
-    if kind == "integer":
-        column = for_taking(column)
-    if isinstance(column, np.ndarray) and column.dtype.kind == "i" and len(column):
-        least = int(column.min())
-        spread = int(column.max()) - least + 1
-        if spread <= _MOST_SPREAD * len(column):  # several times as fast as hashing
-            codes = np.empty(len(column), np.int64)
-            distinct = np.empty(min(spread, len(column)), np.int64)
-            words = np.ascontiguousarray(column, np.int64)
-            count = number_integers(words.ctypes.data, least, np.zeros(spread, np.int64), codes, distinct)
-            return codes, dict(zip(distinct[:count].tolist(), range(count), strict=True))
-    encoded = encode(column, kind)
-    return encoded.whole_codes(len(encoded.levels)), encoded.levels
+def _numbered_integers(values: NDArray[Any]) -> tuple[Ints, IntegerKeys]:
+    """Each row's code, and the values that those stand for."""
+    words = np.ascontiguousarray(values, np.int64)
+    if len(words) == 0:
+        return words, IntegerKeys(words)
+    least = int(words.min())
+    spread = int(words.max()) - least + 1
+    if spread > _MOST_SPREAD * len(words):
+        known = Identifiers()
+        return known.add(Identities(words)).astype(np.int64), IntegerKeys(known.keys().numbers)
+    codes = np.empty(len(words), np.int64)
+    distinct = np.empty(min(spread, len(words)), np.int64)
+    count = number_integers(words.ctypes.data, least, np.zeros(spread, np.int64), codes, distinct)
+    return codes, IntegerKeys(distinct[:count].copy())
+
+
+class _Part(NamedTuple):
+    """One column's part of the keys of some rows."""
+
+    codes: Ints
+    values: Sequence[Label | None]
+    declared: dict[Label, int]
 
 
 class ByColumns(NamedTuple):
@@ -63,26 +74,33 @@ class ByColumns(NamedTuple):
     own_kinds: Mapping[str, Kind]  # of the keys in this source
     relabel: Relabel | None = None  # for another source than the first, whose values may be of other types
 
+    def _part(self, k: int, column: Column) -> _Part:
+        kind = self.own_kinds[self.names[k]]
+        if kind == "integer":
+            column = for_taking(column)
+        if isinstance(column, np.ndarray) and column.dtype.kind == "i" and len(column):
+            codes, integers = _numbered_integers(column)
+            return _Part(codes, integers if self.relabel is None else self.relabel(k, integers), {})
+        encoded = encode(column, kind)
+        values: Sequence[Label] = list(encoded.levels)
+        if self.relabel is not None:
+            values = self.relabel(k, values)
+        return _Part(encoded.whole_codes(len(values)), [*values, None], encoded.levels if kind == "ordered" else {})
+
     def assign(self, batch: Batch, start: int, stop: int, origin: int = 0) -> Assignment:
-        codes = np.zeros(0, np.int64)
-        keys: list[Any] = []
-        declared = []
-        for k, name in enumerate(self.names):
-            own_codes, levels = _numbered(batch.column(name)[start:stop], self.own_kinds[name])
-            values = [*(levels if self.relabel is None else self.relabel(k, list(levels))), None]
-            declared.append(levels if self.own_kinds[name] == "ordered" else {})
-            if k == 0:
-                codes = own_codes
-                keys = values if len(self.names) == 1 else [(value,) for value in values]
-            else:
-                codes, joint = _numbered(codes * len(values) + own_codes, "integer")
-                pairs = (divmod(int(code), len(values)) for code in joint)  # type: ignore[arg-type]
-                keys = [(*keys[first], values[last]) for first, last in pairs]
+        parts = [self._part(k, batch.column(name)[start:stop]) for k, name in enumerate(self.names)]
+        codes = parts[0].codes
+        columns: list[Sequence[Any]] = [parts[0].values]
+        for part in parts[1:]:
+            codes, pairs = _numbered_integers(codes * len(part.values) + part.codes)
+            earlier, own = np.divmod(pairs.values, len(part.values))
+            columns = [*(keys_at(column, earlier) for column in columns), keys_at(part.values, own)]
+        keys = keys_of_parts(columns, len(columns[0]))
 
         chosen = self.rules.chosen(Evaluator(batch, start, stop, self.kinds, {}))
         if chosen is not None:
             codes[~chosen] = -1
-        return Assignment(codes, keys, declared=tuple(declared))
+        return Assignment(codes, keys, declared=tuple(part.declared for part in parts))
 
     def rows_with(self, key: Hashable, batch: Batch) -> Ints:
         assignment = self.assign(batch, 0, batch.n_rows)
@@ -120,28 +138,35 @@ def grouping_of(source: Source, names: tuple[str, ...], design: Design, rules: R
     return ByColumns(names, design.kinds, labels, rules, kinds)
 
 
-def key_parts(keys: Sequence[Any], n_parts: int) -> list[list[Label | None]]:
+def key_parts(keys: Sequence[Any], n_parts: int) -> list[Sequence[Label | None]]:
     """For each column, its value in each key."""
     if n_parts == 1:
-        return [list(keys)]
+        return [keys]
     return [[key[k] for key in keys] for k in range(n_parts)]
 
 
-def keys_of_parts(parts: Sequence[Sequence[Label | None]], n_keys: int) -> list[Any]:
+def keys_of_parts(parts: Sequence[Sequence[Label | None]], n_keys: int) -> Sequence[Any]:
     if len(parts) == 1:
-        return list(parts[0])
+        return parts[0]
     return list(zip(*parts, strict=True)) if parts else [()] * n_keys
 
 
 class KnownValues:
     """The values of each part of some keys. As a `Relabel`, it calls another source's values by these."""
 
-    def __init__(self, parts: Iterable[Iterable[Label | None]]) -> None:
-        self._known: list[dict[Any, None]] = [dict.fromkeys(part) for part in parts]
-        for known in self._known:
-            known.pop(None, None)
+    def __init__(self, parts: Sequence[Sequence[Label | None]]) -> None:
+        self._parts = parts
 
-    def __call__(self, k: int, values: list[Label]) -> list[Label]:
+    @cached_property
+    def _known(self) -> list[dict[Any, None]]:
+        known: list[dict[Any, None]] = [dict.fromkeys(part) for part in self._parts]
+        for own in known:
+            own.pop(None, None)
+        return known
+
+    def __call__(self, k: int, values: Sequence[Label]) -> Sequence[Label]:
+        if isinstance(values, IntegerKeys) and isinstance(self._parts[k], IntegerKeys):
+            return values
         known = self._known[k]
         if all(map(known.__contains__, values)):
             return values
@@ -150,9 +175,10 @@ class KnownValues:
     def renaming(self, keys: Sequence[Hashable]) -> Renamed:
         """How the values in all the keys of another source are called here."""
         names = []
-        for k, part in enumerate(key_parts(keys, len(self._known))):
+        for k, part in enumerate(key_parts(keys, len(self._parts))):
             values = [value for value in dict.fromkeys(part) if value is not None]
-            names.append(dict(zip(values, self(k, values), strict=True)))
+            pairs = zip(values, self(k, values), strict=True)
+            names.append({own: known for own, known in pairs if known is not own})
         return Renamed(names)
 
 
@@ -162,17 +188,21 @@ class Renamed:
 
     names: list[dict[Label, Label]]
 
-    def __call__(self, k: int, values: list[Label]) -> list[Label]:
+    def __call__(self, k: int, values: Sequence[Label]) -> Sequence[Label]:
+        if not self.names[k]:
+            return values
         return [self.names[k].get(value, value) for value in values]
 
 
-def renamed(keys: Sequence[Hashable], renaming: Renamed) -> list[Hashable]:
+def renamed(keys: Sequence[Hashable], renaming: Renamed) -> Sequence[Hashable]:
     parts = [renaming(k, part) for k, part in enumerate(key_parts(keys, len(renaming.names)))]  # type: ignore[arg-type]
     return keys_of_parts(parts, len(keys))
 
 
 def _as_integers(keys: Sequence[Any]) -> Ints | None:
     """If that is what they all are. With many small groups, a loop over their keys would be felt."""
+    if isinstance(keys, IntegerKeys):
+        return keys.values
     if set(map(type, keys)) != {int}:
         return None
     try:
@@ -203,7 +233,9 @@ def in_order(keys: Sequence[Any], declared: Levels) -> Sequence[int] | Ints:
 class Keys:
     """The key of each model, as a column for each of its parts. `declared` has the order of any that are categories."""
 
-    def __init__(self, columns: dict[str, list[Label | None]], declared: Mapping[str, Mapping[Label, int]]) -> None:
+    def __init__(
+        self, columns: Mapping[str, Sequence[Label | None]], declared: Mapping[str, Mapping[Label, int]]
+    ) -> None:
         self.columns = columns
         self._declared = declared
 
@@ -218,7 +250,7 @@ class Keys:
 
     @cached_property
     def _known_values(self) -> KnownValues:
-        return KnownValues(self.columns.values())
+        return KnownValues(list(self.columns.values()))
 
     def find(self, key: Any) -> int | None:
         """The place of a key, whose parts may be of the types that another kind of source would give them."""

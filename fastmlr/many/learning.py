@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from fastmlr.data.views import HeldRows
 from fastmlr.design.group_state import NO_STATE, GroupState, Learnt, learn_by_group
 from fastmlr.design.nodes import Node
 from fastmlr.design.spec import Design, Levels
+from fastmlr.solve.group_keys import keys_at
 from fastmlr.solve.grouped_pass import Assignment, Census
 from fastmlr.solve.own_group_rows import GroupedSource
 from fastmlr.solve.rows import Rows
@@ -47,7 +48,7 @@ class HeldGroups:
         for origin, batch in placed(batches):
             by_origin[origin] = _groups_of(source, batch, census)
             self._grouped.append((batch, by_origin[origin]))
-        self.keys: list[Hashable] = list(census.numbers)
+        self.keys = census.keys
         self.declared: Levels = census.declared
         held = Rows((HeldRows(source.rows.sources[0], design.kinds, batches),))
         grouping = None if source.grouping is None else _Numbered(by_origin, len(self.keys))
@@ -67,9 +68,7 @@ def _groups_of(source: GroupedSource, batch: Batch, census: Census) -> Ints:
     sizes = np.bincount(assignment.codes + 1, minlength=len(assignment.keys) + 1)[1:]
     present = np.flatnonzero(sizes)
     numbers = np.full(len(sizes) + 1, -1)
-    numbers[present], _ = census.count(
-        [assignment.keys[k] for k in present.tolist()], sizes[present], assignment.declared
-    )
+    numbers[present], _ = census.count(keys_at(assignment.keys, present), sizes[present], assignment.declared)
     return numbers[assignment.codes]
 
 

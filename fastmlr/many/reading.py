@@ -19,6 +19,7 @@ from fastmlr.many.responses import Responses
 from fastmlr.solve import faults
 from fastmlr.solve.accumulation import adds_lookalikes
 from fastmlr.solve.group_cross import Addend, GroupedCross, merged
+from fastmlr.solve.group_keys import keys_at
 from fastmlr.solve.group_levels import settle_levels
 from fastmlr.solve.group_products import GroupProducts
 from fastmlr.solve.grouped_pass import Census
@@ -52,7 +53,7 @@ def _read(responses: Responses, source: GroupedSource, before: Collection | None
     learnt = held.learn(calls)
     if before is not None:
         keys = renamed(held.keys, before.known_values.renaming(held.keys))
-        numbers = np.array([before.group_numbers.get(key, -1) for key in keys], np.int64)
+        numbers = before.group_numbers.find(keys)
         learnt = with_earlier(learnt, before.models[0].state, numbers)
     products = responses.accumulate(held.source, learnt.state)
     if source.grouping is None:
@@ -62,7 +63,7 @@ def _read(responses: Responses, source: GroupedSource, before: Collection | None
     order = np.array(products.keys, np.int64)
     new_numbers = order.argsort().tolist()
     failures = {call: {new_numbers[k]: why for k, why in own.items()} for call, own in learnt.failures.items()}
-    products = products._replace(keys=[held.keys[k] for k in order.tolist()], declared=held.declared)
+    products = products._replace(keys=keys_at(held.keys, order), declared=held.declared)
     return _Read(products, Learnt(learnt.state.of_groups(order), failures))
 
 
@@ -157,7 +158,7 @@ def _with_source(before: Collection, source: Source, known: list[Levels]) -> Col
         new_faults = {groups.item(own): why for own, why in read.faults(responses, k, before.n_rows).items()}
         models.append(_grown(earlier, Addend(more, groups), len(census.sizes), state, new_faults))
     declared = _declared_after(before.declared, products.declared, renaming)
-    return replace(grown, group_keys=list(census.numbers), declared=declared, models=tuple(models))
+    return replace(grown, group_keys=census.keys, declared=declared, models=tuple(models))
 
 
 def _declared_after(known: Levels, more: Levels, renaming: Renamed) -> Levels:

@@ -23,8 +23,10 @@ _BLIND_NOTE = "A robust error is NaN where a row of leverage 1 decides the estim
 
 
 def t_multipliers(level: float, df: Ints) -> Floats:
-    distinct = sorted(set(df.tolist()))  # the quantile is slow, and few groups differ in it
-    return np.array([statistics.t_multiplier(level, each) for each in distinct])[np.array(distinct).searchsorted(df)]
+    """The quantile is slow, and few groups differ in it."""
+    distinct = np.unique(df)
+    multipliers = np.array([statistics.t_multiplier(level, each) for each in distinct.tolist()])
+    return multipliers[distinct.searchsorted(df)]
 
 
 def _with_keys(collection: Collection, numbers: Ints, columns: dict[str, Any], notes: list[str]) -> Table:
@@ -77,9 +79,11 @@ def tidy(collection: Collection, level: float) -> Table:
             results[name][lines] = values
 
     list(ordered_map(fill, range(0, len(entries), _LINES_A_TASK), collection.responses.settings.threads))
-    names = np.concatenate([np.array(each.coding.names, object)[each.coding.name_codes] for each in solutions])
+    names = np.array([name for each in solutions for name in each.coding.names], object)
+    n_names_before = running_starts(np.array([len(each.coding.names) for each in solutions]))
+    name_codes = np.concatenate([each.coding.name_codes + n_names_before[k] for k, each in enumerate(solutions)])
     is_identified = np.concatenate([each.found.is_identified for each in solutions]) > 0
-    columns = {"name": names[entries], **results, "estimable": is_identified[entries]}
+    columns = {"name": names.take(name_codes[entries]), **results, "estimable": is_identified[entries]}
     return _with_keys(collection, numbers, columns, notes)
 
 

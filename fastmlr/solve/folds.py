@@ -198,7 +198,7 @@ def _fold_products(sample: Sample, folding: Dealer | FoldColumn) -> CrossProduct
             if stack.tally.faulty_sets:
                 raise RowsUnavailableError(DATA_CHANGED)
             total.add_stack(stack, numbers)
-    if batches.n_rows != whole.n_rows or len(census.numbers) != folding.n_folds:
+    if batches.n_rows != whole.n_rows or len(census.sizes) != folding.n_folds:
         raise RowsUnavailableError(DATA_CHANGED)
 
     folds = total.frozen_stack()

@@ -25,7 +25,7 @@ _HELD_PARTS = 256
 
 
 class GroupProducts(NamedTuple):
-    keys: list[Hashable]  # in the order in which they appeared
+    keys: Sequence[Hashable]  # in the order in which they appeared
     declared: Levels  # for each part of a key, its places in a declared order
     stacks: list[Stack]  # one for each design, or none if there were no groups
     n_rows: int = 0  # of the source, once all of it has been read
@@ -84,7 +84,7 @@ class _Totals:
 
     def frozen(self) -> GroupProducts:
         stacks = [] if self._is_empty else [total.frozen(self.census.sizes) for total in self._totals]
-        return GroupProducts(list(self.census.numbers), self.census.declared, stacks)
+        return GroupProducts(self.census.keys, self.census.declared, stacks)
 
 
 def _of_run(plans: Sequence[ReadingPlan], doubled: bool, state: GroupState, run: Run) -> tuple[list[Stack], Ints]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from fastmlr.solve.group_cross import Addend, GroupedCross, merged, places_withi
 from fastmlr.solve.grouped_pass import Run
 from fastmlr.solve.plan import ReadingPlan
 from fastmlr.solve.reading import BatchReader, KernelInput
-from fastmlr.solve.tally import Tally
+from fastmlr.solve.tally import Fault, Tally
 from fastmlr_kernels import gram
 from fastmlr_kernels.blocks import END, START
 from fastmlr_kernels.jit import Floats, Ints
@@ -101,12 +101,16 @@ class RunReader(BatchReader):
         else:
             cross = self._of_segments(given, np.arange(len(segments)), doubled)
 
-        found = {}
-        for k in cross.tally.faulty_sets:
-            fault = cross.tally.of_set(k).fault
-            assert fault is not None
-            found[k] = GroupFault(str(faults.explain(self, fault, _POSITION)), self._run.source_position(fault.row))
-        return Stack(cross, found)
+        return Stack(cross, self._faults_of(cross.tally))
+
+    def _faults_of(self, tally: Tally) -> dict[int, GroupFault]:
+        faulty = tally.faulty_sets
+        if not faulty:
+            return {}
+        found = [cast(Fault, tally.of_set(k).fault) for k in faulty]
+        templates = [str(faults.explain(self, fault, _POSITION)) for fault in found]
+        positions = self._run.source_positions([fault.row for fault in found])
+        return dict(zip(faulty, map(GroupFault, templates, positions), strict=True))
 
     def _of_like_size(self) -> list[Ints]:
         """The segments, in classes whose numbers of levels are within a factor of two."""

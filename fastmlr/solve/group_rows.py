@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from fastmlr.design.group_state import GroupEvaluator, GroupState
 from fastmlr.design.nodes import Node
 from fastmlr.design.spec import Design, Levels
 from fastmlr.solve.group_coding import Flags
+from fastmlr.solve.group_keys import UNKNOWN, KeyNumbers
 from fastmlr.solve.group_levels import SettledLevels
 from fastmlr.solve.group_solution import GroupSolution
 from fastmlr.solve.grouped_pass import Grouping, rows_for_groups
@@ -23,12 +23,13 @@ from fastmlr.solve.plan import ReadingPlan
 from fastmlr.solve.reading import product_of
 from fastmlr.solve.slices import placed
 from fastmlr_kernels import group_rows as kernels
+from fastmlr_kernels.codegen.simd import LANES
 from fastmlr_kernels.jit import Floats, Ints
 
-NO_GROUP = -1
+NO_GROUP = UNKNOWN
 UNSEEN = -1.0  # the code of a level that no group has
-_CHUNK_VALUES = 1 << 22  # a chunk's keys are looked up one by one, so it should have many rows for each
-_SLICE_VALUES = 1 << 18
+_CHUNK_VALUES = 1 << 22  # a chunk's keys are looked up, so it should have many rows for each
+_SLICE_VALUES = 250_000  # with a power of two, the columns of a slice would compete for one set of the cache
 _FEWEST_ROWS = 1 << 16  # that are worth a thread
 
 
@@ -74,12 +75,11 @@ class Located(NamedTuple):
     numbers: Ints  # the group of each code, or NO_GROUP where it is not known. The last is for that code
 
     @classmethod
-    def of(cls, chunk: Chunk, grouping: Grouping | None, numbers: Mapping[Hashable, int]) -> Located:
+    def of(cls, chunk: Chunk, grouping: Grouping | None, numbers: KeyNumbers) -> Located:
         if grouping is None:
             return cls(np.zeros(chunk.stop - chunk.start, np.int64), np.array([0, NO_GROUP]))
         assignment = grouping.assign(chunk.batch, chunk.start, chunk.stop, chunk.origin)
-        found = map(numbers.get, assignment.keys, itertools.repeat(NO_GROUP))
-        return cls(assignment.codes, np.fromiter(itertools.chain(found, [NO_GROUP]), np.int64))
+        return cls(assignment.codes, np.concatenate([numbers.find(assignment.keys), [NO_GROUP]]))
 
     def where(self, is_fitted: Flags) -> Located:
         """With no group in place of one that has no model."""
@@ -107,7 +107,7 @@ def read_inputs(rows: Evaluator, n_rows: int, design: Design, levels: Levels, is
 class Whitened(NamedTuple):
     """Rows without their weights. Each has as many results as its group's rank, and the rest is of no use."""
 
-    rows: Floats  # (rows, the most coefficients): A z, where A'A = inv(X'X)
+    rows: Floats  # (rows, the most coefficients or more): A z, where A'A = inv(X'X)
     leverage: Floats  # the sum of their squares
     breach: Floats  # how far the row breaks the dependencies of aliased columns, in squares of the fit's rounding
 
@@ -151,7 +151,7 @@ class Scorer(NamedTuple):
     def whitened(self, rows: kernels.GroupedRows) -> Whitened:
         solution = self.solution
         cross = solution.cross
-        whitened = np.empty((len(rows.groups), solution.most_coefficients))
+        whitened = np.empty((len(rows.groups), LANES * math.ceil(solution.most_coefficients / LANES)))
         lengths = np.empty((2, len(rows.groups)))
         kernels.whiten_rows(
             rows,

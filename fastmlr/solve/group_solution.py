@@ -11,6 +11,7 @@ from fastmlr.solve.group_coding import Flags, GroupCoding
 from fastmlr.solve.group_cross import GroupedCross, places_within, running_starts
 from fastmlr.solve.plan import ReadingPlan
 from fastmlr.threads import ordered_map
+from fastmlr_kernels.codegen.simd import LANES
 from fastmlr_kernels.jit import Floats, Ints
 from fastmlr_kernels.many_fits import EXTRA_FORMS, Solutions, Wanted, Whitening, solve_each
 
@@ -83,7 +84,7 @@ class GroupSolution:
         """It takes as much memory as the cross-products, so it is made only for what needs it."""
         sizes = self.coding.sizes
         starts = running_starts((sizes + EXTRA_FORMS) * sizes)
-        whitening = Whitening(np.zeros(starts[-1]), starts, np.zeros(len(sizes)), np.zeros(len(sizes)))
+        whitening = Whitening(np.zeros(starts[-1] + LANES), starts, np.zeros(len(sizes)), np.zeros(len(sizes)))
         self._solved(whitening)
         return whitening
 

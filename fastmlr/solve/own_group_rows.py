@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from fastmlr.design.evaluate import Evaluator
 from fastmlr.design.spec import Design
 from fastmlr.errors import RowsUnavailableError
+from fastmlr.solve.group_keys import KeyNumbers
 from fastmlr.solve.group_rows import NO_GROUP, Chunk, Located, Scorer, chunks_of, read_inputs
 from fastmlr.solve.grouped_pass import Grouping
 from fastmlr.solve.rows import CountedBatches, Rows
@@ -103,7 +104,7 @@ class OwnGroupRows:
         self,
         scorer: Scorer,
         sources: Sequence[GroupedSource],
-        numbers: Mapping[Hashable, int],
+        numbers: KeyNumbers,
         n_rows: int,
         threads: int | None,
         *,
@@ -168,7 +169,8 @@ class OwnGroupRows:
 
     def map(self, function: Callable[[OwnSlice], Result]) -> Iterator[Result]:
         """function(rows) for each slice, in order, on this machine's threads."""
-        total = _Seen(len(self._scorer.solution.cross))
+        n_groups = len(self._scorer.solution.cross)
+        total = _Seen(n_groups)
         n_read = 0
         n_next = 0  # the position after the last row that was looked at
         with as_changed_data():
@@ -176,7 +178,7 @@ class OwnGroupRows:
                 design = source.design_to_read(self._scorer.plan.design)
                 also = tuple(dict.fromkeys(source.key_columns + self._also))
                 batches = CountedBatches(source.rows.batches(design, self._threads, also))
-                chunks = chunks_of(batches, 4 + self._n_kept, len(self._numbers), n_read, number)
+                chunks = chunks_of(batches, 4 + self._n_kept, n_groups, n_read, number)
                 visit = functools.partial(self._visit, function, source.grouping)
                 for visited in ordered_map(visit, chunks, self._threads):
                     if source.grouping is None:  # its positions are the source's, and some may have been passed over

@@ -1,25 +1,26 @@
 """Results for rows in any order, each from the model of its own group. Nothing is sorted."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from .codegen.memory import new_arena, release, zero_ints, zero_vector
-from .codegen.simd import CACHE_LINE, constant, prefetch, vector_steps
-from .codegen.tracing import Array, Value, Variable, loop, multiply_add, routine, smaller
+from .codegen.simd import CACHE_LINE, constant, first_lanes, lane_sums, padded_steps, prefetch
+from .codegen.tracing import Array, Value, Variable, larger, loop, multiply_add, routine, smaller, when, where
 from .columns import hash_of_bits
+from .doubled import PAIR, Pair
 from .jit import INT, Floats, Floats1, Floats2, Ints, Ints1, Ints2, floats, inlined, ints, kernel, record
 from .many_fits import Whitening
 from .ragged import Layouts
 from .tally import FINGERPRINT_BASE
-from .vectors import dot
 
 # Columns of `seen`, which has a row for each group. POWER is FINGERPRINT_BASE to the power of its rows so far.
 POWER, N_USED, N_OBSERVATIONS, ORDER_HASH = range(4)
 N_SEEN = ORDER_HASH + 1
 
-_ROWS_AHEAD = 6
+_AT_ONCE = 4  # rows
+_ROWS_AHEAD = 8
 _MOST_PREFETCHED = 128  # numbers
 
 
@@ -75,50 +76,89 @@ def find_own_cells(layouts: Layouts, n_dense: int, groups: Ints, codes: Ints, ce
     release(arena)
 
 
-@inlined
-def _coming_group(groups: Ints, i: int) -> int:
+def _coming_group(groups: Array, i: Value) -> Value:
     """Shuffled rows would each wait for their group's numbers, unless those are fetched ahead."""
-    return max(groups[min(i + _ROWS_AHEAD, len(groups) - 1)], 0)
+    return larger(groups[smaller(i + _ROWS_AHEAD, groups.shape[0] - 1)], 0)
 
 
 @routine()
-def _prefetch_from(vector: Array, start: Value, count: Value) -> None:
-    with loop((smaller(count, _MOST_PREFETCHED) + 15) // 8) as line:
-        prefetch(vector.at(0) + 8 * start + CACHE_LINE * line)
+def _prefetch_columns(groups: Array, i: Value, shift: Array, by_column: Array, column_starts: Array) -> None:
+    """Ask for the shifts of a row that is soon to come, and for what its group has for each dense column."""
+    coming = _coming_group(groups, i)
+    for numbers in shift.at(coming, 0), by_column.at(0) + 8 * column_starts[coming]:
+        prefetch(numbers)
+        prefetch(numbers + 8 * (shift.shape[1] - 1))
 
 
 @routine()
-def _combine(out: Array, size: Value, forms: Array, starts: Array, times: Array, count: Value) -> None:
-    """out[:size] = the sum over j < count of times[j] * forms[starts[j] :][:size]."""
-    for step in vector_steps(size):
-        total = Variable(constant(0.0))
-        with loop(count) as j:
-            total.value = multiply_add(times[j], step.load(forms.at(0) + 8 * starts[j]), total.value)
-        step.store(out.at(0), total.value)
+def _fit_few(rows: GroupedRows, first: Value, models: tuple[Array, Array, Array], target: Value, out: Array) -> None:
+    """`fit_rows` for _AT_ONCE rows, which share the loop over the columns. Past the end, the last row is repeated."""
+    groups, values, cells, multipliers = cast(Any, rows)
+    shift, column_starts, weights = models
+    places = [smaller(first + k, groups.shape[0] - 1) for k in range(_AT_ONCE)]
+    for i in places:
+        _prefetch_columns(groups, i, shift, weights, column_starts)
+
+    owners = [larger(groups[i], 0) for i in places]
+    starts = [column_starts[g] for g in owners]
+    sums = [Variable(0.0) for _ in places]
+    with loop(shift.shape[1]) as j:
+        for i, g, start, fitted in zip(places, owners, starts, sums, strict=True):
+            fitted.value = multiply_add(weights[start + j], values[j, i] - shift[g, j], fitted.value)
+    with loop(cells.shape[0]) as s:
+        for i, start, fitted in zip(places, starts, sums, strict=True):
+            with when((cells[s, i] >= 0) & (groups[i] >= 0)):
+                fitted.value = multiply_add(weights[start + cells[s, i]], values[multipliers[s], i], fitted.value)
+
+    for i, g, total in zip(places, owners, sums, strict=True):
+        shifted = where(groups[i] >= 0, total.value, math.nan)
+        out[0, i] = shifted + shift[g, target]
+        out[1, i] = (values[target, i] - shift[g, target]) - shifted
 
 
 @kernel(record(GroupedRows), floats(2), ints(1), floats(1), INT, floats(2))
 def fit_rows(rows: GroupedRows, shift: Floats, column_starts: Ints, weights: Floats, target: int, out: Floats) -> None:
     """out[0] = each row's fitted target, and out[1] its residual; NaN where it is passed over. O(rows x inputs)."""
-    groups, values, cells, multipliers = rows
-    for i in range(len(groups)):
-        coming = _coming_group(groups, i)
-        _prefetch_from(weights, column_starts[coming], shift.shape[1])
-        _prefetch_from(shift[coming], 0, shift.shape[1])
-        g = groups[i]
-        if g < 0:
-            out[0, i] = math.nan
-            out[1, i] = math.nan
-            continue
-        first = column_starts[g]
-        fitted = 0.0
-        for j in range(shift.shape[1]):
-            fitted += weights[first + j] * (values[j, i] - shift[g, j])
-        for s in range(len(cells)):
-            if cells[s, i] >= 0:
-                fitted += weights[first + cells[s, i]] * values[multipliers[s], i]
-        out[0, i] = fitted + shift[g, target]
-        out[1, i] = (values[target, i] - shift[g, target]) - fitted
+    for first in range(0, len(rows.groups), _AT_ONCE):
+        _fit_few(rows, first, (shift, column_starts, weights), target, out)
+
+
+@routine()
+def prefetch_group(groups: Array, i: Value, numbers: Array, starts: Array) -> None:
+    """Ask for the first of numbers[starts[g] : starts[g + 1]], for the group g of a row that is soon to come."""
+    coming = _coming_group(groups, i)
+    count = smaller(starts[coming + 1] - starts[coming], _MOST_PREFETCHED)
+    with loop((count + 14) // 8) as line:
+        prefetch(numbers.at(0) + 8 * starts[coming] + CACHE_LINE * line)
+
+
+class _Combination(NamedTuple):
+    """The sum over j < count of times[j] * forms[starts[j] :][:size]."""
+
+    forms: Any
+    starts: Any
+    times: Any
+    count: Any
+    size: Any
+
+
+@routine(PAIR)
+def _combine(terms: _Combination, rank: Value, out: Array, i: Value) -> Pair:
+    """Put it in out[i], padded with zeros. Returns the sum of the squares of its first `rank`, and that of the rest."""
+    leverage = Variable(constant(0.0))
+    breach = Variable(constant(0.0))
+    for step in padded_steps(terms.size):
+        total = Variable(constant(0.0))
+        with loop(terms.count) as j:
+            form = step.load(terms.forms.at(0) + 8 * terms.starts[j])
+            total.value = multiply_add(terms.times[j], form, total.value)
+        results = where(first_lanes(terms.size - step.index), total.value, 0.0)
+        step.store(out.at(i, 0), results)
+        is_estimable = first_lanes(rank - step.index)
+        leverage.value += where(is_estimable, results * results, 0.0)
+        breach.value += where(is_estimable, 0.0, results * results)
+    sums = lane_sums([leverage.value, breach.value])
+    return sums.lane(0), sums.lane(1)
 
 
 @kernel(record(GroupedRows), floats(2), ints(1), ints(1), record(Whitening), ints(2), floats(2), floats(2))
@@ -136,6 +176,7 @@ def whiten_rows(
 
     `entries` has the coefficient of each column of the layouts, or -1; and `shapes` each group's rank and p.
     lengths[0] is the sum of the squares of the first `rank` results, and lengths[1] that of the others.
+    The rows of `whitened` are padded to whole vectors, and the forms by one.
     """
     groups, values, cells, multipliers = rows
     n_dense = shift.shape[1]
@@ -143,32 +184,30 @@ def whiten_rows(
     starts = zero_ints(arena, n_dense + len(cells))
     times = zero_vector(arena, n_dense + len(cells))
     for i in range(len(groups)):
-        coming = _coming_group(groups, i)
-        _prefetch_from(whitening.forms, whitening.starts[coming], shapes[coming, 1] ** 2)
-        g = groups[i]
+        prefetch_group(groups, i, whitening.forms, whitening.starts)
+        _prefetch_columns(groups, i, shift, entries, column_starts)
         lengths[0, i] = 0.0
         lengths[1, i] = 0.0
+        g = groups[i]
         if g < 0:
             continue
-        rank = shapes[g, 0]
         size = shapes[g, 1]
         own_entries = entries[column_starts[g] :]
+        own_shift = shift[g]
         first_form = whitening.starts[g]
         count = 0
-        for j in range(n_dense + len(cells)):
-            if j < n_dense:
-                column = j
-                times[count] = values[j, i] - shift[g, j]
-            else:
-                column = cells[j - n_dense, i]
-                times[count] = values[multipliers[j - n_dense], i]
-            if column >= 0 and own_entries[column] >= 0:
-                starts[count] = first_form + size * own_entries[column]
+        for j in range(n_dense):
+            if own_entries[j] >= 0:
+                times[count] = values[j, i] - own_shift[j]
+                starts[count] = first_form + size * own_entries[j]
                 count += 1
-        row = whitened[i]
-        _combine(row, size, whitening.forms, starts, times, count)
-        lengths[0, i] = dot(row, row, 0, rank)
-        lengths[1, i] = dot(row, row, rank, size)
+        for s in range(len(cells)):
+            if cells[s, i] >= 0 and own_entries[cells[s, i]] >= 0:
+                times[count] = values[multipliers[s], i]
+                starts[count] = first_form + size * own_entries[cells[s, i]]
+                count += 1
+        terms = _Combination(whitening.forms, starts, times, count, size)
+        lengths[0, i], lengths[1, i] = _combine(terms, shapes[g, 0], whitened, i)
     release(arena)
 
 

@@ -7,7 +7,9 @@ rows' outer products. Rotations keep the digits that tell a variance from zero, 
 from typing import NamedTuple
 
 from .codegen.memory import new_arena, release, zero_vector
-from .jit import Floats, Floats1, Ints, Ints1, floats, helper, ints, kernel, record
+from .codegen.tracing import Array, Value, loop, routine
+from .group_rows import prefetch_group
+from .jit import Floats, Floats1, Ints, Ints1, floats, helper, inlined, ints, kernel, record
 from .many_fits import Whitening
 
 
@@ -26,7 +28,19 @@ class Windows(NamedTuple):
     turns: Ints1  # the place in each ring of its oldest score
 
 
-@helper
+@routine()
+def _rotate_rest(triangle_row: Array, work: Array, j: Value, rank: Value, kept: Value, taken: Value) -> None:
+    """The entries after j. They are too few for the vector loop that LLVM would set up."""
+    lead = work[j]
+    with loop(rank - j - 1) as later:
+        k = j + 1 + later
+        value = work[k]
+        entry = triangle_row[k]
+        work[k] = value - lead * entry
+        triangle_row[k] = kept * entry + taken * value
+
+
+@inlined
 def _rotate_in(triangles: Triangles, g: int, row: Floats, weight: float, work: Floats) -> None:
     """U'DU += weight * outer(row, row), by Givens rotations without square roots. O(r²)."""
     rank = triangles.ranks[g]
@@ -40,10 +54,7 @@ def _rotate_in(triangles: Triangles, g: int, row: Floats, weight: float, work: F
             taken = weight * work[j] / pivot
             triangle_row[j] = pivot
             weight *= kept
-            for k in range(j + 1, rank):
-                value = work[k]
-                work[k] = value - work[j] * triangle_row[k]
-                triangle_row[k] = kept * triangle_row[k] + taken * value
+            _rotate_rest(triangle_row, work, j, rank, kept, taken)
 
 
 @kernel(record(Triangles), ints(1), floats(2), floats(1))
@@ -52,6 +63,8 @@ def add_outer_products(triangles: Triangles, groups: Ints, rows: Floats, weights
     arena = new_arena()
     work = zero_vector(arena, rows.shape[1])
     for i in range(len(groups)):
+        if len(triangles.entries):
+            prefetch_group(groups, i, triangles.entries, triangles.starts)
         if groups[i] >= 0:
             _rotate_in(triangles, groups[i], rows[i], weights[i], work)
     release(arena)

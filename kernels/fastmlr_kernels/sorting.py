@@ -1,36 +1,87 @@
 """Bring the rows of each group together."""
 
-from .codegen.memory import address_of, peek_word, row_address
+import numpy as np
+from llvmlite import ir
+
+from .codegen.memory import address_of, new_arena, peek, peek_word, poke, release, row_address, zero_ints
 from .codegen.simd import prefetch
+from .codegen.tracing import INT64, Array, Value, loop, routine, when
+from .identifiers import Codes, codes
 from .jit import INT, Floats, Ints, floats, helper, ints, kernel
 
 _LEAD = 48  # rows between asking for a word and reading it
 
 
-@kernel(ints(1), ints(1), ints(1))
-def sort_rows(codes: Ints, stops: Ints, order: Ints) -> bool:
-    """order = argsort(codes, stable) without the negative codes; stops = cumsum(bincount(codes)). O(rows).
-
-    Returns whether that is every row, as they lie.
-    """
-    is_in_place = len(codes) > 0 and codes[0] >= 0
-    for i in range(len(codes)):
-        is_in_place &= codes[i] >= codes[max(i - 1, 0)]
-        if codes[i] >= 0:
-            stops[codes[i]] += 1
-    start = 0
-    for group in range(len(stops)):
-        size = stops[group]
-        stops[group] = start
-        start += size
-    for i in range(len(codes)):
-        later = codes[min(i + _LEAD, len(codes) - 1)]
-        if later >= 0:
-            prefetch(int(address_of(order)) + 8 * stops[later])
-        if codes[i] >= 0:
-            order[stops[codes[i]]] = i
-            stops[codes[i]] += 1
+@kernel(ints(1), ints(1))
+def count_rows(groups: Ints, sizes: Ints) -> bool:
+    """sizes += bincount(groups), less the negative ones. Returns whether there are none, and they ascend. O(rows)."""
+    is_in_place = len(groups) > 0 and groups[0] >= 0
+    last = -1
+    n_alike = 0  # a count that stays in a register need not wait for the one before
+    for group in groups:
+        if group != last:
+            is_in_place &= group > last
+            if last >= 0:
+                sizes[np.uint64(last)] += n_alike
+            last = group
+            n_alike = 0
+        n_alike += 1
+    if last >= 0:
+        sizes[last] += n_alike
     return is_in_place
+
+
+@kernel(ints(1), ints(1), ints(1))
+def sort_rows(groups: Ints, cursors: Ints, order: Ints) -> None:
+    """order = argsort(groups, stable), less the negative ones. Each cursor moves from its group's start. O(rows)."""
+    for i in range(len(groups)):
+        later = groups[min(i + _LEAD, len(groups) - 1)]
+        if later >= 0:
+            prefetch(int(address_of(order)) + 8 * cursors[later])
+        if groups[i] >= 0:
+            order[cursors[groups[i]]] = i
+            cursors[groups[i]] += 1
+
+
+@kernel(ints(1), ints(1), INT, codes(1), codes(1))
+def deal_rows(groups: Ints, cursors: Ints, length: int, rows: Codes, places: Codes) -> None:
+    """As `sort_rows`, with the order cut into runs of this length. O(rows).
+
+    In each run the `rows` ascend, and `places` has their places in that run: order[run][places[run]] = rows[run].
+    """
+    arena = new_arena()
+    ends = zero_ints(arena, len(rows) // length + 1)
+    for run in range(len(ends)):
+        ends[run] = run * length
+    for i in range(np.uint64(len(groups))):  # Numba checks a signed index for being negative
+        if groups[i] < 0:
+            continue
+        group = np.uint64(groups[i])
+        place = cursors[group]
+        cursors[group] = place + 1
+        own_run = np.uint32(place) // np.uint32(length)
+        end = np.uint64(ends[own_run])
+        ends[own_run] += 1
+        rows[end] = i
+        places[end] = place - np.int64(own_run) * length
+    release(arena)
+
+
+@routine()
+def _move_items(source: Value, stride: Value, size: Value, rows: Array, places: Array, target: Value) -> None:
+    for known in 1, 2, 4, 8:
+        with when(size.equals(known)), loop(rows.shape[0]) as i:
+            item = peek(source + stride * rows[i].convert("sext", INT64), ir.IntType(8 * known))
+            poke(target + known * places[i].convert("sext", INT64), item)
+
+
+@kernel(INT, INT, INT, codes(1), codes(1), INT)
+def move_items(source: int, stride: int, size: int, rows: Codes, places: Codes, target: int) -> None:
+    """target[places] = source[rows], for items of 1, 2, 4 or 8 bytes at these addresses. O(rows).
+
+    If the rows ascend, memory streams them, which takes half the time of fetching each by itself.
+    """
+    _move_items(source, stride, size, rows, places, target)
 
 
 @kernel(INT, ints(1), ints(1))

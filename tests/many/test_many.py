@@ -178,7 +178,7 @@ def test_cbind_belongs_to_lm_many():
 
 
 def test_stretches_that_lengthen_for_many_groups(monkeypatch):
-    monkeypatch.setattr(grouped_pass, "_SORTED_ROWS", 50)
+    monkeypatch.setattr(grouped_pass, "_ASSIGNED_ROWS", 50)
     monkeypatch.setattr(group_rows, "_CHUNK_VALUES", 200)
     monkeypatch.setattr(group_rows, "_FEWEST_ROWS", 1)
     rng = np.random.default_rng(0)
@@ -192,3 +192,45 @@ def test_stretches_that_lengthen_for_many_groups(monkeypatch):
         expected[is_own] = np.polyval(np.polyfit(x[is_own], y[is_own], 1), x[is_own])
     close(fits.predict(data), expected)
     close(fits.residuals(), y - expected)
+
+
+@pytest.mark.parametrize("a_group", [1, 8, 1024])
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_rows_sorted_in_parts_and_runs(monkeypatch, a_group, is_sorted):
+    monkeypatch.setattr(grouped_pass, "_TAKEN_CELLS", 300)
+    monkeypatch.setattr(grouped_pass, "_SORTED_A_GROUP", a_group)
+    monkeypatch.setattr(grouped_pass, "_MOST_SORTED", 500)
+    rng = np.random.default_rng(a_group)
+    keys = rng.choice([-(2**62), -3, 0, 7, 2**40], 900)
+    data = {
+        "k": np.sort(keys) if is_sorted else keys,
+        "y": rng.normal(size=1800)[::2],
+        "single": rng.normal(size=900).astype(np.float32),
+        "short": rng.integers(99, size=900, dtype=np.int16),
+        "byte": rng.integers(9, size=900, dtype=np.uint8),
+        "g": rng.choice(list("abc"), 900),
+    }
+    data["y"][700] = np.inf
+    data["short"][700] = 9
+    formula = "y ~ single + short + byte + g"
+    fits = fm.lm_many(formula, data, by="k", where="short > 5")
+    assert list(fits.failed) == [data["k"][700]]
+    assert "row 700 " in fits.failed[data["k"][700]]
+    for key, fit in fits.items():
+        alone = fm.lm(formula, take(data, data["k"] == key), where="short > 5")
+        same_fit(fit, alone)
+        close(fits.residuals()[(data["k"] == key) & (data["short"] > 5)], alone.residuals())
+
+
+def test_integer_keys_that_have_gaps_in_only_some_batches():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(2, 90))
+    keys = [*rng.integers(3, size=30).tolist(), *[None, 1, 9] * 10, *rng.integers(2, 5, size=30).tolist()]
+    table = pa.table({"x": x, "y": y, "k": keys})
+    batches = pa.RecordBatchReader.from_batches(table.schema, table.to_batches(30))
+    fits = fm.lm_many("y ~ x", batches, by="k")
+    assert list(fits) == [0, 1, 2, 3, 4, 9, None]
+    for key, fit in fits.items():
+        is_own = np.array([each == key for each in keys])
+        close(fit.coef["x"], np.polyfit(x[is_own], y[is_own], 1)[0])
+    close(fits.predict({"k": [9, 8], "x": [0.0, 0.0]}), [fits[9].coef["Intercept"], np.nan])

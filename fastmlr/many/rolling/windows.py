@@ -12,7 +12,7 @@ from fastmlr.solve.group_solution import cut_by_work
 from fastmlr.threads import ordered_map
 from fastmlr_kernels.jit import Ints
 from fastmlr_kernels.rolling import bound_by_time
-from fastmlr_kernels.sorting import sort_rows, sort_segments
+from fastmlr_kernels.sorting import count_rows, sort_rows, sort_segments
 
 _SORTED_A_CALL = 1 << 17
 
@@ -39,14 +39,19 @@ def arrange(codes: Ints | None, n_groups: int, n_rows: int, order: Order | None,
     """`codes` has each row's group, or -1 where it takes no place. It is None if all are in one group."""
     if codes is None and order is None:
         return Arrangement(None, np.array([n_rows]), None)
-    stops = np.zeros(n_groups, np.int64)
-    rows = np.empty(n_rows, np.int64)
-    is_in_place = sort_rows(np.zeros(n_rows, np.int64) if codes is None else codes, stops, rows)
-    rows = rows[: stops[-1]]
+    if codes is None:
+        codes = np.zeros(n_rows, np.int64)
+    sizes = np.zeros(n_groups, np.int64)
+    is_in_place = count_rows(codes, sizes)
+    stops = sizes.cumsum()
+    if order is None and is_in_place:
+        return Arrangement(None, stops, None)
+    rows = np.empty(stops[-1], np.int64)
+    if len(rows):
+        sort_rows(codes, stops - sizes, rows)
     if order is None:
-        return Arrangement(None if is_in_place else rows, stops, None)
+        return Arrangement(rows, stops, None)
 
-    sizes = np.diff(stops, prepend=0)
     keys = np.empty(len(rows), np.int64)
 
     def sort(groups: range) -> None:
