@@ -13,10 +13,11 @@ from fastmlr.solve.elimination import BlockElimination, diagonal_block
 from fastmlr.solve.lazy import lazy
 from fastmlr_kernels import cholesky, updates
 from fastmlr_kernels.jit import Floats, Ints
+from fastmlr_kernels.wide_cholesky import STRETCH_ROWS, factor_stretch
 
 TRUSTED_ERROR = 1e-10
+_NARROW = 80  # columns, up to which one simple kernel is about as fast, and is quicker to compile
 _WIDE = 700  # columns, beyond which LAPACK is worth trying
-_STRETCH_ROWS = 16  # factored between two chances for Ctrl-C
 _KEPT_SHARE = 1e-3  # a downdate that leaves less of a pivot than this has cancelled
 
 
@@ -66,6 +67,8 @@ class Factor:
         size = len(coding.columns)
         if size > _WIDE:
             return _in_plain_precision(cross, coding) or _in_stretches(cross, coding)
+        if size > _NARROW:
+            return _in_stretches(cross, coding)
         square = np.zeros((2, size, size))
         facts = _blank_facts(coding)
         rank, error = cholesky.factorize(
@@ -308,7 +311,7 @@ def _chosen_lower_triangle(lower: Floats, columns: Ints) -> Floats:
 
 
 def _in_plain_precision(cross: CrossProduct, coding: Coding) -> Factor | None:
-    """The factor by LAPACK, which is ten times as fast, where it can be trusted."""
+    """The factor by LAPACK, which is several times as fast, where it can be trusted."""
     from scipy.linalg import lapack
 
     columns = coding.columns
@@ -338,9 +341,6 @@ def _in_stretches(cross: CrossProduct, coding: Coding) -> Factor:
     size = len(coding.columns)
     square = np.zeros((2, size, size))
     facts = described(cross, coding)
-    for start in range(0, size, _STRETCH_ROWS):
-        stop = min(start + _STRETCH_ROWS, size)
-        rank, error = updates.factor_stretch(
-            cross.gram, coding.columns, square, facts, start, stop, cross.n_observations
-        )
+    for start in range(0, size, STRETCH_ROWS):
+        rank, error = factor_stretch(cross.gram, coding.columns, square, facts, start, cross.n_observations)
     return Factor(cross, coding, square, facts, rank, error)

@@ -94,11 +94,14 @@ def decide_rank(row: Floats, facts: Floats, size: int, j: int) -> bool:
 
 
 @helper
-def factor_rows(square: Floats, facts: Floats, size: int, start: int, stop: int) -> None:
-    """Finish rows [start, stop), which hold the cross-product on and above the diagonal. O(p²) a row."""
+def factor_rows(square: Floats, facts: Floats, size: int, start: int, stop: int, n_taken_out: int) -> None:
+    """Finish rows [start, stop), which hold the cross-product on and above the diagonal. O(p²) a row.
+
+    The first `n_taken_out` rows have already been taken out of them.
+    """
     for panel in range(start, stop, PANEL_ROWS):
         end = min(panel + PANEL_ROWS, stop)
-        for k in range(end):
+        for k in range(n_taken_out, end):
             first_unfinished = panel
             if k >= panel:
                 first_unfinished = k + 1
@@ -231,7 +234,7 @@ def _factorize(
     describe_columns(gram, shift, noise, columns, facts)
     for j in range(len(columns)):
         copy_row(gram, columns, square, len(columns), j)
-    factor_rows(square, facts, len(columns), 0, len(columns))
+    factor_rows(square, facts, len(columns), 0, len(columns), 0)
     return solve(square, facts, n_rows)
 
 

@@ -133,7 +133,7 @@ def _project_out(state: Elimination, j: int, size: tuple[float, float]) -> None:
 
 @kernel(record(Elimination), floats(2), INT, INT, INT)
 def eliminate_stretch(state: Elimination, facts: Floats, start: int, stop: int, n_rows: int) -> tuple[int, float]:
-    """As `updates.factor_stretch`, for columns [start, stop). O(q (q + m)) a column."""
+    """As `wide_cholesky.factor_stretch`, for columns [start, stop). O(q (q + m)) a column."""
     for j in range(start, stop):
         if state.first_level <= j < state.stop_level:
             _take_level(state, facts, j)

@@ -8,10 +8,11 @@ its low parts.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from .biased import BiasedSum
 from .blocks import BLOCK_STRIDE
 from .codegen.memory import row_address
 from .codegen.simd import LANES, REGISTERS, VECTOR_BYTES, constant, lane_sums, load, prefetch, store
-from .codegen.tracing import Array, Value, Variable, fma, loop, multiply_add, routine
+from .codegen.tracing import Array, Value, Variable, loop, multiply_add, routine
 from .doubled import Pair, add
 from .jit import INT, Floats, Ints, helper, inlined
 from .prefetching import BYTES_A_VECTOR, NEXT_ADDRESS
@@ -60,30 +61,15 @@ class _PlainSum:
         return lane_sums([each.total.value for each in sums]), nothing
 
 
-class _DoubledSum:
-    """A dot product to 31 digits in four operations a term, given a bound on its partial sums.
-
-    The high part starts from a bias that is larger than any partial sum. Every step of it is then
-    exactly representable, so one more FMA recovers what that step rounded away.
-    """
-
+class _DoubledSum(BiasedSum):
     def __init__(self, bound: Value) -> None:
-        self.bias = (bound * 2.5).broadcast(LANES)
-        self.high = Variable(self.bias)
-        self.low = Variable(constant(0.0))
-
-    def add_product(self, a: Value, b: Value) -> None:
-        before = self.high.value
-        after = fma(a, b, before)
-        self.high.value = after
-        self.low.value += fma(a, b, before - after)
+        super().__init__(bound.broadcast(LANES))
 
     @staticmethod
     def totals(sums: list["_DoubledSum"]) -> Pair:
         """The total of sums[k], in lane k."""
-        high = lane_sums([each.high.value - each.bias for each in sums])
-        low = lane_sums([each.low.value for each in sums])
-        return high, low
+        highs, lows = zip(*(each.value for each in sums), strict=True)
+        return lane_sums(list(highs)), lane_sums(list(lows))
 
 
 def _streams(ahead: Array, tile: _Tile) -> list[tuple[Value, Value]]:

@@ -1,4 +1,4 @@
-"""Add or drop a row or a column of a full-rank factor in O(p²), and make a wide factor in stages.
+"""Add or drop a row or a column of a full-rank factor in O(p²).
 
 cholesky.py gives the layout of `square` and `facts`, and the meaning of D, U and W.
 """
@@ -104,7 +104,7 @@ def add_columns(square: Floats, work: Floats, facts: Floats, gram: Floats, colum
         j = added[n]
         _fill_column(square, gram, columns, j)
         copy_row(gram, columns, square, size, j)
-        factor_rows(square, facts, size, j, j + 1)
+        factor_rows(square, facts, size, j, j + 1, 0)
         for later in range(n + 1, len(added)):
             put(square, j, added[later], _ZERO)
         _move_column(square, work, j, -1.0, size)
@@ -114,23 +114,6 @@ def add_columns(square: Floats, work: Floats, facts: Floats, gram: Floats, colum
 def describe(gram: Floats, shift: Floats, noise: Floats, columns: Ints, facts: Floats) -> None:
     """`describe_columns`, for Python to call. O(p)."""
     describe_columns(gram, shift, noise, columns, facts)
-
-
-@kernel(floats(3), ints(1), floats(3), floats(2), INT, INT, INT)
-def factor_stretch(
-    gram: Floats, columns: Ints, square: Floats, facts: Floats, start: int, stop: int, n_rows: int
-) -> tuple[int, float]:
-    """`factorize` for rows [start, stop) of a described factor, so that a wide one can be interrupted. O(p²) a row.
-
-    Only the last stretch returns the rank and the error.
-    """
-    size = len(columns)
-    for j in range(start, stop):
-        copy_row(gram, columns, square, size, j)
-    factor_rows(square, facts, size, start, stop)
-    if stop < size:
-        return 0, 0.0
-    return solve(square, facts, n_rows)
 
 
 @kernel(floats(3), floats(2), INT)

@@ -69,7 +69,7 @@ def factor_picks(scope: Scope, space: FitSpace, count: int) -> int:
             for i in range(k):
                 square[0, k, i] = 0.0
                 square[1, k, i] = 0.0
-        factor_rows(square, space.facts, size, start, stop)
+        factor_rows(square, space.facts, size, start, stop, 0)
 
     rank = 0
     for k in range(count):
