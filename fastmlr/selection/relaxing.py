@@ -8,9 +8,9 @@ import numpy as np
 
 from fastmlr.selection.watch import Watch
 from fastmlr_kernels.jit import Ints
+from fastmlr_kernels.plain.inverting import factor_square, invert_square
 from fastmlr_kernels.search.explorer import Subtree
 from fastmlr_kernels.search.perspective.explorer import Start
-from fastmlr_kernels.search.perspective.inverting import factor_square, invert_square
 from fastmlr_kernels.search.perspective.margins import add_columns
 from fastmlr_kernels.search.perspective.relaxation import (
     Dependent,

@@ -13,6 +13,7 @@ from fastmlr.solve.elimination import BlockElimination, diagonal_block
 from fastmlr.solve.lazy import lazy
 from fastmlr_kernels import cholesky, updates
 from fastmlr_kernels.jit import Floats, Ints
+from fastmlr_kernels.plain.triangles import mirrored
 from fastmlr_kernels.wide_cholesky import STRETCH_ROWS, factor_stretch
 
 TRUSTED_ERROR = 1e-10
@@ -304,9 +305,7 @@ def _chosen_lower_triangle(lower: Floats, columns: Ints) -> Floats:
     if np.array_equal(columns, np.arange(len(lower))):
         return lower.copy()
     if (np.diff(columns) < 0).any():
-        whole = lower + lower.T
-        whole[np.diag_indices_from(whole)] /= 2
-        return whole.take(columns, axis=0).take(columns, axis=1)
+        return mirrored(lower).take(columns, axis=0).take(columns, axis=1)
     return lower.take(columns, axis=0).take(columns, axis=1)
 
 

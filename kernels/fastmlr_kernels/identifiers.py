@@ -7,6 +7,8 @@ from numba import types
 from numpy.typing import NDArray
 
 from .codegen.memory import peek_byte, peek_word
+from .codegen.simd import prefetch
+from .codegen.tracing import INT64, Array, Value, routine
 from .jit import FLAG, INT, Int, Ints, Ints1, inlined, ints, kernel, record
 
 Codes = NDArray[np.int32]
@@ -22,6 +24,8 @@ FLAGS = types.Array(FLAG, 1, "C")
 _GIVEN_INTS = types.Array(INT, 1, "C", readonly=True)  # Arrow's buffers cannot be written
 _MIXER = 0x2545F4914F6CDD1D
 _NEIGHBOURS = 20  # numbers that differ only in this many low bits get consecutive slots, so serial ones never collide
+_CACHED_LEVELS = 1 << 14
+_KEYS_AHEAD = 16
 _MINUS, _POINT, _ZERO = b"-.0"
 
 
@@ -165,6 +169,23 @@ def _append(table: Table, keys: KeyArrays, k: int) -> bool:
     return True
 
 
+@routine()
+def _fetch_ahead(slots: Array, known: Array, far_slot: Value, near_slot: Value) -> None:
+    """Ask for the slot of a later key, and for the level in that of a sooner one, which should by now have come."""
+    prefetch(slots.at(far_slot))
+    prefetch(known.at(0) + 8 * slots[near_slot].convert("sext", INT64))
+
+
+@inlined
+def _prepare_for_later(table: Table, numbers: Ints, k: int) -> None:
+    """A large table is out of the cache, and shuffled keys would each wait for it twice."""
+    if len(table.numbers) > _CACHED_LEVELS and k + 2 * _KEYS_AHEAD < len(numbers):
+        mask = len(table.slots) - 1
+        far_slot = _first_slot(numbers[np.uint64(k + 2 * _KEYS_AHEAD)]) & mask
+        near_slot = _first_slot(numbers[np.uint64(k + _KEYS_AHEAD)]) & mask
+        _fetch_ahead(table.slots, table.numbers, far_slot, near_slot)
+
+
 @inlined
 def _look_up_numbers(table: Table, keys: KeyArrays, is_wanted: Flags, may_add: bool, start: int, out: Codes) -> int:
     """As `look_up`, where neither side has any text."""
@@ -180,6 +201,7 @@ def _look_up_numbers(table: Table, keys: KeyArrays, is_wanted: Flags, may_add: b
         number = keys.numbers[k]
         if number != last_number or code == ABSENT:
             last_number = number
+            _prepare_for_later(table, keys.numbers, int(k))
             slot = _first_slot(number) & mask
             code = slots[np.uint64(slot)]
             while code != ABSENT and known[np.uint64(code)] != number:
@@ -211,6 +233,7 @@ def look_up(table: Table, keys: KeyArrays, is_wanted: Flags, may_add: bool, star
             out[k] = ABSENT
             continue
         if code == ABSENT or not _is_level(table, code, keys, k):  # rows of one level often come together
+            _prepare_for_later(table, keys.numbers, k)
             slot = _first_slot(keys.numbers[k]) & mask
             code = table.slots[slot]
             while code != ABSENT and not _is_level(table, code, keys, k):

@@ -9,10 +9,11 @@ from .codegen.tracing import Array, Value, loop, multiply_add, routine
 from .columns import BLOCK_ROWS
 from .identifiers import Codes, codes
 from .jit import Floats, floats, kernel
+from .plain.triangles import mirrored
 from .prefetching import AHEAD_FIELDS
 from .tiles import STREAMS, TILE_FIELDS, add_dense_products, count_tiles, unpack_tiles
 
-_ROWS_AHEAD = 12  # a code's sums are fetched this long before they are needed
+_ROWS_AHEAD = 32  # a code's sums are fetched this long before they are needed
 
 
 @kernel(floats(2), floats(3))
@@ -42,10 +43,7 @@ def products(values: Floats) -> Floats:
     """values @ values.T, on this thread alone: BLAS would start threads of its own. O(rows x size²)."""
     gram = np.zeros((2, len(values), len(values)))
     _lower_products(np.ascontiguousarray(values), gram)
-    lower = gram[0]
-    whole = lower + lower.T
-    np.fill_diagonal(whole, lower.diagonal())
-    return whole
+    return mirrored(gram[0])
 
 
 @routine()
@@ -59,5 +57,7 @@ def sum_by_code(values: Floats, times: Floats, levels: Codes, sums: Floats) -> N
     """np.add.at(sums, levels, (values * times).T), for values (size, rows). O(rows x size)."""
     last = len(levels) - 1
     for i in range(len(levels)):
-        prefetch(row_address(sums, np.int64(levels[min(i + _ROWS_AHEAD, last)])))
+        coming = int(row_address(sums, np.int64(levels[min(i + _ROWS_AHEAD, last)])))
+        prefetch(coming)
+        prefetch(coming + 8 * (len(values) - 1))
         _add_column(values, i, times[i], sums, np.int64(levels[i]))

@@ -19,6 +19,8 @@ from fastmlr_kernels.codegen.simd import aligned_zeros
 from fastmlr_kernels.effects import elimination
 from fastmlr_kernels.effects.links import Links
 from fastmlr_kernels.jit import Floats, Ints
+from fastmlr_kernels.plain.inverting import Factored, factored, inverse_of, solved
+from fastmlr_kernels.plain.triangles import mirrored
 
 Result = TypeVar("Result")
 
@@ -36,6 +38,7 @@ _PRODUCTS_A_LINK = 200  # what a dozen iterations cost
 _SMALL_BAND = 1 << 22  # entries, which any machine has room for
 _MOST_BAND_PRODUCTS = 1e10  # to factorise one: a second or so, which Ctrl-C must wait for
 _DEPENDENT_PIVOT = 1e-10  # as a share of a level's links
+_PLAIN_PIVOT = 1e-4  # the same, where the levels are taken in their own order
 
 
 class Complement:
@@ -98,10 +101,7 @@ class Complement:
         return self._formed(1)[0]
 
     def matrix(self) -> Floats:
-        half = self._formed(len(self.weights))
-        whole = half + half.T
-        np.fill_diagonal(whole, half.diagonal())
-        return whole
+        return mirrored(self._formed(len(self.weights)))
 
     def unweighted(self) -> Complement:
         """With the same null space."""
@@ -141,49 +141,59 @@ class DirectSolver:
     """
 
     def __init__(self, complement: Complement) -> None:
-        from scipy.linalg import lapack
-
         matrix = complement.matrix()
         self._size = len(matrix)
-        self._kept = _independent_levels(complement, matrix)
-        self.rank = len(self._kept)
-        self._triangle, has_failed = lapack.dpotrf(matrix[np.ix_(self._kept, self._kept)], overwrite_a=True)
-        if has_failed:
+        self._kept = _levels_but_for_bases(complement)
+        self._factored = _factored_part(matrix, self._kept)
+        if len(complement.numbering.others) > 1 and not _is_plainly_definite(complement, self._factored, self._kept):
+            self._kept = _independent_levels(complement, matrix, self._kept)
+            self._factored = _factored_part(matrix, self._kept)
+        if self._factored.failed_at is not None:
             raise not_converged()
+        self.rank = len(self._kept)
 
     def solve(self, residuals: Floats, allowed: Callable[[Floats], Floats]) -> Step:
-        from scipy.linalg import lapack
-
         change = np.zeros_like(residuals)
         if self.rank:
-            change[self._kept] = lapack.dpotrs(self._triangle, residuals[self._kept])[0]
+            change[self._kept] = solved(self._factored, residuals[self._kept])
         return Step(change, _products(change, residuals))
 
     def inverse(self) -> Floats:
         """A generalised inverse of S."""
-        from scipy.linalg import lapack
-
         inverse = np.zeros((self._size, self._size))
         if self.rank:
-            upper = np.triu(lapack.dpotri(self._triangle)[0])
-            inverse[np.ix_(self._kept, self._kept)] = upper + np.triu(upper, 1).T
+            inverse[np.ix_(self._kept, self._kept)] = inverse_of(self._factored, keep_factor=True)
         return inverse
 
 
-def _independent_levels(complement: Complement, matrix: Floats) -> Ints:
-    """Each factor loses a level in each of its components with the main one. With more factors, more may go."""
-    from scipy.linalg import lapack
-
+def _levels_but_for_bases(complement: Complement) -> Ints:
+    """Each factor loses a level in each of its components with the main one."""
     numbering = complement.numbering
-    is_kept = np.empty(len(matrix), bool)
+    is_kept = np.empty(len(complement.weights), bool)
     for factor in numbering.others:
         roots = components(complement.links, numbering, numbering.main, factor).roots
         span = numbering.span(factor)
         is_kept[span] = (roots != np.arange(len(roots)))[span]
-    kept = np.flatnonzero(is_kept)
-    if len(numbering.others) == 1 or not len(kept):
-        return kept
+    return np.flatnonzero(is_kept)
 
+
+def _factored_part(matrix: Floats, kept: Ints) -> Factored:
+    return factored(matrix.take(kept, axis=0).take(kept, axis=1))
+
+
+def _is_plainly_definite(complement: Complement, found: Factored, kept: Ints) -> bool:
+    """Whether every pivot is far above rounding. Unequal weights could make that as large as a light level's pivot."""
+    if found.failed_at is not None or len(complement.links.weights):
+        return False
+    return bool((found.upper.diagonal()[: found.n] ** 2 > _PLAIN_PIVOT * complement.weights[kept]).all())
+
+
+def _independent_levels(complement: Complement, matrix: Floats, kept: Ints) -> Ints:
+    """With three factors or more, some of the levels that are `kept` may still depend on the rest."""
+    from scipy.linalg import lapack
+
+    if not len(kept):
+        return kept
     plain = complement.unweighted()  # so that a tiny weight is not taken for rounding
     if plain is not complement:
         matrix = plain.matrix()

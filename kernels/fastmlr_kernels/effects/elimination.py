@@ -5,7 +5,9 @@ complement S = E'WME. Each kernel takes the main levels [first, stop), so that t
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..codegen.memory import new_arena, release, zero_cube, zero_ints, zero_vector
 from ..codegen.simd import LANES, padded_steps
@@ -217,28 +219,55 @@ def multiply_by_complement(
         _multiply_level((links.others, links.weights), span, shares[level], vectors, out, (means, row))
 
 
-@inlined
-def _gather_level(links: Links, level: int, weights: Floats, present: Ints) -> int:
+@routine(INT)
+def _gather_level(link_arrays: tuple[Array, Array], span: tuple[Value, Value], weights: Array, present: Array) -> Value:
     """List the other levels that a main level meets, and add the weight of each. Returns how many there are."""
-    count = 0
-    for k in range(links.starts[level], links.starts[level + 1]):
-        for f in range(links.others.shape[1]):
-            other = links.others[k, f]
-            present[count] = other
-            count += weights[other] == 0
-            weights[other] += weight_of(links, k)
-    return count
+    linked, link_weights = link_arrays
+    count = Variable(0)
+    with loop(linked.shape[1]) as f:
+        for k in _links_of(span):
+            weight = Variable(1.0)
+            with when(link_weights.shape[0] > 0):
+                weight.value = link_weights[k, 0]
+            other = level_at(linked, k, f)
+            before = weights[other]
+            present[count.value] = other
+            count.value += where(before.equals(0.0), 1, 0)
+            weights[other] = before + weight.value
+    return count.value
+
+
+class _Meetings(NamedTuple):
+    """The other levels that some main levels each meet alike."""
+
+    levels: Any
+    weights: Any  # side by side
+    n_levels: Any
+    share: Any
+    n_alike: Any  # main levels
 
 
 @routine()
-def _add_meetings(present: Array, met: Array, count: Value, level_share: Value, out: Array) -> None:
-    """One main level's part of S, for the `count` other levels that it has `met` with these weights."""
-    with loop(count) as i:
-        row = present[i]
-        share = met[i] * level_share
-        out[row, row] += met[i] * (1.0 - share)
-        with loop(i) as k:
-            out[row, present[k]] -= share * met[k]
+def _add_meetings(met: _Meetings, out: Array) -> None:
+    """Their part of S, or of its diagonal if `out` has one row."""
+    is_square = out.shape[0] > 1
+    with loop(met.n_levels) as i:
+        row = met.levels[i]
+        share = met.weights[i] * met.share
+        out[where(is_square, row, 0), row] += met.n_alike.to_float() * met.weights[i] * (1.0 - share)
+        times = met.n_alike.to_float() * share
+        with loop(where(is_square, i, 0)) as k:
+            out[row, met.levels[k]] -= times * met.weights[k]
+
+
+@inlined
+def _are_met_alike(met: _Meetings, weights: Floats, count: int, share: float) -> bool:
+    if count != met.n_levels or share != met.share:
+        return False
+    for i in range(count):  # noqa: SIM110 (Numba has no all())
+        if weights[met.levels[i]] != met.weights[i]:
+            return False
+    return True
 
 
 @kernel(record(Links), floats(1), INT, INT, floats(2))
@@ -246,26 +275,38 @@ def form_complement(links: Links, shares: Floats, first: int, stop: int, out: Fl
     """out + out.T += S, off the diagonal, where `out` is square; or if it has one row, out[0] += the diagonal of S.
 
     O(the sum over main levels of the square of how many other levels each meets), or O(links) for the diagonal.
+    Consecutive levels that meet the same ones, as in a balanced panel, count as one.
     """
     arena = new_arena()
     weights = zero_vector(arena, out.shape[1])
     present = zero_ints(arena, out.shape[1] + 1)
-    met = zero_vector(arena, out.shape[1])  # the weights of those present, side by side
+    met_levels = zero_ints(arena, out.shape[1])
+    met_weights = zero_vector(arena, out.shape[1])
+    n_met = 0
+    share = 0.0
+    n_alike = 0
     for level in range(first, stop):
-        count = _gather_level(links, level, weights, present)
-        if len(out) > 1:
+        span = links.starts[level], links.starts[level + 1] - links.starts[level]
+        count = _gather_level((links.others, links.weights), span, weights, present)
+        if len(out) > 1 and links.others.shape[1] > 1:
             for k in range(links.starts[level], links.starts[level + 1]):
                 for f in range(1, links.others.shape[1]):
                     for g in range(f):
                         out[links.others[k, f], links.others[k, g]] += weight_of(links, k)
-        for i in range(count):
-            met[i] = weights[present[i]]
-            weights[present[i]] = 0.0
-        if len(out) > 1:
-            _add_meetings(present, met, count, shares[level], out)
-        else:
+
+        met = _Meetings(met_levels, met_weights, n_met, share, n_alike)
+        if not _are_met_alike(met, weights, count, shares[level]):
+            _add_meetings(met, out)
             for i in range(count):
-                out[0, present[i]] += met[i] * (1 - met[i] * shares[level])
+                met_levels[i] = present[i]
+                met_weights[i] = weights[present[i]]
+            n_met = count
+            share = shares[level]
+            n_alike = 0
+        n_alike += 1
+        for i in range(count):
+            weights[np.uint64(present[i])] = 0.0
+    _add_meetings(_Meetings(met_levels, met_weights, n_met, share, n_alike), out)
     release(arena)
 
 

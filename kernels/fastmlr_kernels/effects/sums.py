@@ -18,7 +18,7 @@ from .tables import Group, add_to_level, groups, level_at, load_group
 
 # Columns of a level's sums. Those of the layout start at WEIGHT, since its first is the constant.
 OBSERVATIONS, WEIGHT = range(2)
-_ROWS_AHEAD = 12  # a level's sums are fetched this long before they are needed
+_ROWS_AHEAD = 32  # a level's sums are fetched this long before they are needed
 
 
 class LevelsOfRows(NamedTuple):
@@ -46,14 +46,17 @@ def _weighted(row: Group, root: Value, shift: Group) -> tuple[Group, Group]:
 
 @routine()
 def _add_block(
-    levels: Array, first: Value, roots: Array, laid_out: Array, shift: Array, is_plain: Value, sums: Array
+    rows: tuple[Array, Value], first: Value, roots: Array, laid_out: Array, shift: Array, is_plain: Value, sums: Array
 ) -> None:
-    """sums[first + levels] += roots * (laid_out + roots * shift). If `is_plain`, roots are 0 or 1, and shifts 0."""
-    count = levels.shape[0]
+    """sums[first + levels] += roots * (laid_out + roots * shift). If `is_plain`, roots are 0 or 1, and shifts 0.
+
+    `rows` has the levels of the block's rows and of all that follow, and the number of the block's.
+    """
+    levels, count = rows
     for column in groups(sums.shape[2]):
         for as_plain in True, False:
             with when(is_plain.equals(as_plain)), loop(count) as i:
-                coming = first + larger(level_at(levels, smaller(i + _ROWS_AHEAD, count - 1)), 0)
+                coming = first + larger(level_at(levels, smaller(i + _ROWS_AHEAD, levels.shape[0] - 1)), 0)
                 prefetch(sums.at(coming, 0, column))
                 prefetch(sums.at(coming, 1, column))
                 level = level_at(levels, i)
@@ -129,8 +132,7 @@ def sum_by_level(rows: Rows, shift: Floats, tally: TallyArrays, out: LevelsOfRow
             for i in range(count):
                 laid_out[i, WEIGHT + cells[s, i]] = block[slots[s, VALUE_ROW], i]
         for f in range(len(out.codes)):
-            levels = out.codes[f, start : start + count]
-            _add_block(levels, out.firsts[f], roots, laid_out, padded_shift, is_plain, out.sums)
+            _add_block((out.codes[f, start:], count), out.firsts[f], roots, laid_out, padded_shift, is_plain, out.sums)
         for s in range(len(slots)):
             for i in range(count):
                 laid_out[i, WEIGHT + cells[s, i]] = 0.0
@@ -175,8 +177,9 @@ def _emit_subtraction(values: Array, first: Value, levels: Array, effects: Array
 @routine()
 def _subtract_from_eight(values: Array, first: Value, levels: Array, effects: Array) -> None:
     for k in range(8):
-        coming = level_at(levels, smaller(first + (k + 2 * _ROWS_AHEAD), levels.shape[0] - 1))
-        prefetch(effects.at(larger(coming, 0), 0))
+        coming = larger(level_at(levels, smaller(first + (k + _ROWS_AHEAD), levels.shape[0] - 1)), 0)
+        prefetch(effects.at(coming, 0))
+        prefetch(effects.at(coming, effects.shape[1] - 1))
     _emit_subtraction(values, first, levels, effects, 8)
 
 

@@ -31,9 +31,9 @@ def project_rows(gram: Floats, projection: Projection, start: int, stop: int) ->
     """Do rows [start, stop), in order. O(p²) a row, but zeros are skipped, so a leading factor costs O(p)."""
     places, square, facts, n_kept = projection
     size = len(places)
-    for j in range(start, min(stop, n_kept), 0):
+    for j in range(start, min(stop, n_kept)):
         copy_row(gram, places, square, size, j)
-    factor_rows(square, facts, size, start, min(stop, n_kept))
+    factor_rows(square, facts, size, start, min(stop, n_kept), 0)
 
     later = range(max(start, n_kept), stop)
     for j in later:

@@ -8,9 +8,9 @@ need not converge. Few terms are ever active, so their block of Q is copied out,
 import math
 
 from ...jit import Floats, helper, inlined
+from ...plain.dense import padded
 from ...vectors import add_multiple, gather
 from ..scope import FREE, IN
-from .dense import padded
 from .nodes import ActiveTerm, Stack, squared_norm, width_of
 from .relaxation import Relaxation
 

@@ -17,9 +17,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ...jit import Floats, Floats1, Floats2, Ints, helper, inlined
+from ...plain.dense import factor, invert_negated, new_square, solve
 from ...vectors import dot
 from ..scope import is_raised
-from .dense import factor, invert_negated, new_square, solve
 from .nodes import squared_norm, width_of
 from .relaxation import Relaxation
 

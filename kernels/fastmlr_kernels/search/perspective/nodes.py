@@ -6,12 +6,12 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 
 from ...jit import Floats, Floats1, Floats2, Ints, Ints1, Ints2, helper, inlined
+from ...plain.dense import padded_length
 from ...vectors import ROWS_AT_ONCE, add_rows, count_above, dot
 from ..exact import FitSpace
 from ..explorer import array_of, record_type
 from ..results import Results, offer, record_skipped, rules_out
 from ..scope import FREE, IN, NONE, OUT, Scope
-from .dense import padded_length
 from .relaxation import Relaxation
 
 _PRICE_RATE = 0.1  # the change in the logarithm of the price, for each column too many

@@ -15,9 +15,10 @@ import numpy as np
 
 from ...cholesky import EPSILON, NOISE, NORM, STORAGE
 from ...jit import Float, Floats, Floats1, Floats2, Int, Ints, Ints1
+from ...plain.inverting import factored, inverse_of
+from ...plain.triangles import mirrored
 from ..projection import own_gram
-from ..scope import NONE, Scope
-from .inverting import factored, inverse_of, mirrored
+from ..scope import Scope
 from .margins import take_out_margins
 
 # A column with less than this share of its own would have too small a d to be of use, and is branched on instead.
@@ -148,7 +149,7 @@ def _diagonal_below(cross: Floats, inverse: Floats, starts: Ints, check_time: Ca
     for share in _SHARES_TO_TRY:
         check_time()
         remainder = factored(cross, lowered_by=share * np.repeat(largest, np.diff(starts)))
-        if remainder.failed_at == NONE:  # the proof that Q is positive semidefinite
+        if remainder.failed_at is None:  # the proof that Q is positive semidefinite
             return share * largest
     return None
 
@@ -181,7 +182,7 @@ def relax(residuals: Residuals, check_time: Callable[[], None]) -> Relaxed | Dep
 
     check_time()
     found = factored(cross[:-1, :-1])
-    if found.failed_at != NONE:
+    if found.failed_at is not None:
         return dependent(found.failed_at)
     check_time()
     inverse = inverse_of(found)

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ...jit import INT, Floats, Floats1, Floats2, Ints, Ints1, helper, inlined, ints, kernel, record
+from ...plain.dense import factor, new_square
 from ..exact import FitSpace
 from ..results import Results, record_unexplored
 from ..scope import FREE, IN, NONE, Scope, is_raised
-from .dense import factor, new_square
 from .explorer import PerspectiveExplorer
 from .fixed import explore_with_diagonal
 from .newton import NewtonSpace, new_newton_space, tune

@@ -1,16 +1,16 @@
-"""Factor and invert the matrix of a relaxation.
+"""Factor a positive definite matrix, and solve with it or invert it.
 
 LAPACK is quicker only beyond the cache. Below that it costs an import, and its idle threads spin for a tenth of a
-second on the cores that the search is about to need.
+second on the cores that a search or a pass is about to need.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from ...jit import INT, Floats, floats, kernel
-from ..scope import NONE
-from .dense import factor, invert_negated, new_square
+from ..jit import INT, Floats, floats, kernel
+from .dense import factor, invert_negated, new_square, solve
+from .triangles import mirrored
 
 MOST_IN_CACHE = 700  # rows
 
@@ -18,7 +18,7 @@ MOST_IN_CACHE = 700  # rows
 class Factored(NamedTuple):
     upper: Floats  # Cholesky's triangle, perhaps with padding
     n: int
-    failed_at: int  # the first column that has no pivot, or NONE
+    failed_at: int | None  # the first column that has no pivot
 
 
 @kernel(floats(2), INT)
@@ -33,11 +33,11 @@ def invert_square(upper: Floats, n: int, lower: Floats, out: Floats) -> None:
     invert_negated(upper, n, lower, out)
 
 
-def mirrored(triangle: Floats) -> Floats:
-    """The whole symmetric matrix, from either triangle with zeros in the other."""
-    whole = triangle + triangle.T
-    np.fill_diagonal(whole, triangle.diagonal())
-    return whole
+@kernel(floats(2), INT, floats(2))
+def solve_rows(upper: Floats, n: int, vectors: Floats) -> None:
+    """`dense.solve` for each row of `vectors`. n² each."""
+    for k in range(len(vectors)):
+        solve(upper, n, vectors[k])
 
 
 def factored(matrix: Floats, lowered_by: Floats | float = 0.0) -> Factored:
@@ -49,16 +49,28 @@ def factored(matrix: Floats, lowered_by: Floats | float = 0.0) -> Factored:
     square[range(n), range(n)] -= lowered_by
     if is_small:
         is_definite = factor_square(square, n)
-        return Factored(square, n, NONE if is_definite else int(np.argmin(square.diagonal() > 0)))
+        return Factored(square, n, None if is_definite else int(np.argmin(square.diagonal() > 0)))
 
     from scipy.linalg import lapack
 
     lower, failed_at = lapack.dpotrf(square.T, lower=True, overwrite_a=True)
-    return Factored(lower.T, n, failed_at - 1)
+    return Factored(lower.T, n, failed_at - 1 if failed_at else None)
 
 
-def inverse_of(found: Factored) -> Floats:
-    """Whole and symmetric. It uses up the factor."""
+def solved(found: Factored, right: Floats) -> Floats:
+    """inv(the matrix) @ right, for columns `right`."""
+    if found.n <= MOST_IN_CACHE:
+        vectors = right.T.copy()
+        solve_rows(found.upper, found.n, vectors)
+        return vectors.T
+
+    from scipy.linalg import lapack
+
+    return lapack.dpotrs(found.upper.T, right, lower=True)[0]
+
+
+def inverse_of(found: Factored, keep_factor: bool = False) -> Floats:
+    """Whole and symmetric."""
     n = found.n
     if n <= MOST_IN_CACHE:
         negated = new_square(n)
@@ -67,5 +79,5 @@ def inverse_of(found: Factored) -> Floats:
     else:
         from scipy.linalg import lapack
 
-        upper = lapack.dpotri(found.upper.T, lower=True, overwrite_c=True)[0].T
+        upper = lapack.dpotri(found.upper.T, lower=True, overwrite_c=not keep_factor)[0].T
     return mirrored(upper)

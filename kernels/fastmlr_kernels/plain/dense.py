@@ -1,15 +1,15 @@
 """Cholesky factors and inverses of matrices with tens to hundreds of rows, in plain precision.
 
-LAPACK would start threads of its own under each of the search's, and its calls would cost as much as the work.
+LAPACK would start threads of its own under each of a search's, and its calls would cost as much as the work.
 A symmetric matrix is held as its upper triangle, and is padded with the identity to a whole number of tiles.
 """
 
 import math
 
-from ...codegen.simd import aligned_zeros, load, store
-from ...codegen.tracing import Array, Value, Variable, loop, multiply_add, routine
-from ...jit import Floats, helper, inlined
-from ...vectors import add_multiple, dot
+from ..codegen.simd import aligned_zeros, load, store
+from ..codegen.tracing import Array, Value, Variable, loop, multiply_add, routine
+from ..jit import Floats, helper, inlined
+from ..vectors import add_multiple, dot
 
 BAND, TILE = 4, 8  # the rows and columns that are summed in registers
 

@@ -1,0 +1,1 @@
+"""Symmetric matrices in plain precision, without the threads that LAPACK would start."""
