@@ -38,6 +38,13 @@ _ACCEPTED = {"dtype": [np.float64, np.float32], "accept_sparse": "csr"}
 Made = TypeVar("Made")
 
 
+def _need_no_checks(X: Any, y: Any) -> bool:
+    """Whether scikit-learn's would pass them as they are. Those take longer than a small fit."""
+    if not all(type(each) is np.ndarray and each.dtype == np.float64 and each.size for each in (X, y)):
+        return False
+    return bool(X.ndim == 2 and y.ndim in (1, 2) and len(X) == len(y) and np.isfinite(y).all())
+
+
 class _Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     fit_intercept: bool
     threads: int | None
@@ -95,8 +102,10 @@ class _Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             >>> OLS().fit([[0], [1], [2]], [1, 3, 5]).coef_.round(6)
             array([2.])
         """
-        # The kernel finds any value that is not finite, so scikit-learn need not read X first.
-        X, y = validate_data(self, X, y, **_ACCEPTED, y_numeric=True, multi_output=True, ensure_all_finite=False)
+        if _need_no_checks(X, y):
+            validate_data(self, X, y, skip_check_array=True)
+        else:  # the kernel finds any value that is not finite, so scikit-learn need not read X first
+            X, y = validate_data(self, X, y, **_ACCEPTED, y_numeric=True, multi_output=True, ensure_all_finite=False)
         if sparse.issparse(y):
             y = y.toarray()
         weights = None

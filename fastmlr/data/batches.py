@@ -14,7 +14,7 @@ from fastmlr.data.columns import READ_IN_PLACE, STORAGE_OF_TYPE, Column, Kind, k
 from fastmlr.errors import DataError
 from fastmlr_kernels.chunks import list_pieces
 from fastmlr_kernels.columns import ADDRESS, ITEM_SIZES, PIECE_FIELDS, STORAGE_TYPES
-from fastmlr_kernels.jit import Ints
+from fastmlr_kernels.jit import Floats, Ints
 
 _STORAGE_OF_DTYPE = {dtype: code for code, dtype in enumerate(STORAGE_TYPES)}
 _CAPSULE_POINTER_TYPE = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
@@ -67,14 +67,21 @@ def find_pieces(columns: Sequence[Column], first_row: int = 0) -> tuple[Ints, li
     return pieces, heads
 
 
+class _LastPieces(dict[tuple[str, ...], tuple[Ints, list[int]]]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy of a batch has other addresses."""
+        return _LastPieces, ()
+
+
 class Batch:
     """Some rows of the columns that a model needs, which come after `n_skipped` rows that were passed over."""
 
-    __slots__ = ("_columns", "_pointed_into", "n_rows", "n_skipped")
+    __slots__ = ("_columns", "_last_pieces", "_pointed_into", "n_rows", "n_skipped")
 
     def __init__(self, columns: Mapping[str, Column], n_rows: int, n_skipped: int = 0) -> None:
         self._columns = columns
-        self._pointed_into: list[list[Column]] = []
+        self._pointed_into: list[list[Floats]] = []
+        self._last_pieces = _LastPieces()
         self.n_rows = n_rows
         self.n_skipped = n_skipped
 
@@ -89,17 +96,26 @@ class Batch:
         return Batch({**self._columns, **columns}, self.n_rows, self.n_skipped)
 
     def pieces(self, names: tuple[str, ...]) -> tuple[Ints, list[int]]:
-        """`find_pieces` for columns that the model reads as plain numbers."""
+        """`find_pieces` for columns that the model reads as plain numbers. The result is not to be modified."""
+        found = self._last_pieces.get(names)
+        if found is not None:
+            return found
         columns = []
+        converted = []
         for name in names:
             column = self.column(name)
             if len(column) != self.n_rows:  # a kernel would read past its end
                 raise DataError(f"Column {name!r} has {len(column):,} rows, but the others have {self.n_rows:,}.")
             if kind_of(name, column) not in READ_IN_PLACE:
                 column = numbers(name, column, "float64")
+                converted.append(column)
             columns.append(column)
-        self._pointed_into.append(columns)
-        return find_pieces(columns)
+        found = find_pieces(columns)
+        if converted:
+            self._pointed_into.append(converted)
+        else:
+            self._last_pieces = _LastPieces({names: found})
+        return found
 
 
 class MatrixBatch(Batch):

@@ -31,9 +31,11 @@ def validity(array: pa.Array) -> Mask | None:
 
 def stored_values(array: pa.Array, dtype: Any) -> NDArray[Any]:
     """A view of a fixed-width array's values. Those under a null are arbitrary."""
-    if not len(array):
+    length = len(array)
+    if not length:
         return np.empty(0, np.dtype(dtype))
-    return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
+    offset = array.offset
+    return np.frombuffer(array.buffers()[1], dtype, offset + length)[offset:]
 
 
 def with_nan_for_null(values: NDArray[Any], array: pa.Array) -> NDArray[np.float64]:

@@ -91,6 +91,8 @@ def as_column(name: str, values: Any) -> Column:
     library = type(values).__module__.partition(".")[0]
     if library == "pandas" and isinstance(getattr(values, "dtype", None), np.dtype):
         return as_column(name, values.values)
+    if library == "polars" and _is_one_plain_chunk(values):
+        return values.to_numpy()
     if np.isscalar(values) or values is None or isinstance(values, _OTHER_SCALARS):
         return as_column(name, [values])
     if isinstance(values, dict | set) or getattr(values, "ndim", 1) != 1:
@@ -102,6 +104,12 @@ def as_column(name: str, values: Any) -> Column:
     except (pa.ArrowException, TypeError, OverflowError) as error:
         raise DataError(f"Column {name!r} is not all numbers, all times or all text: {error}") from None
     return as_common(name, array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array]))
+
+
+def _is_one_plain_chunk(series: Any) -> bool:
+    """Of polars numbers, whose NumPy view takes a tenth as long to get as their Arrow column."""
+    is_plain = str(getattr(series, "dtype", None)) in ("Float64", "Float32", "Int64", "Int32")
+    return is_plain and series.n_chunks() == 1 and series.null_count() == 0
 
 
 def _as_arrow(values: Any, library: str) -> pa.Array | pa.ChunkedArray:
@@ -196,9 +204,10 @@ def numbers(name: str, column: Column, expected: Kind) -> Floats:
         return times_as_floats(array, SECONDS_PER_DAY if expected == "date" else 1)
     if kind == "decimal":
         return decimals_as_floats(array)
-    if kind != "float64":
+    if kind not in READ_IN_PLACE:
         array = array.cast(pa.float64(), safe=False)
-    return with_nan_for_null(stored_values(array, np.float64), array)
+    stored = stored_values(array, STORAGE_TYPES[STORAGE_OF_TYPE[array.type.id]])
+    return with_nan_for_null(stored.astype(np.float64, copy=False), array)
 
 
 def is_all_missing(column: Column) -> bool:

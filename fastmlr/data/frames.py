@@ -1,7 +1,8 @@
-"""Tables in memory. Their owner may change them at any time, so each scan looks at them afresh."""
+"""Tables in memory. Their owner may change them at any time, so each scan reads their values afresh."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -129,14 +130,24 @@ class TableSource(Source):
         self._notes = pandas_notes(self._schema)
         self.names = tuple(self._schema.names)
         self.index = self._notes.index_columns
+        self._scans: dict[tuple[str, ...], Scan] = {}
 
     def scan(self, names: tuple[str, ...], labels: frozenset[str] = NO_LABELS, threads: int | None = None) -> Scan:
+        """The buffers never move, so the last scan is kept, unless it had to copy some."""
+        found = self._scans.get(names)
+        if found is not None:
+            return found
         places = places_of(names, self.names)
-        columns = {name: as_column(name, self._table.column(place)) for name, place in places.items()}
+        own = [self._table.column(place) for place in places.values()]
+        columns = dict(zip(places, map(as_column, places, own), strict=True))
         batch = Batch(columns, self._table.num_rows)
-        if not self._notes.was_made_by_pandas:
-            return batch.kinds(names), (batch,)
-        return tuple([kind_of_field(self._schema.field(place), self._notes) for place in places.values()]), (batch,)
+        if self._notes.was_made_by_pandas:
+            kinds = tuple([kind_of_field(self._schema.field(place), self._notes) for place in places.values()])
+        else:
+            kinds = batch.kinds(names)
+        if all(map(operator.is_, columns.values(), own)):
+            self._scans = {names: (kinds, (batch,))}
+        return kinds, (batch,)
 
 
 class MatrixSource(Source):

@@ -30,8 +30,10 @@ STREAM_BATCH_ROWS = 1 << 17
 @functools.lru_cache(maxsize=64)
 def places_of(wanted: tuple[str, ...], names: tuple[str, ...]) -> dict[str, int]:
     """Where each wanted column is among the names."""
+    places = dict(zip(names, range(len(names)), strict=True))
+    if len(places) == len(names) and all(map(places.__contains__, wanted)):  # a small call would feel the counting
+        return {name: places[name] for name in wanted}
     counts = Counter(names)
-    places = {name: place for place, name in enumerate(names)}
     for name in wanted:
         if counts[name] > 1:
             raise DataError(f"The data has {counts[name]} columns named {name!r}.")

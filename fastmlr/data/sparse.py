@@ -33,7 +33,11 @@ class SparseSource(Source):
     def _batches(self, names: tuple[str, ...]) -> Iterator[Batch]:
         n_rows, n_columns = self._matrix.shape
         step = max(_CELLS_AT_ONCE // n_columns, 1)
-        for start in range(0, n_rows, step):
+
+        def batch_at(start: int) -> Batch:
             rows = slice(start, start + step)
             others = {name: column[rows] for name, column in self._others.items() if name in names}
-            yield MatrixBatch(self._matrix[rows].toarray(), self._places, others)
+            part = self._matrix if step >= n_rows else self._matrix[rows]
+            return MatrixBatch(part.toarray(), self._places, others)
+
+        return map(batch_at, range(0, n_rows, step))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
 
 from fastmlr.data.batches import Batch
+from fastmlr.data.columns import Kind, as_column, kind_of
 from fastmlr.data.frames import PolarsSource
 from fastmlr.data.sources import NO_LABELS, ArrowSource, Scan, Source, Traits, places_of
 from fastmlr.errors import DataError, FastmlrError, RowsUnavailableError
@@ -91,21 +93,27 @@ class ScannerSource(ArrowSource):
                 yield record_batch.select(names)
 
 
+@functools.lru_cache(maxsize=256)  # an empty column takes longer to make than a small one does to fit
+def _kind_in_polars(name: str, dtype: Any) -> Kind:
+    import polars
+
+    return kind_of(name, as_column(name, polars.Series(dtype=dtype)))
+
+
 class LazyFrameSource(Source):
     """A polars LazyFrame, whose plan is run for just the columns that a pass needs."""
 
     traits = _query_traits("Sort the LazyFrame by columns that leave no ties, or collect() it first.")
 
     def __init__(self, plan: Any) -> None:
-        import polars
-
         self._plan = plan
         with producing("LazyFrame"):
-            self._no_rows = PolarsSource(polars.DataFrame(schema=plan.collect_schema()))
-        self.names = self._no_rows.names
+            self._schema = plan.collect_schema()
+        self.names = tuple(self._schema)
 
     def scan(self, names: tuple[str, ...], labels: frozenset[str] = NO_LABELS, threads: int | None = None) -> Scan:
-        kinds, _ = self._no_rows.scan(names)
+        places_of(names, self.names)
+        kinds = tuple(_kind_in_polars(name, self._schema[name]) for name in names)
         return kinds, self._batches(names)
 
     def _batches(self, names: tuple[str, ...]) -> Iterator[Batch]:

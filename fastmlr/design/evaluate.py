@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastmlr.data.batches import Batch
-from fastmlr.data.columns import CATEGORICAL, Column, Kind
+from fastmlr.data.columns import CATEGORICAL, READ_IN_PLACE, Column, Kind, numbers
 from fastmlr.data.labels import label_text, spelled_value
 from fastmlr.data.levels import Encoded, encode
 from fastmlr.design import quantities
@@ -84,7 +84,11 @@ class Evaluator:
 
     def columns(self, variable: Node) -> list[Floats]:
         """The columns of a numeric variable."""
-        if variable not in self._variables:
+        if variable in self._variables:
+            return self._variables[variable]
+        if variable.op == "column" and self._kinds[variable.value] in READ_IN_PLACE:  # small calls feel the long way
+            self._variables[variable] = [self._plain_numbers(variable.value)]
+        else:
             with np.errstate(all="ignore"):
                 self._variables[variable] = self._basis(variable)
         return self._variables[variable]
@@ -153,7 +157,13 @@ class Evaluator:
         return np.where((signs == 0) == is_equal, signs, np.nan)
 
     def _column(self, name: str) -> Column:
-        return self._batch.column(name)[self._rows]
+        column = self._batch.column(name)
+        if self._rows.start == 0 and self._rows.stop == len(column):
+            return column
+        return column[self._rows]
+
+    def _plain_numbers(self, name: str) -> Floats:
+        return numbers(name, self._column(name), self._kinds[name])
 
     def _is_categorical(self, node: Node) -> bool:
         return node.op == "column" and self._kinds[node.value] in CATEGORICAL

@@ -112,6 +112,13 @@ class GroupModels:
             log_weights=self.cross.tally.log_weights,
         )
 
+    def with_robust(self, robust: Sandwiches) -> GroupModels:
+        """These classical models with such errors. Unless some group is refused them, nothing is solved again."""
+        models = replace(self, robust=robust)
+        if not robust.refusals:
+            vars(models)["_solved"] = self._solved
+        return models
+
     @property
     def df_tests(self) -> Ints:
         return self.statistics.df_resid if self.robust is None else self.robust.df

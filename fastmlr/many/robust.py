@@ -94,8 +94,9 @@ class _Meat:
     def noting_isolated(self, slices: Iterable[_Scores]) -> Iterator[_Scores]:
         for scores in slices:
             groups = scores.groups[scores.isolated]
-            np.add.at(self.n_isolated, groups, 1)
-            add_outer_products(self.unseen, groups, scores.rows[scores.isolated], scores.isolated_weights)
+            if len(groups):
+                np.add.at(self.n_isolated, groups, 1)
+                add_outer_products(self.unseen, groups, scores.rows[scores.isolated], scores.isolated_weights)
             yield scores
 
     def scale(self, factors: Floats) -> None:
@@ -212,7 +213,7 @@ def _made_robust(collection: Collection, models: GroupModels, choice: Choice, wa
         sums.add_independent(slices, str(choice.kind))
     sums.scale(np.where(solution.found.rss > 0, 1.0, 0.0))
     robust = Sandwiches(choice, sums.meat, sums.unseen, sums.n_isolated, sums.df, sums.lags, sums.refusals)
-    return replace(models, robust=robust)
+    return models.with_robust(robust)
 
 
 def with_robust_errors(collection: Collection, choice: Choice) -> Collection:

@@ -73,27 +73,28 @@ def _of_series(model: Model, series: Any) -> Source:
     return FrameSource({series.name: series})  # its scan will name what is lacking
 
 
+def scope_columns(model: Model) -> tuple[str, ...]:
+    return columns_of(*model.sample.design.formula.predictors, *model.formula.absorbed_as_factors)
+
+
 def _of_matrix(model: Model, new: Any) -> Source:
     """It has a column for each of the scope's, or each of the model's."""
     try:
         matrix = np.asanyarray(new)
     except ValueError:
         raise DataError("The new rows differ in length.") from None
-    absorbed = model.formula.absorbed_as_factors
-    scope_columns = columns_of(*model.sample.design.formula.predictors, *absorbed)
-    own_columns = columns_of(*model.formula.predictors, *absorbed)
+    all_columns = scope_columns(model)
+    own_columns = columns_of(*model.formula.predictors, *model.formula.absorbed_as_factors)
     if matrix.ndim == 1:
-        matrix = matrix[:, None] if len(scope_columns) == 1 else matrix[None, :]
-    layouts = [scope_columns, own_columns]
+        matrix = matrix[:, None] if len(all_columns) == 1 else matrix[None, :]
+    layouts = [all_columns, own_columns]
     for source in model.sample.rows.sources[:1]:
         if isinstance(source, MatrixSource):  # a screened scope is fitted on only some of its matrix
             layouts.append(source.matrix_names)
     for names in layouts:
         if matrix.ndim == 2 and matrix.shape[1] == len(names):
             return matrix_source(matrix, names, {})
-    raise DataError(
-        f"The new rows have shape {np.shape(new)}, but the model was fitted on {len(scope_columns)} columns."
-    )
+    raise DataError(f"The new rows have shape {np.shape(new)}, but the model was fitted on {len(all_columns)} columns.")
 
 
 class NewSlice(Protocol):

@@ -12,7 +12,7 @@ import numpy as np
 from fastmlr.errors import FastmlrError, require_choice
 from fastmlr.model import combinations, statistics
 from fastmlr.model.model import Model
-from fastmlr.model.new_data import NewWeights, new_source
+from fastmlr.model.new_data import NewWeights, new_source, scope_columns
 from fastmlr.model.ranges import ranges_of
 from fastmlr.model.sandwich import is_partly_unseen, is_zero
 from fastmlr.model.scales import Scale, scale_of, weights_for_smearing
@@ -24,6 +24,8 @@ from fastmlr_kernels.jit import Floats, Ints
 
 ESTIMABLE_SLACK = 8.0  # how many times the fit's own rounding a new row may break a dependency by
 _LEAST_FLOOR = 1e-280  # for a column of zeros, which has no rounding
+_SMALL_MATRIX = 40_000  # values
+_FLOAT64 = np.dtype(np.float64)
 
 
 def _estimability_forms(model: Model) -> dict[str, Floats]:
@@ -80,6 +82,17 @@ class _Predictor:
             unseen_as_other=unseen == "other",
         )
         self.is_a_sum_of_columns = self.rows.is_a_sum_of_columns and not self._forms
+        self._matrix_width = None
+        if self.is_a_sum_of_columns and scope_columns(model) == self.rows.columns_in_order:
+            self._matrix_width = len(self.rows.columns_in_order)
+
+    def means_of_small_matrix(self, new: Any) -> Floats | None:
+        """None unless it is one, and complete. Rows that come a few at a time would feel the general way."""
+        if type(new) is not np.ndarray or new.ndim != 2 or new.dtype != _FLOAT64:
+            return None
+        if new.shape[1] != self._matrix_width or new.size > _SMALL_MATRIX or not new.flags.aligned:
+            return None
+        return self.rows.means_of_matrix(new)
 
     def means(self, values: NewValues) -> Floats:
         """NaN where the row is incomplete, or its mean is not estimable."""
@@ -115,8 +128,10 @@ _PREDICTORS: weakref.WeakKeyDictionary[Model, dict[tuple[bool, str], _Predictor]
 
 
 def predictor_of(model: Model, with_errors: bool, unseen: str) -> _Predictor:
+    made = _PREDICTORS.get(model)
+    if made is None:
+        made = _PREDICTORS.setdefault(model, {})
     require_choice("unseen", unseen, ("raise", "null", "other"))
-    made = _PREDICTORS.setdefault(model, {})
     if (with_errors, unseen) not in made:
         made[with_errors, unseen] = _Predictor(model, with_errors, unseen)
     return made[with_errors, unseen]
@@ -124,6 +139,9 @@ def predictor_of(model: Model, with_errors: bool, unseen: str) -> _Predictor:
 
 def predict(model: Model, new: Any, scale_name: str | None, unseen: str) -> Floats:
     predictor = predictor_of(model, False, unseen)
+    means = predictor.means_of_small_matrix(new) if scale_name is None else None
+    if means is not None:
+        return means
     scale = scale_of(model, scale_name)
     source = new_source(model, new)
     if predictor.is_a_sum_of_columns and not scale.depends_on_weight:

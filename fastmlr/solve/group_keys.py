@@ -12,6 +12,7 @@ from fastmlr.data.identifiers import Identifiers, Keys
 from fastmlr_kernels.jit import Ints
 
 UNKNOWN = -1
+_FEW_KEYS = 200  # for which a dict is quicker to make than a table
 
 
 class IntegerKeys(Sequence[int]):
@@ -60,7 +61,7 @@ class KeyNumbers:
 
     def _integers(self) -> Identifiers | None:
         """None unless they are all held as such."""
-        if self._of_objects is not None or not isinstance(self._first, IntegerKeys):
+        if self._of_objects is not None or not isinstance(self._first, IntegerKeys) or len(self._first) < _FEW_KEYS:
             return None
         if self._of_integers is None:
             integers = Identifiers()

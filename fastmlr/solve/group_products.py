@@ -59,7 +59,9 @@ class _Total:
         self._n_held = 0
 
     def frozen(self, n_rows: Ints) -> Stack:
-        self._add_held()
+        is_whole = len(self._addends) == 1 and np.array_equal(self._addends[0].targets, np.arange(self._n_groups))
+        if self._design.categoricals or not is_whole:  # merging also leaves out the levels that have no rows
+            self._add_held()
         return Stack(replace(self._addends[0].cross, n_rows=n_rows), self._faults)
 
 

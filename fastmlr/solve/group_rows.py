@@ -14,6 +14,7 @@ from fastmlr.design.evaluate import Evaluator
 from fastmlr.design.group_state import GroupEvaluator, GroupState
 from fastmlr.design.nodes import Node
 from fastmlr.design.spec import Design, Levels
+from fastmlr.errors import DataError
 from fastmlr.solve.group_coding import Flags
 from fastmlr.solve.group_keys import UNKNOWN, KeyNumbers
 from fastmlr.solve.group_levels import SettledLevels
@@ -31,6 +32,7 @@ UNSEEN = -1.0  # the code of a level that no group has
 _CHUNK_VALUES = 1 << 22  # a chunk's keys are looked up, so it should have many rows for each
 _SLICE_VALUES = 250_000  # with a power of two, the columns of a slice would compete for one set of the cache
 _FEWEST_ROWS = 1 << 16  # that are worth a thread
+_ZERO, _ONE = np.zeros(1), np.ones(1)
 
 
 class Chunk(NamedTuple):
@@ -86,22 +88,31 @@ class Located(NamedTuple):
         return self._replace(numbers=np.where(is_fitted[self.numbers], self.numbers, NO_GROUP))
 
 
-def read_inputs(rows: Evaluator, n_rows: int, design: Design, levels: Levels, is_wanted: Flags | None = None) -> Floats:
-    """(inputs, rows), with ones for the weights. A categorical's are its codes among `levels`, or UNSEEN."""
-    values = np.empty((len(design.inputs), n_rows))
-    values[0] = 1
+class Inputs(NamedTuple):
+    values: Floats  # (inputs, rows), with ones for the weights. A categorical's are its codes, or UNSEEN
+    are_finite: bool
+
+
+def read_inputs(rows: Evaluator, n_rows: int, design: Design, levels: Levels, is_wanted: Flags | None = None) -> Inputs:
+    """Codes are among `levels`. An input that is not wanted is 0."""
+    vectors = [_ONE]
     first_code = len(design.inputs) - len(design.categoricals)
     for k, each in enumerate(design.inputs[1:], start=1):
         if is_wanted is not None and not is_wanted[k]:
-            values[k] = 0
+            vectors.append(_ZERO)
         elif not isinstance(each.values, Node):
-            values[k] = product_of(each.values, rows)
+            vectors.append(np.asarray(product_of(each.values, rows), np.float64))
         else:
             encoded = rows.levels(each.values)
             if k >= first_code:
                 encoded = encoded.recoded(levels[k - first_code], UNSEEN)
-            values[k] = data_columns.numbers(each.label, encoded.codes, "float64")
-    return values
+            vectors.append(data_columns.numbers(each.label, encoded.codes, "float64"))
+    if any(vector.size not in (1, n_rows) for vector in vectors):  # the kernel would read past its end
+        raise DataError("The columns differ in their number of rows.")
+    addresses = np.array([vector.ctypes.data for vector in vectors])
+    strides = np.array([vector.strides[0] if vector.size > 1 else 0 for vector in vectors])
+    values = np.empty((len(vectors), n_rows))
+    return Inputs(values, n_rows == 0 or kernels.copy_vectors(addresses, strides, values))
 
 
 class Whitened(NamedTuple):

@@ -92,13 +92,14 @@ class NewGroupRows:
         scorer = self.scorer
         design = scorer.plan.design
         levels = scorer.solution.cross.levels
-        values = read_inputs(scorer.evaluator(part, groups), len(groups), design, levels, self._is_wanted)
-        is_finite = np.isfinite(values)
-        if not is_finite.all():
-            self._leave_out_incomplete(part, groups, values, ~is_finite)
+        values, are_finite = read_inputs(scorer.evaluator(part, groups), len(groups), design, levels, self._is_wanted)
+        if not are_finite:
+            self._leave_out_incomplete(part, groups, values, ~np.isfinite(values))
         rows = scorer.design_rows(values, groups, unseen == "other")
 
         n_categoricals = len(design.categoricals)
+        if n_categoricals == 0:
+            return rows
         is_lacking = (rows.cells[:n_categoricals] < 0) & (groups != NO_GROUP)
         if is_lacking.any():
             at, categoricals = np.nonzero(is_lacking.T)

@@ -35,7 +35,7 @@ from fastmlr.solve.slices import Slice, cut, only_slice
 from fastmlr.threads import ordered_map
 from fastmlr_kernels.identifiers import Codes
 from fastmlr_kernels.jit import Floats
-from fastmlr_kernels.means import sum_columns
+from fastmlr_kernels.means import sum_columns, sum_rows
 
 
 class NewValues:
@@ -133,6 +133,16 @@ class NewRows:
         """Whether a mean needs only the columns as they are stored, so that `means` can be used."""
         plan = self._plan
         return self._within is None and not plan.computed and len(plan.table) == len(plan.design.dense)
+
+    @property
+    def columns_in_order(self) -> tuple[str | None, ...]:
+        """Those that a sum of columns adds up."""
+        return tuple(each.column for each in self._plan.design.inputs[1:])
+
+    def means_of_matrix(self, matrix: Floats) -> Floats | None:
+        """`means` of a small matrix of the `columns_in_order`; or None if it has any gap or fault."""
+        out = np.empty(len(matrix))
+        return out if sum_rows(matrix, self._shift, self._mean_form, out) else None
 
     def means(self, source: Source, finish: Callable[[Floats], Floats] | None) -> Floats:
         """finish(the fitted means), which are NaN where a row is incomplete. It tallies nothing, unlike `gather`."""

@@ -128,10 +128,9 @@ class OwnGroupRows:
         scorer = self._scorer
         design = scorer.plan.design
         evaluator = scorer.evaluator(part, groups)
-        values = read_inputs(evaluator, len(groups), design, scorer.solution.cross.levels)
-        is_finite = np.isfinite(values)
-        if not is_finite.all():
-            groups[~is_finite.all(axis=0)] = NO_GROUP
+        values, are_finite = read_inputs(evaluator, len(groups), design, scorer.solution.cross.levels)
+        if not are_finite:
+            groups[~np.isfinite(values).all(axis=0)] = NO_GROUP
         weights = copies = None
         if design.rules.weights is not None:
             weights = np.array(evaluator.columns(design.rules.weights)[0])
@@ -143,7 +142,7 @@ class OwnGroupRows:
         if chosen is not None:  # a grouping has already left out the others
             groups[~chosen] = NO_GROUP
         rows = scorer.design_rows(values, groups)
-        if ((rows.cells < 0) & (groups != NO_GROUP)).any():
+        if design.slots and ((rows.cells < 0) & (groups != NO_GROUP)).any():
             raise RowsUnavailableError(DATA_CHANGED)
         return OwnSlice(part, evaluator, rows, weights, copies, *scorer.targets_and_residuals(rows))
 

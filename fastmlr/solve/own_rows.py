@@ -147,6 +147,8 @@ class PartResult(NamedTuple, Generic[Result]):
 
 def _cell_share_forms(sample: Sample, formula: Formula) -> Floats:
     cross = sample.cross
+    if not cross.levels:
+        return np.zeros((0, cross.width))
     every_code = [range(len(levels)) for levels in cross.levels]
     forms = []
     for number, slot in enumerate(sample.design.slots):

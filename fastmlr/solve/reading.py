@@ -130,6 +130,9 @@ class BatchReader:
 
 
 def product_of(product: Product, rows: Evaluator) -> Floats:
+    if len(product) == 1:
+        ((variable, k),) = product
+        return rows.columns(variable)[k]
     factors = sorted(product, key=lambda factor: (factor[0].key, factor[1]))  # the order decides the last bit
     with np.errstate(all="ignore"):
         return functools.reduce(np.multiply, (rows.columns(variable)[k] for variable, k in factors))

@@ -5,12 +5,35 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from .codegen.memory import new_arena, release, zero_ints, zero_vector
-from .codegen.simd import CACHE_LINE, constant, first_lanes, lane_sums, padded_steps, prefetch
-from .codegen.tracing import Array, Value, Variable, larger, loop, multiply_add, routine, smaller, when, where
+from .codegen.memory import new_arena, peek_float, release, zero_ints, zero_vector
+from .codegen.simd import (
+    CACHE_LINE,
+    LANES,
+    constant,
+    first_lanes,
+    lane_sum,
+    lane_sums,
+    padded_steps,
+    prefetch,
+    vector_steps,
+)
+from .codegen.tracing import (
+    DOUBLE,
+    INT64,
+    Array,
+    Value,
+    Variable,
+    larger,
+    loop,
+    multiply_add,
+    routine,
+    smaller,
+    when,
+    where,
+)
 from .columns import hash_of_bits
 from .doubled import PAIR, Pair
-from .jit import INT, Floats, Floats1, Floats2, Ints, Ints1, Ints2, floats, inlined, ints, kernel, record
+from .jit import FLOAT, INT, Floats, Floats1, Floats2, Ints, Ints1, Ints2, floats, inlined, ints, kernel, record
 from .many_fits import Whitening
 from .ragged import Layouts
 from .tally import FINGERPRINT_BASE
@@ -31,6 +54,38 @@ class GroupedRows(NamedTuple):
     values: Floats2  # (inputs, rows). Input 0 is all ones, and the dense columns come first
     cells: Ints2  # (slots, rows): the column of its group's layout that each row touches, or -1
     multipliers: Ints1  # each slot's input
+
+
+@routine(FLOAT)
+def _copy_vector(source: Value, stride: Value, out: Array, k: Value) -> Value:
+    """out[k] = the floats at `source`. Returns 0, or NaN if any is not finite."""
+    count = out.shape[1]
+    target = out.at(k, 0)
+    with when(stride.differs(8) & stride.differs(0)), loop(count) as i:
+        out[k, i] = peek_float(source + i * stride)
+    with when(stride.equals(0)):
+        repeated = peek_float(source).broadcast(LANES)
+        for step in vector_steps(count):
+            step.store(target, repeated)
+    consecutive = where(stride.equals(8), source, target)
+    bits = Variable(constant(0))
+    for step in vector_steps(count):
+        values = step.load(consecutive)
+        step.store(target, values)
+        bits.value |= (values - values).convert("bitcast", INT64)
+    return lane_sum(bits.value.convert("bitcast", DOUBLE))
+
+
+@kernel(ints(1), ints(1), floats(2))
+def copy_vectors(addresses: Ints, strides: Ints, out: Floats) -> bool:
+    """out[k] = the floats from addresses[k] on, strides[k] bytes apart. Returns whether all are finite. O(its size).
+
+    With NumPy's call for each, threads would spend as long in handing over the GIL.
+    """
+    is_finite = True
+    for k in range(len(out)):
+        is_finite &= _copy_vector(addresses[k], strides[k], out, k) == 0
+    return is_finite
 
 
 @inlined

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
 
 from .blocks import Rows
 from .codegen.memory import address_of, new_arena, peek_float, release, zero_cube, zero_ints, zero_vector
 from .codegen.simd import LANES, Step, constant, lane_max, lane_numbers, vector_steps
-from .codegen.tracing import Value, Variable, absolute, larger, multiply_add, routine, smaller, where
+from .codegen.tracing import Array, Value, Variable, absolute, larger, loop, multiply_add, routine, smaller, where
 from .columns import (
     ADDRESS,
     FIRST_BIT,
@@ -143,3 +144,24 @@ def sum_columns(rows: Rows, shift: Floats, weights: Floats, out: Floats) -> bool
         done += count
     release(arena)
     return largest < math.inf
+
+
+@routine(FLOAT)
+def _sum_of_row(matrix: Array, i: Value, shift: Array, weights: Array) -> Value:
+    total = Variable(weights[0])
+    with loop(matrix.shape[1]) as j:
+        total.value = multiply_add(weights[1 + j], matrix[i, j] - shift[1 + j], total.value)
+    return total.value
+
+
+@kernel(types.Array(FLOAT, 2, "A", readonly=True), floats(1), floats(1), floats(1))
+def sum_rows(matrix: Floats, shift: Floats, weights: Floats, out: Floats) -> bool:
+    """As `sum_columns`, for a matrix so small that describing its columns would take longer than this. O(its size).
+
+    Returns whether every result is finite.
+    """
+    is_finite = True
+    for i in range(len(matrix)):
+        out[i] = _sum_of_row(matrix, i, shift, weights)
+        is_finite &= abs(out[i]) < math.inf
+    return is_finite

@@ -20,7 +20,7 @@ from .prefetching import BYTES_A_VECTOR, NEXT_ADDRESS
 TILE_ROWS = 4
 TILE_FIELDS = 2 * TILE_ROWS
 PANEL_ROWS = 12  # block rows that stay in the first-level cache while the others pass by
-STRIP_ROWS = 14 * PANEL_ROWS  # and those that stay in the second-level cache
+STRIP_ROWS = 10 * PANEL_ROWS  # and those that stay in the second-level cache
 
 # A tile's width: to the left of its panel; within it, where it must divide TILE_ROWS; and where a sum is two registers.
 if REGISTERS == 32:

@@ -35,7 +35,7 @@ class ReadRows(NamedTuple):
 
 
 def read_rows(rows: Evaluator, n_rows: int, design: Design, levels: Levels) -> ReadRows:
-    values = read_inputs(rows, n_rows, design, levels)
+    values = read_inputs(rows, n_rows, design, levels).values
     rules = design.rules
     weights = np.ones(n_rows) if rules.weights is None else np.array(rows.columns(rules.weights)[0])
     copies = None if rules.frequencies is None else rows.columns(rules.frequencies)[0]
