@@ -137,6 +137,13 @@ def _dictionary_of(column: pa.ChunkedArray) -> pa.DictionaryArray:
     return whole(column.dictionary_encode())
 
 
+def is_stored_as_codes(column: Column) -> bool:
+    """Whether `encode` can give the column's own codes, as a rule."""
+    if isinstance(column, np.ndarray) or not pa.types.is_dictionary(column.type) or column.num_chunks != 1:
+        return False
+    return len(column.chunk(0).dictionary) <= _LARGE_DICTIONARY
+
+
 def _encoded(column: pa.ChunkedArray) -> Encoded:
     if len(column) == 1 and column.type in _TEXT_TYPES:  # Arrow's hashing would be a tenth of one row's prediction
         return _relabelled(np.zeros(1), column.to_pylist(), [0])

@@ -37,7 +37,16 @@ class SparseSource(Source):
         def batch_at(start: int) -> Batch:
             rows = slice(start, start + step)
             others = {name: column[rows] for name, column in self._others.items() if name in names}
-            part = self._matrix if step >= n_rows else self._matrix[rows]
-            return MatrixBatch(part.toarray(), self._places, others)
+            return MatrixBatch(_dense_rows(self._matrix, start, min(start + step, n_rows)), self._places, others)
 
         return map(batch_at, range(0, n_rows, step))
+
+
+def _dense_rows(matrix: Any, start: int, stop: int) -> Any:
+    """matrix[start:stop].toarray(), without first copying their entries, which takes as long."""
+    if stop - start == matrix.shape[0]:
+        return matrix.toarray()
+    starts = matrix.indptr[start : stop + 1]
+    own = slice(starts[0], starts[-1])
+    entries = matrix.data[own], matrix.indices[own], starts - starts[0]
+    return type(matrix)(entries, shape=(stop - start, matrix.shape[1])).toarray()

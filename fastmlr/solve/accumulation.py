@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable
 
+import numpy as np
+
 from fastmlr.data.batches import Batch
 from fastmlr.data.matching import matched
 from fastmlr.design.spec import Design, Levels
@@ -13,16 +15,17 @@ from fastmlr.solve.cross_product import CrossProduct, has_many_levels, zero_prod
 from fastmlr.solve.plan import ReadingPlan
 from fastmlr.solve.reading import BatchReader, KernelInput
 from fastmlr.solve.rows import Rows
-from fastmlr.solve.running_total import in_levels_of, merged, plus
+from fastmlr.solve.running_total import RunningTotal, in_levels_of, merged, plus
 from fastmlr.solve.slices import Slice, cut, only_slice
 from fastmlr.solve.summing import Matched, Summing, sum_rows
-from fastmlr.solve.tally import zero_tallies
+from fastmlr.solve.tally import Tally, zero_tallies
 from fastmlr.threads import ordered_map
 from fastmlr_kernels import gram
 from fastmlr_kernels.blocks import END, START
 from fastmlr_kernels.jit import Ints
 from fastmlr_kernels.tally import Products
 
+_MOST_STACKED = 1 << 20  # entries of cross-products that are held at once
 _ROWS_PER_COLUMN = 100  # with fewer, a slice of many levels takes longer to allocate and merge than to read
 
 
@@ -48,10 +51,41 @@ def of_input(rows: Slice, given: KernelInput, doubled: bool) -> CrossProduct:
     """As `of_slice`, for a caller that has another use for the slice's kernel input."""
     products = _products(rows.reader.plan.design, given, rows.as_segments(), doubled)
     cross = CrossProduct.of_only_set(products, given.levels, rows.n_rows, doubled)
-    fault = cross.tally.fault
-    if fault is not None:
-        raise faults.explain(rows.reader, fault, rows.reader.origin + fault.row)
+    _require_no_fault(rows.reader, cross.tally)
     return cross
+
+
+def _require_no_fault(reader: BatchReader, tally: Tally) -> None:
+    fault = tally.fault
+    if fault is not None:
+        raise faults.explain(reader, fault, reader.origin + fault.row)
+
+
+def _in_one_stack(slices: list[Slice], doubled: bool, threads: int | None) -> CrossProduct | None:
+    """The sum of a batch's slices, with the Python done once for all, since it holds the GIL. None if it cannot be."""
+    reader = slices[0].reader
+    if not reader.reads_all_in_place:
+        return None
+    given = reader.kernel_input(0, reader.batch.n_rows)
+    if len(slices) * given.width**2 > _MOST_STACKED:
+        return None
+    design = reader.plan.design
+    segments = np.array([[reader.origin, rows.start, rows.stop] for rows in slices])
+    tally = Tally.zeros(len(slices), len(design.inputs))
+    n_rows = segments[:, END] - segments[:, START]
+    stack = CrossProduct.zeros(tally, len(design.dense), given.width, given.levels, n_rows, doubled)
+    calls = [(segments[k : k + 1], stack.of_set(slice(k, k + 1)).for_kernels()) for k in range(len(slices))]
+
+    def fill(call: tuple[Ints, Products]) -> None:
+        own_segment, own_products = call
+        gram.accumulate(given.rows, own_segment, doubled, own_products)
+
+    list(ordered_map(fill, calls, threads))
+    for k in stack.tally.faulty_sets:
+        _require_no_fault(reader, stack.tally.of_set(k))
+    total = RunningTotal(design)
+    total.add_stack(stack, np.zeros(len(slices), np.int64))
+    return total.frozen()
 
 
 def _begun(rows: Slice, doubled: bool) -> Callable[[], CrossProduct]:
@@ -70,7 +104,12 @@ def of_batches(
     only = only_slice(plan, batches, removed, origin)
     if only is not None:
         return of_slice(only, doubled)
-    slices = cut(plan, batches, removed, origin=origin)
+    slices: Iterable[Slice] = cut(plan, batches, removed, origin=origin)
+    if isinstance(batches, tuple) and len(batches) == 1 and batches[0].n_rows:
+        slices = list(slices)
+        total = _in_one_stack(slices, doubled, threads)
+        if total is not None:
+            return total
     begun = ordered_map(lambda rows: _begun(rows, doubled), slices, threads)
     return merged((finish() for finish in begun), plan.design)
 

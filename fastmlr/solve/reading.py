@@ -11,6 +11,7 @@ from fastmlr.data.batches import Batch, find_pieces
 from fastmlr.data.columns import Column
 from fastmlr.data.identifiers import missing_rows
 from fastmlr.data.labels import Label
+from fastmlr.data.levels import is_stored_as_codes
 from fastmlr.design.evaluate import Evaluator
 from fastmlr.design.nodes import Node
 from fastmlr.design.spec import Levels, Product
@@ -54,6 +55,22 @@ class BatchReader:
     def evaluator(self, start: int, stop: int) -> Evaluator:
         design = self.plan.design
         return Evaluator(self.batch, start, stop, design.kinds, design.state)
+
+    @property
+    def reads_all_in_place(self) -> bool:
+        """Whether nothing is computed for any row, so that one kernel input can serve the whole batch."""
+        design = self.plan.design
+        if design.rules.where is not None or design.rules.frequencies is not None or len(self._removed):
+            return False
+        if self.plan.known_levels is not None or self._given_copies is not None:
+            return False
+        for each in self.plan.computed:
+            variable = each.values
+            if not isinstance(variable, Node) or variable.op != "column" or variable in design.state:
+                return False
+            if variable not in design.categoricals or not is_stored_as_codes(self.batch.column(variable.value)):
+                return False
+        return True
 
     def _copies(self, start: int, stop: int) -> Floats | None:
         """How many times each row counts. This is the one way in which a row is left out before it is read."""

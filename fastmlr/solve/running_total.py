@@ -86,7 +86,7 @@ class RunningTotal:
         self.add_stack(part.of_set(None), _THE_ONLY_SET, sign)
 
     def add_stack(self, parts: CrossProduct, targets: Ints, sign: int = 1) -> None:
-        """Add each set of a stack to the set that `targets` names for it. No target comes twice."""
+        """Add each set of a stack to the set that `targets` names for it, in order."""
         stack = self._make_room(int(targets.max(initial=-1)) + 1, parts.levels)
         places = np.arange(parts.width)
         if list(map(list, parts.levels)) != list(map(list, stack.levels)):
@@ -94,7 +94,7 @@ class RunningTotal:
         slot_starts = np.array(self._design.layout(parts.levels).firsts, np.int64)
         adopts_shift = self._fixed_shift is None
         add_sets(stack.for_kernels(), parts.for_kernels(), targets, places, slot_starts, sign, adopts_shift)
-        stack.n_rows[targets] += sign * parts.n_rows
+        np.add.at(stack.n_rows, targets, sign * parts.n_rows)
         if stack.doubled and not parts.doubled:
             self._stack = stack._replace(doubled=False)
 
