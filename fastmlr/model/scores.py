@@ -44,7 +44,8 @@ class Scores:
         largest = math.sqrt((1 - self._full_leverage) * factor.rss) + math.sqrt(factor.floors[-1])
         rows = np.flatnonzero(np.abs(used.weighted_residuals) <= largest)
         whitened = used["whitened"][:, rows]
-        return rows[np.einsum("ji,ji->i", whitened, whitened) > 1 - NEARLY_FULL_LEVERAGE]
+        least = max(1 - NEARLY_FULL_LEVERAGE, used.absorbed.least_room)
+        return rows[np.einsum("ji,ji->i", whitened, whitened) > least]
 
     def errors_of(self, used: UsedRows, leverage_power: float = 0) -> tuple[Floats, dict[int, Floats]]:
         """e / (1 - leverage) ** leverage_power, which times used["whitened"] gives the scores.

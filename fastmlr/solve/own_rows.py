@@ -15,6 +15,7 @@ from fastmlr.design.evaluate import Evaluator
 from fastmlr.design.formula import Formula
 from fastmlr.design.spec import ONE
 from fastmlr.errors import RowsUnavailableError
+from fastmlr.solve.effects.absorbed import Absorbed
 from fastmlr.solve.effects.within_rows import WithinForms
 from fastmlr.solve.factor import Factor
 from fastmlr.solve.forms import (
@@ -100,11 +101,16 @@ class UsedRows:
         """For each categorical term, each row's share of its cell's weight."""
         return self[CELL_SHARES] * self.root_weights
 
-    def effect_leverage(self, places: Ints | slice = slice(None)) -> Floats:
-        """The absorbed effects' part of the leverage of these rows. The model must have some."""
+    @property
+    def absorbed(self) -> Absorbed:
+        """The model must have absorbed effects."""
         assert self._within is not None
+        return self._within.absorbed
+
+    def effect_leverage(self, places: Ints | slice = slice(None)) -> Floats:
+        """The absorbed effects' part of the leverage of these rows."""
         levels = [codes[self.kept][places] for codes in self.absorbed_levels]
-        return self._within.absorbed.unit_variances(levels) * self.root_weights[places] ** 2
+        return self.absorbed.unit_variances(levels) * self.root_weights[places] ** 2
 
     @property
     def leverage(self) -> Floats:

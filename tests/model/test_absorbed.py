@@ -8,7 +8,7 @@ import pytest
 
 import fastmlr as fm
 from fastmlr.solve import slices
-from fastmlr.solve.effects import complement, links
+from fastmlr.solve.effects import complement, links, solver
 from tests.support import close, take
 
 
@@ -58,10 +58,12 @@ def agree(absorbed, dummies):
         close(getattr(absorbed, name), getattr(dummies, name))
 
 
-@pytest.fixture(params=["direct", "iterative", "in parts"])
+@pytest.fixture(params=["direct", "iterative", "iterative at first", "in parts"])
 def route(request, monkeypatch):
     if request.param == "iterative":
-        monkeypatch.setattr(complement, "MOST_DIRECT_LEVELS", 0)
+        monkeypatch.setattr(solver, "MOST_DIRECT_LEVELS", 0)
+    if request.param == "iterative at first":
+        monkeypatch.setattr(solver, "_FEW_ITERATIONS", 0)
     if request.param == "in parts":
         monkeypatch.setattr(slices, "count_slices", lambda *arguments: 9)
         monkeypatch.setattr(slices, "BLOCK_ROWS", 8)
@@ -112,7 +114,7 @@ def test_what_needs_leverage(factors):
 
 
 def test_leverage_that_is_out_of_reach_is_refused_by_name(monkeypatch):
-    monkeypatch.setattr(complement, "MOST_DIRECT_LEVELS", 0)
+    monkeypatch.setattr(solver, "MOST_DIRECT_LEVELS", 0)
     data = panel(0)
     fit = fm.lm("y ~ x | firm + year", data)
     for name, call in ("HC3", fm.robust), ("press", fm.press), ("influence", fm.influence):
@@ -195,13 +197,13 @@ def test_what_the_effects_span_is_aliased(route):
 
 
 def test_a_ring_of_levels_converges(monkeypatch):
-    monkeypatch.setattr(complement, "MOST_DIRECT_LEVELS", 0)
+    monkeypatch.setattr(solver, "MOST_DIRECT_LEVELS", 0)
     rng = np.random.default_rng(6)
     row = np.arange(1500)
     data = {"worker": row // 3, "firm": row % 200, "x": rng.normal(size=1500), "y": rng.normal(size=1500)}
-    monkeypatch.setattr(complement, "MOST_ITERATIONS", 15)
+    monkeypatch.setattr(solver, "MOST_ITERATIONS", 15)
     agree(*both("x", ["worker", "firm"], data)[:2])
-    monkeypatch.setattr(complement, "MOST_ITERATIONS", 2)
+    monkeypatch.setattr(solver, "MOST_ITERATIONS", 2)
     with pytest.raises(fm.DataError, match="cannot be found to ten digits"):
         fm.lm("y ~ x | worker + firm", data)
 
@@ -212,7 +214,7 @@ def test_the_summary_says_whether_the_degrees_of_freedom_are_exact(monkeypatch):
     exact, dummies, _ = both("x", ["region", "year", "cohort"], data)
     agree(exact, dummies)
     assert f"exactly {exact.rank - 1} degrees" in exact.summary()
-    monkeypatch.setattr(complement, "MOST_DIRECT_LEVELS", 0)
+    monkeypatch.setattr(solver, "MOST_DIRECT_LEVELS", 0)
     bounded = fm.lm("y ~ x | region + year + cohort", data)
     close(bounded.coef, exact.coef)
     assert f"at most {exact.rank} degrees" in bounded.summary()
@@ -264,3 +266,18 @@ def test_formulas_that_are_refused(formula, message):
 def test_the_dot_leaves_out_what_is_absorbed():
     data = {name: values for name, values in panel(0).items() if name in ("y", "x", "firm", "year")}
     assert fm.lm("y ~ . | factor(firm) + floor(year / 2)", data).formula == "y ~ x | firm + floor(year / 2)"
+
+
+def test_hundreds_of_firms_are_iterated_and_still_have_leverages():
+    """One row has a dummy of its own, so robust errors must find that its leverage is 1."""
+    rng = np.random.default_rng(0)
+    n = 3000
+    data = {"worker": np.arange(n) // 6, "firm": rng.integers(400, size=n), "x": rng.normal(size=n)}
+    data |= {"one": (np.arange(n) == 77) * 1.0, "y": rng.normal(size=n)}
+    absorbed = fm.lm("y ~ x + one | worker + firm", data)
+    dummies = fm.lm("y ~ x + one + factor(worker) + factor(firm)", data)
+    agree(absorbed, dummies)
+    clustered = fm.robust(absorbed, kind="HC1").se
+    close(clustered, slopes_of(fm.robust(dummies, kind="HC1").se, absorbed), 1e-8)
+    assert np.isnan(clustered["one"])
+    close(fm.influence(absorbed)["leverage"], fm.influence(dummies)["leverage"], 1e-8)

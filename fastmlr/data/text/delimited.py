@@ -75,7 +75,7 @@ class TextFile(File):
             with self._open() as stream:
                 self._layout = find_layout(stream, options)
             self._header = self._read_header()
-        self._parser = BlockParser(self._open, self._layout, self._missing, trusts_quotes=bool(options.quote))
+        self._parser = BlockParser(self._open, n_bytes, self._layout, self._missing, trusts_quotes=bool(options.quote))
         self._readings: dict[tuple[str, bool], Reading] = {}
         self.names = self._layout.names
         self.index = self._layout.unnamed

@@ -67,8 +67,11 @@ def _n_lines(data: bytes) -> int:
 class BlockParser:
     """Parses the body of one file. `trusts_quotes` is for a user who has said that its quotes enclose cells."""
 
-    def __init__(self, open_stream: OpenStream, layout: Layout, missing: tuple[str, ...], trusts_quotes: bool) -> None:
+    def __init__(
+        self, open_stream: OpenStream, n_bytes: int, layout: Layout, missing: tuple[str, ...], trusts_quotes: bool
+    ) -> None:
         self._open = open_stream
+        self._n_bytes = n_bytes
         self._layout = layout
         self._dialect = layout.dialect
         self._nulls = ("", *missing)
@@ -78,7 +81,7 @@ class BlockParser:
         self._blank_row = re.compile(rb'(?:^|(?<=[\r\n]))(?:[ \t%s]|"")++(?=[\r\n]|\Z)' % gap)
 
     def cuts(self) -> Iterator[Cut]:
-        cuts = rows.cut_blocks(self._open, self._layout.body_offset, self._dialect)
+        cuts = rows.cut_blocks(self._open, self._layout.body_offset, self._dialect, self._n_bytes)
         if len(self._fields) == 1 and self._dialect.has_quotes:
             return _with_blank_lines_as_missing(cuts)
         return cuts

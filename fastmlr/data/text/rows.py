@@ -16,6 +16,8 @@ import numpy as np
 from fastmlr.data.text.numbers import is_number
 
 BLOCK_BYTES = 1 << 22
+_WORTH_A_THREAD = 1 << 18  # bytes
+_FEWEST_BLOCKS = 4
 LONGEST_ROW = 1 << 26
 _FIELD_LIMIT_LOCK = threading.Lock()
 
@@ -133,12 +135,13 @@ def _whole_rows(begun: bytes, more: bytes, dialect: Dialect) -> tuple[bytes, byt
     return data[:end], data[end:]
 
 
-def cut_blocks(open_stream: OpenStream, offset: int, dialect: Dialect) -> Iterator[Cut]:
-    """The file from this offset on."""
+def cut_blocks(open_stream: OpenStream, offset: int, dialect: Dialect, n_bytes: int) -> Iterator[Cut]:
+    """The file from this offset on. Even if it has few bytes, there are blocks for several threads."""
+    block_bytes = min(max(n_bytes // _FEWEST_BLOCKS + 1, _WORTH_A_THREAD), BLOCK_BYTES)
     with open_stream() as stream:
         stream.read(offset)
         rest = b""
-        while more := stream.read(BLOCK_BYTES):
+        while more := stream.read(block_bytes):
             data, rest = _whole_rows(rest, more, dialect)
             if data:
                 yield Cut(offset, data)

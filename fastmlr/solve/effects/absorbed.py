@@ -10,9 +10,10 @@ import numpy as np
 
 from fastmlr.design.spec import Design
 from fastmlr.solve.cross_product import CrossProduct
-from fastmlr.solve.effects.complement import TEN_DIGITS, Complement, DirectSolver, not_converged, solver_for
+from fastmlr.solve.effects.complement import Complement, not_converged
 from fastmlr.solve.effects.level_sums import LevelSums, naming_a_lack_of_memory
 from fastmlr.solve.effects.links import NO_LINKS, Numbering, as_combinations, as_links, components
+from fastmlr.solve.effects.solver import Solver
 from fastmlr.solve.running_total import unshifted
 from fastmlr_kernels.codegen.simd import aligned_zeros
 from fastmlr_kernels.effects import elimination
@@ -22,6 +23,8 @@ from fastmlr_kernels.effects.tables import GROUP
 from fastmlr_kernels.identifiers import Codes, Flags
 from fastmlr_kernels.jit import Floats, Ints
 
+_TEN_DIGITS = 1e-10**2  # as an energy, relative to a column's sum of squares
+_MANY_OTHERS = 250  # levels, whose leverages take about as long as the fit
 _MOST_ROUNDS = 8
 _PLAIN_ERROR = 1e-16
 _ERROR_MARGIN = 25  # an energy is only estimated, and the errors of several columns may line up
@@ -62,7 +65,7 @@ class Absorbed:
         links = as_links(sums.combinations, numbering) if numbering.others else NO_LINKS
         shares = 1 / self._main_sums[:, 0, WEIGHT]
         self._complement = Complement(links, numbering, shares, self._other_sums[:, 0, WEIGHT], threads)
-        self._solver = solver_for(self._complement) if numbering.others else None
+        self._solver = Solver(self._complement) if numbering.others else None
         self._fitted, error = self._converged()
         self.within = self._as_cross_product(self._fitted.within, error)
         self.rank, self.is_rank_exact = self._rank()
@@ -110,12 +113,11 @@ class Absorbed:
             floor = _EFFECT_ROUNDING * (raw_squares + np.einsum("l,lj->j", self._complement.weights, fitted.others**2))
 
             def allowed(gained: Floats, squares: Floats = squares, floor: Floats = floor) -> Floats:
-                return TEN_DIGITS * np.maximum(squares - gained, 0.0) + floor
+                return _TEN_DIGITS * np.maximum(squares - gained, 0.0) + floor
 
             step = self._solver.solve(fitted.residuals, allowed)
             if (step.energy <= allowed(step.energy)).all():
-                is_direct = isinstance(self._solver, DirectSolver)
-                return fitted, np.abs(step.energy) if is_direct else allowed(step.energy)
+                return fitted, np.abs(step.energy) if self._solver.is_direct else allowed(step.energy)
             stepped = self._after_plain_step(fitted, step.change)
             if stepped is not None:
                 return stepped, _PLAIN_ERROR * squares
@@ -154,8 +156,8 @@ class Absorbed:
     def _rank(self) -> tuple[int, bool]:
         numbering = self._numbering
         rank = numbering.sizes[numbering.main]
-        if isinstance(self._solver, DirectSolver):
-            return rank + self._solver.rank, True
+        if self._solver is not None and self._solver.is_direct:
+            return rank + self._solver.direct.rank, True
         earlier = [numbering.main]
         for factor in sorted(numbering.others, key=numbering.sizes.__getitem__, reverse=True):
             counts = [components(self._complement.links, numbering, each, factor).n_components for each in earlier]
@@ -241,12 +243,24 @@ class Absorbed:
     @property
     def has_leverage(self) -> bool:
         """Whether `unit_variances` can be had."""
-        return self._solver is None or isinstance(self._solver, DirectSolver)
+        return self._solver is None or self._solver.can_be_direct
+
+    @property
+    def least_room(self) -> float:
+        """The least by which a leverage from the effects that is not 1 falls short of it; or 0 if it is quick to find.
+
+        With two factors and no weights, such a row is on a cycle of L links, which leaves it at least 1 / L. A cycle
+        has at most two links for each other level. Elsewhere, less than this is too small a share to matter.
+        """
+        n_others = len(self._other_sums)
+        if n_others < _MANY_OTHERS or not self.has_leverage:
+            return 0.0
+        return 1 / (4 * n_others)
 
     @cached_property
     def _inverse(self) -> Floats:
-        assert isinstance(self._solver, DirectSolver)
-        return self._solver.inverse()
+        assert self._solver is not None
+        return self._solver.direct.inverse()
 
     def unit_variances(self, codes: Sequence[Codes]) -> Floats:
         """The variance, over sigma², of the sum of the effects of each row's levels. Times its weight, a leverage.
@@ -256,7 +270,7 @@ class Absorbed:
         numbering = self._numbering
         complement = self._complement
         main = codes[numbering.main]
-        if not isinstance(self._solver, DirectSolver):
+        if self._solver is None or not self._solver.can_be_direct:
             return complement.shares[main]
         order = np.argsort(main, kind="stable")
         others = np.column_stack([codes[f][order] + np.int32(numbering.firsts[f]) for f in numbering.others])

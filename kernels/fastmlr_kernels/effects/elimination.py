@@ -11,7 +11,7 @@ import numpy as np
 
 from ..codegen.memory import new_arena, release, zero_cube, zero_ints, zero_vector
 from ..codegen.simd import LANES, padded_steps
-from ..codegen.tracing import Array, Value, Variable, loop, routine, when, where
+from ..codegen.tracing import Array, Value, Variable, larger, loop, routine, smaller, when, where
 from ..codegen.values import as_value
 from ..doubled import add, divide, exact_sum, multiply, negate
 from ..identifiers import Codes, codes
@@ -257,7 +257,8 @@ def _add_meetings(met: _Meetings, out: Array) -> None:
         out[where(is_square, row, 0), row] += met.n_alike.to_float() * met.weights[i] * (1.0 - share)
         times = met.n_alike.to_float() * share
         with loop(where(is_square, i, 0)) as k:
-            out[row, met.levels[k]] -= times * met.weights[k]
+            other = met.levels[k]
+            out[smaller(row, other), larger(row, other)] -= times * met.weights[k]
 
 
 @inlined
@@ -272,7 +273,7 @@ def _are_met_alike(met: _Meetings, weights: Floats, count: int, share: float) ->
 
 @kernel(record(Links), floats(1), INT, INT, floats(2))
 def form_complement(links: Links, shares: Floats, first: int, stop: int, out: Floats) -> None:
-    """out + out.T += S, off the diagonal, where `out` is square; or if it has one row, out[0] += the diagonal of S.
+    """out += the upper triangle of S, where `out` is square; or if it has one row, out[0] += the diagonal of S.
 
     O(the sum over main levels of the square of how many other levels each meets), or O(links) for the diagonal.
     Consecutive levels that meet the same ones, as in a balanced panel, count as one.
@@ -292,7 +293,7 @@ def form_complement(links: Links, shares: Floats, first: int, stop: int, out: Fl
             for k in range(links.starts[level], links.starts[level + 1]):
                 for f in range(1, links.others.shape[1]):
                     for g in range(f):
-                        out[links.others[k, f], links.others[k, g]] += weight_of(links, k)
+                        out[links.others[k, g], links.others[k, f]] += weight_of(links, k)
 
         met = _Meetings(met_levels, met_weights, n_met, share, n_alike)
         if not _are_met_alike(met, weights, count, shares[level]):

@@ -40,12 +40,15 @@ def solve_rows(upper: Floats, n: int, vectors: Floats) -> None:
         solve(upper, n, vectors[k])
 
 
-def factored(matrix: Floats, lowered_by: Floats | float = 0.0) -> Factored:
-    """That of a symmetric matrix, with its diagonal lowered."""
+def factored(matrix: Floats, lowered_by: Floats | float = 0.0, may_overwrite: bool = False) -> Factored:
+    """That of a symmetric matrix, with its diagonal lowered. Only its upper triangle is read."""
     n = len(matrix)
     is_small = n <= MOST_IN_CACHE
-    square = new_square(n) if is_small else np.empty((n, n))
-    square[:n, :n] = matrix
+    if is_small:
+        square = new_square(n)
+        square[:n, :n] = matrix
+    else:
+        square = matrix if may_overwrite else matrix.copy()
     square[range(n), range(n)] -= lowered_by
     if is_small:
         is_definite = factor_square(square, n)
