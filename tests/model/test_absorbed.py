@@ -64,6 +64,7 @@ def route(request, monkeypatch):
         monkeypatch.setattr(solver, "MOST_DIRECT_LEVELS", 0)
     if request.param == "iterative at first":
         monkeypatch.setattr(solver, "_FEW_ITERATIONS", 0)
+        monkeypatch.setattr(solver, "_PRODUCTS_A_LINK", 0.2)  # so that some settle, and some run out
     if request.param == "in parts":
         monkeypatch.setattr(slices, "count_slices", lambda *arguments: 9)
         monkeypatch.setattr(slices, "BLOCK_ROWS", 8)
@@ -281,3 +282,17 @@ def test_hundreds_of_firms_are_iterated_and_still_have_leverages():
     close(clustered, slopes_of(fm.robust(dummies, kind="HC1").se, absorbed), 1e-8)
     assert np.isnan(clustered["one"])
     close(fm.influence(absorbed)["leverage"], fm.influence(dummies)["leverage"], 1e-8)
+
+
+@pytest.mark.parametrize("n_lost", [0, 1])
+def test_the_rank_of_three_factors_is_exact_after_iteration(n_lost, monkeypatch):
+    """Age is year less a worker's year of birth, which is a dependency that no two of the factors show."""
+    monkeypatch.setattr(solver, "_PRODUCTS_A_LINK", 1e-6)
+    rng = np.random.default_rng(n_lost)
+    worker = np.arange(900) // 5
+    year = rng.integers(12, size=900)
+    age = year - rng.integers(20, size=180)[worker] if n_lost else rng.integers(30, size=900)
+    data = {"worker": worker, "year": year, "age": age, "x": rng.normal(size=900), "y": rng.normal(size=900)}
+    absorbed = fm.lm("y ~ x | worker + year + age", data)
+    assert absorbed.rank == 1 + 180 + 11 + len(set(age)) - 1 - n_lost
+    agree(absorbed, fm.lm("y ~ x + factor(worker) + factor(year) + factor(age)", data))

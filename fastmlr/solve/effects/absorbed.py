@@ -19,7 +19,6 @@ from fastmlr_kernels.codegen.simd import aligned_zeros
 from fastmlr_kernels.effects import elimination
 from fastmlr_kernels.effects.elimination import Trial
 from fastmlr_kernels.effects.sums import OBSERVATIONS, WEIGHT, add_levels, combine_columns
-from fastmlr_kernels.effects.tables import GROUP
 from fastmlr_kernels.identifiers import Codes, Flags
 from fastmlr_kernels.jit import Floats, Ints
 
@@ -156,8 +155,8 @@ class Absorbed:
     def _rank(self) -> tuple[int, bool]:
         numbering = self._numbering
         rank = numbering.sizes[numbering.main]
-        if self._solver is not None and self._solver.is_direct:
-            return rank + self._solver.direct.rank, True
+        if self._solver is not None and self._solver.can_be_direct:
+            return rank + self._solver.rank(), True
         earlier = [numbering.main]
         for factor in sorted(numbering.others, key=numbering.sizes.__getitem__, reverse=True):
             counts = [components(self._complement.links, numbering, each, factor).n_components for each in earlier]
@@ -234,9 +233,7 @@ class Absorbed:
         sizes = self._numbering.sizes
         if solver is None or (self.is_rank_exact and self.rank == sum(sizes) - len(sizes) + 1):
             return None
-        others = np.random.default_rng(0).standard_normal((len(self._other_sums), GROUP))
-        negligible = np.full(others.shape[1], 1e-24 * self.raw.total_weight)
-        others -= solver.solve(self._complement.times(others), lambda gained: negligible).change
+        others = solver.null_vectors(1e-24)
         _, means = self._complement.times_with_means(others)
         return self._by_factor(-means, others)
 

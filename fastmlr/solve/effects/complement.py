@@ -13,12 +13,12 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from fastmlr.errors import DataError
-from fastmlr.solve.effects.links import EACH_ONE, Numbering
+from fastmlr.solve.effects.links import EACH_ONE, Numbering, components
 from fastmlr.threads import ordered_map
 from fastmlr_kernels.codegen.simd import aligned_zeros
 from fastmlr_kernels.effects import elimination
 from fastmlr_kernels.effects.links import Links
-from fastmlr_kernels.jit import Floats
+from fastmlr_kernels.jit import Floats, Ints
 
 Result = TypeVar("Result")
 
@@ -88,6 +88,15 @@ class Complement:
 
     def upper_triangle(self) -> Floats:
         return self._formed(len(self.weights))
+
+    def bases(self) -> Ints:
+        """For each level, the first of its factor that the main one connects it to. Those add nothing to the rank."""
+        numbering = self.numbering
+        bases = np.empty(len(self.weights), np.int64)
+        for factor in numbering.others:
+            span = numbering.span(factor)
+            bases[span] = components(self.links, numbering, numbering.main, factor).roots[span]
+        return bases
 
     def unweighted(self) -> Complement:
         """With the same null space."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from fastmlr.solve.effects.complement import Complement, Step, column_products, not_converged
-from fastmlr.solve.effects.links import components
 from fastmlr_kernels.identifiers import Flags
 from fastmlr_kernels.jit import Floats
 from fastmlr_kernels.plain.inverting import Factored, factored, inverse_of, solved
@@ -22,7 +21,7 @@ class DirectSolver:
     """
 
     def __init__(self, complement: Complement) -> None:
-        self._is_kept = _levels_but_for_bases(complement)
+        self._is_kept = complement.bases() != np.arange(len(complement.weights))
         self._factored = _factored_part(complement, self._is_kept)
         if len(complement.numbering.others) > 1 and not _is_plainly_definite(complement, self._factored, self._is_kept):
             is_independent = _independent_levels(complement, self._is_kept)
@@ -43,17 +42,6 @@ class DirectSolver:
         left_out = np.flatnonzero(~self._is_kept)
         inverse[left_out, left_out] = 0
         return np.ascontiguousarray(inverse)
-
-
-def _levels_but_for_bases(complement: Complement) -> Flags:
-    """Each factor loses a level in each of its components with the main one."""
-    numbering = complement.numbering
-    is_kept = np.empty(len(complement.weights), bool)
-    for factor in numbering.others:
-        roots = components(complement.links, numbering, numbering.main, factor).roots
-        span = numbering.span(factor)
-        is_kept[span] = (roots != np.arange(len(roots)))[span]
-    return is_kept
 
 
 def _factored_part(complement: Complement, is_kept: Flags) -> Factored:
