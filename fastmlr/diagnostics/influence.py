@@ -31,6 +31,16 @@ class _SliceMeasures(NamedTuple):
     doubtful: Ints  # and of rows that need a refit
 
 
+def _power(values: Floats, exponent: int) -> Floats:
+    """By squaring, since NumPy's own would take as long as all the other measures together."""
+    if exponent <= 2:
+        return values**exponent
+    result = np.square(_power(values, exponent // 2))
+    if exponent % 2:
+        result *= values
+    return result
+
+
 class _Measures:
     """The formulas, with the model's constants. It has no rows, so that it can be sent to a worker."""
 
@@ -65,7 +75,7 @@ class _Measures:
             "studentized": studentized,
             "cooks_d": standardized**2 * odds / self._rank,
             "dffits": studentized * np.sqrt(odds),
-            "covratio": sigma_ratio ** (2 * self._rank) / row.rest,
+            "covratio": _power(sigma_ratio, 2 * self._rank) / row.rest,
         }
         if coefficient_changes is not None:
             dfbetas = coefficient_changes / np.sqrt(self._unit_variances[:, None])

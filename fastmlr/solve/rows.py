@@ -123,7 +123,8 @@ class Rows(NamedTuple):
             source = design.rules.narrowed(self.sources[0], design.kinds)
             if source.traits.is_remote:
                 return source.map(*_columns_to_read(design, also), task, threads)
-            if 0 < (source.traits.largest_part or 0) <= _LARGEST_PART:
+            largest_part = source.traits.largest_part or 0
+            if 0 < largest_part <= _LARGEST_PART and largest_part != source.traits.n_rows:
                 parts = source.parts(_PART_ROWS)
                 if len(parts) > 2:
                     return self._a_part_a_thread(parts, design, task, threads, also)
