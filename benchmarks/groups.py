@@ -36,13 +36,13 @@ def our_residuals(table):
     return lambda: fm.lm_many("y ~ .", table, by="key").residuals()
 
 
-def polars_ols(method, **options):
+def polars_ols(method, by="key", **options):
     """Returns the frame, and the expression over its groups."""
 
     def prepare(table):
         importorskip("polars_ols")
         fit = getattr(pl.col("y").least_squares, method)
-        return pl.DataFrame(table), fit(*map(pl.col, predictors(table)), add_intercept=True, **options).over("key")
+        return pl.DataFrame(table), fit(*map(pl.col, predictors(table)), add_intercept=True, **options).over(by)
 
     return prepare
 

@@ -66,6 +66,7 @@ def their_upper_bounds(result, X, _):
 
 OUR_MEANS = ours(lambda fit, table: fit.predict(table))
 OUR_UPPER_BOUNDS = ours(lambda fit, table: fit.predict_interval(table)["upper"])
+OUR_HC3 = ours(lambda _, table: fm.robust(fm.lm("y ~ .", table)).tidy()["se"])
 BESIDE_MEANS = {
     "statsmodels": (statsmodels(their_means), 1 / 1.3),
     "two-thread read and write": (read_and_write, 1 / 1.3),
@@ -108,7 +109,7 @@ RACES = [
     Race(
         "fit with HC3 1M x 20",
         sized(1_000_000, 20),
-        ours(lambda _, table: fm.robust(fm.lm("y ~ .", table)).tidy()["se"]),
+        OUR_HC3,
         {"statsmodels": (statsmodels(their_hc3), 25)},
     ),
     Race(

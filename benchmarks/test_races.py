@@ -5,10 +5,23 @@ import time
 
 import pytest
 
-from benchmarks import answers, fitting, groups, levels, options, panels, per_row, presenting, scaling, searching, wide
+from benchmarks import (
+    answers,
+    fitting,
+    groups,
+    levels,
+    middle,
+    options,
+    panels,
+    per_row,
+    presenting,
+    scaling,
+    searching,
+    wide,
+)
 from benchmarks.races import Timed
 
-MODULES = (answers, presenting, fitting, groups, levels, panels, searching, per_row, scaling, options, wide)
+MODULES = (answers, presenting, fitting, groups, levels, panels, searching, per_row, scaling, options, wide, middle)
 RACES = {race.name: race for module in MODULES for race in module.RACES}
 SECONDS_EACH, LONG = 0.7, 4.0
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 import fastmlr as fm
-from fastmlr.solve import group_rows, grouped_pass
+from fastmlr.solve import group_keys, group_rows, grouped_pass
 from tests.support import close, mixed_data, same_fit, take
 
 
@@ -200,6 +200,7 @@ def test_rows_sorted_in_parts_and_runs(monkeypatch, a_group, is_sorted):
     monkeypatch.setattr(grouped_pass, "_TAKEN_CELLS", 300)
     monkeypatch.setattr(grouped_pass, "_SORTED_A_GROUP", a_group)
     monkeypatch.setattr(grouped_pass, "_MOST_SORTED", 500)
+    monkeypatch.setattr(group_keys, "_FEW_KEYS", 0)
     rng = np.random.default_rng(a_group)
     keys = rng.choice([-(2**62), -3, 0, 7, 2**40], 900)
     data = {
@@ -222,13 +223,15 @@ def test_rows_sorted_in_parts_and_runs(monkeypatch, a_group, is_sorted):
         close(fits.residuals()[(data["k"] == key) & (data["short"] > 5)], alone.residuals())
 
 
-def test_integer_keys_that_have_gaps_in_only_some_batches():
+@pytest.mark.parametrize("few_keys", [0, 200])
+def test_integer_keys_that_have_gaps_in_only_some_batches(monkeypatch, few_keys):
+    monkeypatch.setattr(group_keys, "_FEW_KEYS", few_keys)
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(2, 90))
-    keys = [*rng.integers(3, size=30).tolist(), *[None, 1, 9] * 10, *rng.integers(2, 5, size=30).tolist()]
+    keys = [*rng.integers(3, size=30).tolist(), *rng.integers(2, 5, size=30).tolist(), *[None, 1, 9] * 10]
     table = pa.table({"x": x, "y": y, "k": keys})
-    batches = pa.RecordBatchReader.from_batches(table.schema, table.to_batches(30))
-    fits = fm.lm_many("y ~ x", batches, by="k")
+    monkeypatch.setattr(grouped_pass, "_ASSIGNED_ROWS", 7)  # which the next stretches lengthen to 28
+    fits = fm.lm_many("y ~ x", table, by="k")
     assert list(fits) == [0, 1, 2, 3, 4, 9, None]
     for key, fit in fits.items():
         is_own = np.array([each == key for each in keys])
