@@ -63,12 +63,12 @@ def ordered_map(function: Callable[[Task], Result], tasks: Iterable[Task], threa
 class _Job(Generic[Result]):
     """A call that the pool is offered. The caller may take it back, until some thread has begun it."""
 
-    __slots__ = ("_call", "_future")
+    __slots__ = ("_calls", "_future")
 
     def __init__(self, pool: ThreadPoolExecutor, call: Callable[[], Result]) -> None:
-        self._call = call
+        calls = self._calls = [call]  # the pool's queue keeps a job that was taken back, but must not keep its rows
         try:
-            self._future = pool.submit(call)
+            self._future = pool.submit(lambda: calls.pop()())
         except RuntimeError as error:
             if "shutdown" not in str(error):
                 raise
@@ -85,7 +85,7 @@ class _Job(Generic[Result]):
             return
         self._future = Future()
         try:
-            self._future.set_result(self._call())
+            self._future.set_result(self._calls.pop()())
         except Exception as error:
             self._future.set_exception(error)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -67,7 +67,15 @@ def find_pieces(columns: Sequence[Column], first_row: int = 0) -> tuple[Ints, li
     return pieces, heads
 
 
-class _LastPieces(dict[tuple[str, ...], tuple[Ints, list[int]]]):
+class Pieces(NamedTuple):
+    """What `find_pieces` gives, with any converted columns that it points into."""
+
+    table: Ints
+    heads: list[int]
+    converted: Sequence[Floats] = ()
+
+
+class _LastPieces(dict[tuple[str, ...], Pieces]):
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy of a batch has other addresses."""
         return _LastPieces, ()
@@ -76,11 +84,10 @@ class _LastPieces(dict[tuple[str, ...], tuple[Ints, list[int]]]):
 class Batch:
     """Some rows of the columns that a model needs, which come after `n_skipped` rows that were passed over."""
 
-    __slots__ = ("_columns", "_last_pieces", "_pointed_into", "n_rows", "n_skipped")
+    __slots__ = ("_columns", "_last_pieces", "n_rows", "n_skipped")
 
     def __init__(self, columns: Mapping[str, Column], n_rows: int, n_skipped: int = 0) -> None:
         self._columns = columns
-        self._pointed_into: list[list[Floats]] = []
         self._last_pieces = _LastPieces()
         self.n_rows = n_rows
         self.n_skipped = n_skipped
@@ -95,7 +102,7 @@ class Batch:
         """The same rows, with these columns added or replaced."""
         return Batch({**self._columns, **columns}, self.n_rows, self.n_skipped)
 
-    def pieces(self, names: tuple[str, ...]) -> tuple[Ints, list[int]]:
+    def pieces(self, names: tuple[str, ...]) -> Pieces:
         """`find_pieces` for columns that the model reads as plain numbers. The result is not to be modified."""
         found = self._last_pieces.get(names)
         if found is not None:
@@ -110,10 +117,8 @@ class Batch:
                 column = numbers(name, column, "float64")
                 converted.append(column)
             columns.append(column)
-        found = find_pieces(columns)
-        if converted:
-            self._pointed_into.append(converted)
-        else:
+        found = Pieces(*find_pieces(columns), converted)
+        if not converted:
             self._last_pieces = _LastPieces({names: found})
         return found
 
@@ -144,7 +149,7 @@ class MatrixBatch(Batch):
         places = {name: place for name, place in self._places.items() if name not in columns}
         return MatrixBatch(self._matrix, places, {**self._columns, **columns})
 
-    def pieces(self, names: tuple[str, ...]) -> tuple[Ints, list[int]]:
+    def pieces(self, names: tuple[str, ...]) -> Pieces:
         for column in self._columns.values():
             if not isinstance(column, np.ndarray) or len(column) != self.n_rows:
                 return super().pieces(names)
@@ -158,4 +163,4 @@ class MatrixBatch(Batch):
         for name, column in self._columns.items():
             if name in names and name not in places:
                 pieces[names.index(name)] = _array_piece(column, 0)
-        return pieces, list(range(len(names)))
+        return Pieces(pieces, list(range(len(names))))

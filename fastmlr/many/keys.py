@@ -11,10 +11,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from fastmlr.data import identifiers
 from fastmlr.data.batches import Batch
 from fastmlr.data.columns import Column, Kind, for_taking
-from fastmlr.data.identifiers import Identifiers
-from fastmlr.data.identifiers import Keys as Identities
 from fastmlr.data.labels import Label, as_label, key_column, sort_key
 from fastmlr.data.levels import encode
 from fastmlr.data.matching import matched
@@ -45,8 +44,8 @@ def _numbered_integers(values: NDArray[Any]) -> tuple[Ints, IntegerKeys]:
     least = int(words.min())
     spread = int(words.max()) - least + 1
     if spread > _MOST_SPREAD * len(words):
-        known = Identifiers()
-        return known.add(Identities(words)).astype(np.int64), IntegerKeys(known.keys().numbers)
+        known = identifiers.Identifiers()
+        return known.add(identifiers.Keys(words)).astype(np.int64), IntegerKeys(known.keys().numbers)
     codes = np.empty(len(words), np.int64)
     distinct = np.empty(min(spread, len(words)), np.int64)
     count = number_integers(words.ctypes.data, least, np.zeros(spread, np.int64), codes, distinct)

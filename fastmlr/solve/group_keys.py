@@ -43,7 +43,11 @@ def keys_at(keys: Sequence[Hashable], places: Ints) -> Sequence[Hashable]:
 
 
 class KeyNumbers:
-    """Numbers keys from 0, as they first come. Threads may share one that no longer grows."""
+    """Numbers keys from 0, as they first come. Threads may share one that no longer grows.
+
+    It holds the first keys as they came. Once any are looked up, they go in a table if they are many integers, and in
+    a dict otherwise, or as soon as keys of another kind are met.
+    """
 
     def __init__(self, distinct: Sequence[Hashable] = ()) -> None:
         self._first = distinct  # they are often the only ones, and are then never looked up

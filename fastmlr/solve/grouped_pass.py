@@ -186,9 +186,10 @@ def _runs_as_they_lie(batch: Batch, origin: int, plan: ReadingPlan) -> Iterator[
 def _runs_in_parts(rows: _Rows, assignment: Assignment, plan: ReadingPlan, census: Census) -> Iterator[Run]:
     """Each run reads all the rows that it was sorted with, so where the groups are few, few rows are sorted at once."""
     n_shares = len(assignment.codes)
-    if n_shares == 0:
+    if n_shares == 0 or not assignment.keys:
         return
-    n_runs = max(count_slices(plan, n_shares), 2 * round(n_shares * len(plan.design.columns) / _TAKEN_CELLS / 2))
+    for_memory = n_shares * len(plan.design.columns) / _TAKEN_CELLS
+    n_runs = max(count_slices(plan, n_shares), 2 * round(for_memory / 2))  # an even number keeps two cores busy
     n_parts = min(n_runs, n_shares // (_SORTED_A_GROUP * len(assignment.keys)))
     n_parts = max(n_parts, math.ceil(n_shares / _MOST_SORTED))
     step = math.ceil(n_shares / n_parts)

@@ -50,19 +50,23 @@ class BatchReader:
         self.origin = origin
         self._removed = removed
         self._given_copies = copies
-        self._pieces, self._heads = batch.pieces(plan.in_place)
+        self._in_place = batch.pieces(plan.in_place)
 
     def evaluator(self, start: int, stop: int) -> Evaluator:
         design = self.plan.design
         return Evaluator(self.batch, start, stop, design.kinds, design.state)
 
     @property
+    def _has_copies(self) -> bool:
+        rules = self.plan.design.rules
+        has_rules = rules.where is not None or rules.frequencies is not None
+        return has_rules or self._given_copies is not None or len(self._removed) > 0
+
+    @property
     def reads_all_in_place(self) -> bool:
         """Whether nothing is computed for any row, so that one kernel input can serve the whole batch."""
         design = self.plan.design
-        if design.rules.where is not None or design.rules.frequencies is not None or len(self._removed):
-            return False
-        if self.plan.known_levels is not None or self._given_copies is not None:
+        if self._has_copies or self.plan.known_levels is not None:
             return False
         for each in self.plan.computed:
             variable = each.values
@@ -74,6 +78,8 @@ class BatchReader:
 
     def _copies(self, start: int, stop: int) -> Floats | None:
         """How many times each row counts. This is the one way in which a row is left out before it is read."""
+        if not self._has_copies:
+            return None
         if self._given_copies is not None:
             return self._given_copies[start:stop]
         rules = self.plan.design.rules
@@ -93,8 +99,8 @@ class BatchReader:
     def kernel_input(self, start: int, stop: int) -> KernelInput:
         plan = self.plan
         copies = self._copies(start, stop)
-        pieces = self._pieces
-        heads = self._heads
+        pieces = self._in_place.table
+        heads = self._in_place.heads
         buffers: list[Column] = []
         levels: Levels = ()
         if plan.computed:

@@ -237,3 +237,11 @@ def test_integer_keys_that_have_gaps_in_only_some_batches(monkeypatch, few_keys)
         is_own = np.array([each == key for each in keys])
         close(fit.coef["x"], np.polyfit(x[is_own], y[is_own], 1)[0])
     close(fits.predict({"k": [9, 8], "x": [0.0, 0.0]}), [fits[9].coef["Intercept"], np.nan])
+
+
+def test_no_row_meets_the_condition_where_a_term_is_learnt():
+    data = mixed_data(0, 60)
+    with pytest.raises(fm.DataError, match="None of the 60 rows"):
+        fm.lm_many("y ~ scale(a)", data, by="g", where="a > 100")
+    fits = fm.lm_many("y ~ scale(a)", data, by="g", where="a < 100")
+    same_fit(fits.add_rows(data | {"a": data["a"] + 1000})["p"], fits["p"])

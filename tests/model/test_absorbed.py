@@ -296,3 +296,53 @@ def test_the_rank_of_three_factors_is_exact_after_iteration(n_lost, monkeypatch)
     absorbed = fm.lm("y ~ x | worker + year + age", data)
     assert absorbed.rank == 1 + 180 + 11 + len(set(age)) - 1 - n_lost
     agree(absorbed, fm.lm("y ~ x + factor(worker) + factor(year) + factor(age)", data))
+
+
+def two_blocks(light):
+    """Only row 0, which is light, joins the even workers and firms to the odd ones. The effects span `spanned`."""
+    rng = np.random.default_rng(0)
+    worker = rng.integers(700, size=4000)
+    firm = rng.integers(200, size=4000) * 2 + worker % 2
+    firm[0] ^= 1
+    x, y = rng.normal(size=(2, 4000))
+    weights = np.append(light, np.ones(3999))
+    return {"worker": worker, "firm": firm, "x": x, "y": y, "w": weights, "spanned": np.sin(worker) + np.cos(firm)}
+
+
+@pytest.mark.parametrize("light", [1, 1e-2, 1e-4, 1e-6, 1e-8])
+def test_a_light_row_that_alone_joins_two_blocks_is_fitted_exactly(light, route):
+    data = two_blocks(light)
+    fit = fm.lm("y ~ x + spanned | worker + firm", data, weights="w")
+    assert fit.aliased == ("spanned",)
+    close(fm.lm("y ~ x | worker + firm", data, weights="w").residuals()[0], 0, atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_very_unequal_weights_leave_every_own_row_estimable(seed, route):
+    rng = np.random.default_rng(seed)
+    worker = rng.integers(500, size=3000)
+    data = {"worker": worker, "firm": rng.integers(75, size=3000) * 4 + worker % 4}
+    data |= {"site": rng.integers(40, size=3000) * 2 + worker % 2, "x": rng.normal(size=3000)}
+    data |= {"y": rng.normal(size=3000), "w": 10 ** rng.uniform(-4, 4, 3000)}
+    fit = fm.lm("y ~ x | worker + firm + site", data, weights="w")
+    close(fit.predict(data), fit.fitted())
+
+
+@pytest.mark.parametrize("third", ["nested", "crossed"])
+def test_effects_are_the_same_whether_or_not_they_were_iterated_first(third, monkeypatch):
+    data = two_blocks(1)
+    data["firm"][0] ^= 1
+    data["site"] = data["firm"] // 6 if third == "nested" else np.arange(4000) % 7 * 2 + data["worker"] % 2
+    fits = []
+    for cost in 1e6, 1e-6:
+        monkeypatch.setattr(solver, "_PRODUCTS_A_LINK", cost)
+        fits.append(fm.lm("y ~ x | site + firm + worker", data))
+    for name in "site", "firm", "worker":
+        close(fits[1].absorbed(name)["estimate"], fits[0].absorbed(name)["estimate"], atol=1e-7)
+
+
+def test_a_heavy_row_with_its_own_dummy_has_no_robust_error():
+    data = two_blocks(1)
+    data["w"][7] = 1e4
+    data["one"] = (np.arange(4000) == 7) * 1.0
+    assert np.isnan(fm.robust(fm.lm("y ~ x + one | worker + firm", data, weights="w"), kind="HC1").se["one"])

@@ -76,3 +76,12 @@ def test_slices_in_one_stack(monkeypatch, threads):
     frame.loc[[1500, 2900], ["a", "y"]] = np.inf
     with pytest.raises(fm.DataError, match="row 1500"):
         fm.lm("y ~ a + g + h", frame, threads=threads)
+
+
+def test_a_pass_keeps_no_column_that_it_converted():
+    x, y = np.random.default_rng(0).normal(size=(2, 5000))
+    fit = fm.lm("y ~ x", {"x": x, "y": y}).add_rows(pa.table({"x": x > 0, "y": y}))
+    gc.collect()
+    before = pa.total_allocated_bytes()
+    fit.residuals()
+    assert pa.total_allocated_bytes() <= before

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastmlr.design.spec import Design
 from fastmlr.solve.cross_product import CrossProduct
-from fastmlr.solve.effects.complement import Complement, not_converged
+from fastmlr.solve.effects.complement import EVEN_ENOUGH, Complement, not_converged
 from fastmlr.solve.effects.level_sums import LevelSums, naming_a_lack_of_memory
 from fastmlr.solve.effects.links import NO_LINKS, Numbering, as_combinations, as_links, components
 from fastmlr.solve.effects.solver import Solver
@@ -106,18 +106,21 @@ class Absorbed:
             return fitted, np.zeros(padded)
         raw_squares = np.zeros(padded)
         raw_squares[self._layout] = self.raw.sums_of_squares
+        # An iteration gains from a light link in proportion to the square of its weight.
+        is_uneven = not self._solver.is_direct and self._complement.evenness < EVEN_ENOUGH
+        share = _TEN_DIGITS * (self._complement.evenness / EVEN_ENOUGH) ** 2 if is_uneven else _TEN_DIGITS
 
         for _ in range(_MOST_ROUNDS):
             squares = fitted.within[:, 0].diagonal()
             floor = _EFFECT_ROUNDING * (raw_squares + np.einsum("l,lj->j", self._complement.weights, fitted.others**2))
 
             def allowed(gained: Floats, squares: Floats = squares, floor: Floats = floor) -> Floats:
-                return _TEN_DIGITS * np.maximum(squares - gained, 0.0) + floor
+                return share * np.maximum(squares - gained, 0.0) + floor
 
             step = self._solver.solve(fitted.residuals, allowed)
             if (step.energy <= allowed(step.energy)).all():
                 return fitted, np.abs(step.energy) if self._solver.is_direct else allowed(step.energy)
-            stepped = self._after_plain_step(fitted, step.change)
+            stepped = None if is_uneven else self._after_plain_step(fitted, step.change)
             if stepped is not None:
                 return stepped, _PLAIN_ERROR * squares
             fitted = self._try(fitted.others + step.change)
@@ -156,7 +159,7 @@ class Absorbed:
         numbering = self._numbering
         rank = numbering.sizes[numbering.main]
         if self._solver is not None and self._solver.can_be_direct:
-            return rank + self._solver.rank(), True
+            return rank + self._solver.rank, True
         earlier = [numbering.main]
         for factor in sorted(numbering.others, key=numbering.sizes.__getitem__, reverse=True):
             counts = [components(self._complement.links, numbering, each, factor).n_components for each in earlier]
@@ -233,7 +236,7 @@ class Absorbed:
         sizes = self._numbering.sizes
         if solver is None or (self.is_rank_exact and self.rank == sum(sizes) - len(sizes) + 1):
             return None
-        others = solver.null_vectors(1e-24)
+        others = solver.null_vectors()
         _, means = self._complement.times_with_means(others)
         return self._by_factor(-means, others)
 
@@ -246,13 +249,13 @@ class Absorbed:
     def least_room(self) -> float:
         """The least by which a leverage from the effects that is not 1 falls short of it; or 0 if it is quick to find.
 
-        With two factors and no weights, such a row is on a cycle of L links, which leaves it at least 1 / L. A cycle
-        has at most two links for each other level. Elsewhere, less than this is too small a share to matter.
+        With two factors, such a row is on a cycle of L links, which leaves it at least 1 / L if they weigh the same.
+        A cycle has at most two links for each other level. With more factors, less is too small a share to matter.
         """
         n_others = len(self._other_sums)
         if n_others < _MANY_OTHERS or not self.has_leverage:
             return 0.0
-        return 1 / (4 * n_others)
+        return self._complement.evenness / (4 * n_others)
 
     @cached_property
     def _inverse(self) -> Floats:

@@ -14,14 +14,17 @@ import numpy as np
 
 from fastmlr.errors import DataError
 from fastmlr.solve.effects.links import EACH_ONE, Numbering, components
+from fastmlr.solve.lazy import lazy
 from fastmlr.threads import ordered_map
 from fastmlr_kernels.codegen.simd import aligned_zeros
 from fastmlr_kernels.effects import elimination
 from fastmlr_kernels.effects.links import Links
+from fastmlr_kernels.identifiers import Flags
 from fastmlr_kernels.jit import Floats, Ints
 
 Result = TypeVar("Result")
 
+EVEN_ENOUGH = 1e-3  # below this, what only a light link decides may escape an iteration
 _WORK_A_CHUNK = 1 << 22  # links or levels, times columns
 _QUICK_PRODUCTS = 2e8  # multiply-adds that take a fraction of a second
 _PRODUCTS_A_LINK = 200  # what a dozen iterations cost
@@ -89,6 +92,7 @@ class Complement:
     def upper_triangle(self) -> Floats:
         return self._formed(len(self.weights))
 
+    @lazy
     def bases(self) -> Ints:
         """For each level, the first of its factor that the main one connects it to. Those add nothing to the rank."""
         numbering = self.numbering
@@ -97,6 +101,16 @@ class Complement:
             span = numbering.span(factor)
             bases[span] = components(self.links, numbering, numbering.main, factor).roots[span]
         return bases
+
+    @property
+    def is_base(self) -> Flags:
+        return self.bases == np.arange(len(self.bases))
+
+    @lazy
+    def evenness(self) -> float:
+        """The weight of the lightest link, over that of the heaviest."""
+        weights = self.links.weights[:, 0]
+        return float(weights.min() / weights.max()) if len(weights) else 1.0
 
     def unweighted(self) -> Complement:
         """With the same null space."""

@@ -21,7 +21,7 @@ class DirectSolver:
     """
 
     def __init__(self, complement: Complement) -> None:
-        self._is_kept = complement.bases() != np.arange(len(complement.weights))
+        self._is_kept = ~complement.is_base
         self._factored = _factored_part(complement, self._is_kept)
         if len(complement.numbering.others) > 1 and not _is_plainly_definite(complement, self._factored, self._is_kept):
             is_independent = _independent_levels(complement, self._is_kept)
