@@ -1,6 +1,7 @@
 """Other processes compile for this one, and none outlives it."""
 
 import subprocess
+import sys
 
 import numba
 import pytest
@@ -31,9 +32,11 @@ def children(tmp_path, monkeypatch):
     started = []
     start = subprocess.Popen
 
-    def start_and_note(*arguments, **options):
-        started.append(start(*arguments, **options))
-        return started[-1]
+    def start_and_note(command, **options):
+        process = start(command, **options)
+        if command[0] == sys.executable:  # a library may run a tool of its own when it is first imported
+            started.append(process)
+        return process
 
     monkeypatch.setattr(subprocess, "Popen", start_and_note)
     return started

@@ -30,6 +30,7 @@ def triple(x):
 def start_afresh(tmp_path, monkeypatch):
     """A function that runs a kernel as a new process would, and says whether it had to compile."""
     compiles = []
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))  # a compile may read the settings from there again
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(cache, "announce_compiling", lambda: compiles.append(True))
 
