@@ -93,20 +93,23 @@ def pyfixest(problem, hard=False):
     return call
 
 
-def fixest(problem):
+def fixest(problem, hard=False):
     weights = "NULL" if problem.weights is None else f"~{problem.weights}"
-    call = f'feols({problem.formula}, d, weights = {weights}, cluster = ~worker, fixef.rm = "none")'
+    options = 'cluster = ~worker, fixef.rm = "none"'
+    if hard:
+        options += ", fixef.tol = 1e-7"  # by default it stops before its answer has five digits
+    call = f"feols({problem.formula}, d, weights = {weights}, {options})"
     warm_up = f"setFixest_nthreads({os.cpu_count()}); invisible(feols(mpg ~ wt | cyl + gear, mtcars, cluster = ~cyl))"
     return in_r(f"c(coeftable({call})[, 1:2])", warm_up, "fixest", numeric=False)(problem)
 
 
 def race(name, target, n, effects, **shape):
+    hard = shape.get("ring", False)
     peers = {
-        "fixest": (fixest, target),
-        "pyfixest": (functools.partial(pyfixest, hard=shape.get("ring", False)), target),
+        "fixest": (functools.partial(fixest, hard=hard), target),
+        "pyfixest": (functools.partial(pyfixest, hard=hard), target),
     }
-    tolerance = 1e-4 if shape.get("ring") else 1e-5  # fixest stops short there
-    return Race(f"absorbed: {name}", functools.partial(panel, n, effects, **shape), ours, peers, tolerance)
+    return Race(f"absorbed: {name}", functools.partial(panel, n, effects, **shape), ours, peers, tolerance=1e-5)
 
 
 RACES = [

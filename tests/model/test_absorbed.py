@@ -314,7 +314,30 @@ def test_a_light_row_that_alone_joins_two_blocks_is_fitted_exactly(light, route)
     data = two_blocks(light)
     fit = fm.lm("y ~ x + spanned | worker + firm", data, weights="w")
     assert fit.aliased == ("spanned",)
-    close(fm.lm("y ~ x | worker + firm", data, weights="w").residuals()[0], 0, atol=1e-3)
+    close(fm.lm("y ~ x | worker + firm", data, weights="w").residuals()[0], 0, atol=1e-6)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x | worker + firm", "y ~ x + spanned | worker + firm + year"])
+@pytest.mark.parametrize("light", [1e-10, 1e-11, 1e-12, 1e-14, 1e-20, 1e-40])
+def test_a_lighter_one_is_fitted_exactly_or_refused(light, formula, route):
+    data = two_blocks(light) | {"year": np.arange(4000) % 5}
+    try:
+        fit = fm.lm(formula, data, weights="w")
+    except fm.DataError as error:
+        assert "leave out the lightest rows" in str(error)
+        assert route == "iterative" or light < 1e-10
+        return
+    assert set(fit.coef) - set(fit.aliased) == {"x"}
+    close(fit.residuals()[0], 0, atol=1e-5)
+
+
+def test_rows_that_decide_nothing_may_be_as_light_as_they_like(route):
+    data = two_blocks(1)
+    data["w"][1:400] = 10.0 ** -np.linspace(20, 25, 399)
+    fit = fm.lm("y ~ x + spanned | worker + firm", data, weights="w")
+    without = fm.lm("y ~ x + factor(worker) + factor(firm)", take(data, np.flatnonzero(data["w"] == 1)))
+    assert fit.aliased == ("spanned",)
+    close(fit.coef["x"], without.coef["x"])
 
 
 @pytest.mark.parametrize("seed", range(4))

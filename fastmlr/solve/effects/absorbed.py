@@ -24,7 +24,8 @@ from fastmlr_kernels.jit import Floats, Ints
 
 _TEN_DIGITS = 1e-10**2  # as an energy, relative to a column's sum of squares
 _MANY_OTHERS = 250  # levels, whose leverages take about as long as the fit
-_MOST_ROUNDS = 8
+_MOST_ROUNDS = 20
+_SETTLED_GAP = 1e-6  # of a column's size. One that is not moves by about 1 / sqrt(the links)
 _PLAIN_ERROR = 1e-16
 _ERROR_MARGIN = 25  # an energy is only estimated, and the errors of several columns may line up
 _WELL_CONDITIONED = 1e-3  # the least share of its squares that any combination of the columns keeps
@@ -65,7 +66,9 @@ class Absorbed:
         shares = 1 / self._main_sums[:, 0, WEIGHT]
         self._complement = Complement(links, numbering, shares, self._other_sums[:, 0, WEIGHT], threads)
         self._solver = Solver(self._complement) if numbering.others else None
-        self._fitted, error = self._converged()
+        self._fitted, error = self._converged(np.zeros_like(self._other_sums[:, 0]))
+        if self._complement.may_hide_a_link:
+            self._refuse_unsettled_gaps()
         self.within = self._as_cross_product(self._fitted.within, error)
         self.rank, self.is_rank_exact = self._rank()
 
@@ -98,17 +101,21 @@ class Absorbed:
         residuals[:, :_FIRST_VARYING] = 0
         return _Fitted(main, others, residuals, within)
 
-    def _converged(self) -> tuple[_Fitted, Floats]:
+    def _raw_squares(self) -> Floats:
+        """For each of the kernels' columns."""
+        squares = np.zeros(self._main_sums.shape[2])
+        squares[self._layout] = self.raw.sums_of_squares
+        return squares
+
+    def _converged(self, start: Floats) -> tuple[_Fitted, Floats]:
         """The effects, and the energy of their error. Steps are in plain precision, and checked in doubled."""
-        padded = self._main_sums.shape[2]
-        fitted = self._try(np.zeros((len(self._other_sums), padded)))
+        fitted = self._try(start)
         if self._solver is None:
-            return fitted, np.zeros(padded)
-        raw_squares = np.zeros(padded)
-        raw_squares[self._layout] = self.raw.sums_of_squares
+            return fitted, np.zeros(start.shape[1])
+        raw_squares = self._raw_squares()
         # An iteration gains from a light link in proportion to the square of its weight.
-        is_uneven = not self._solver.is_direct and self._complement.evenness < EVEN_ENOUGH
-        share = _TEN_DIGITS * (self._complement.evenness / EVEN_ENOUGH) ** 2 if is_uneven else _TEN_DIGITS
+        share = _TEN_DIGITS * min(self._complement.evenness / EVEN_ENOUGH, 1.0) ** 2
+        is_uneven = share < _TEN_DIGITS
 
         for _ in range(_MOST_ROUNDS):
             squares = fitted.within[:, 0].diagonal()
@@ -125,6 +132,18 @@ class Absorbed:
                 return stepped, _PLAIN_ERROR * squares
             fitted = self._try(fitted.others + step.change)
         raise not_converged()
+
+    def _refuse_unsettled_gaps(self) -> None:
+        """A gap that only links too light to see decide stays where it starts. So start again from somewhere else."""
+        found = self._fitted.others
+        typical = np.sqrt(self._raw_squares() / self._cross.total_weight)
+        scale = np.maximum(typical, np.abs(found).max(axis=0))
+        scale[:_FIRST_VARYING] = 0
+        again, _ = self._converged(found + scale * np.random.default_rng(0).standard_normal(found.shape))
+        plain = self._complement.unweighted()
+        unbalanced = plain.times(again.others - found)  # 0 if every row is fitted alike
+        if (np.abs(unbalanced) / np.sqrt(plain.weights)[:, None] > _SETTLED_GAP * scale).any():
+            raise not_converged()
 
     def _after_plain_step(self, fitted: _Fitted, change: Floats) -> _Fitted | None:
         """The result of a change, in plain precision. None if that has too few digits for some model of the columns."""

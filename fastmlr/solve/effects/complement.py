@@ -25,6 +25,7 @@ from fastmlr_kernels.jit import Floats, Ints
 Result = TypeVar("Result")
 
 EVEN_ENOUGH = 1e-3  # below this, what only a light link decides may escape an iteration
+_VISIBLE_SHARE = 1e-10  # of all the weight: a hundred times what an iteration can miss
 _WORK_A_CHUNK = 1 << 22  # links or levels, times columns
 _QUICK_PRODUCTS = 2e8  # multiply-adds that take a fraction of a second
 _PRODUCTS_A_LINK = 200  # what a dozen iterations cost
@@ -112,6 +113,12 @@ class Complement:
         weights = self.links.weights[:, 0]
         return float(weights.min() / weights.max()) if len(weights) else 1.0
 
+    @property
+    def may_hide_a_link(self) -> bool:
+        """Whether the lightest could be lost in the rounding of the rest."""
+        weights = self.links.weights[:, 0]
+        return self.evenness < EVEN_ENOUGH and weights.min() < _VISIBLE_SHARE * weights.sum()
+
     def unweighted(self) -> Complement:
         """With the same null space."""
         if not len(self.links.weights):
@@ -147,5 +154,5 @@ class Step(NamedTuple):
 def not_converged() -> DataError:
     return DataError(
         "The absorbed effects cannot be found to ten digits: their levels are too weakly connected, or their weights "
-        "too unequal. Absorb fewer factors, or leave out the rows that barely connect them."
+        "too unequal. Absorb fewer factors, or leave out the lightest rows, or those that barely connect the levels."
     )
