@@ -43,7 +43,7 @@ from .columns import (
     read_columns,
     zero_vector_at,
 )
-from .jit import FLOAT, Floats, Floats1, Int, Ints, Ints2, helper, inlined
+from .jit import FLOAT, Floats, Floats1, Int, Ints, Ints2, inlined
 from .precision import precision_shown
 from .tally import (
     BAD_COPIES,
@@ -339,7 +339,7 @@ def _add_to_tally(reader: Reader, count: int, is_whole: bool, power: int, tally:
     return n_kept
 
 
-@helper
+@inlined
 def load_block(reader: Reader, shift: Floats, row: int, count: int, tally: TallyArrays) -> int:
     """Fill reader.block from the next rows, [row, row + count), and add them to the tally. O(inputs x count).
 
