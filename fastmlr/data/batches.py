@@ -95,6 +95,10 @@ class Batch:
     def column(self, name: str) -> Column:
         return self._columns[name]
 
+    def part_of_column(self, name: str, start: int, stop: int) -> Column:
+        column = self.column(name)
+        return column if start == 0 and stop == len(column) else column[start:stop]
+
     def kinds(self, names: tuple[str, ...]) -> tuple[Kind, ...]:
         return tuple([kind_of(name, self._columns[name]) for name in names])
 

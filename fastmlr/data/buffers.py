@@ -34,8 +34,7 @@ def stored_values(array: pa.Array, dtype: Any) -> NDArray[Any]:
     length = len(array)
     if not length:
         return np.empty(0, np.dtype(dtype))
-    offset = array.offset
-    return np.frombuffer(array.buffers()[1], dtype, offset + length)[offset:]
+    return np.frombuffer(array.buffers()[1], dtype, length, array.offset * np.dtype(dtype).itemsize)
 
 
 def with_nan_for_null(values: NDArray[Any], array: pa.Array) -> NDArray[np.float64]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections import Counter
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from fastmlr.design.functions import columns_of, width
 from fastmlr.design.nodes import Node
-from fastmlr.design.spec import Design, alone
+from fastmlr.design.spec import Design, Product, alone
 from fastmlr_kernels.jit import Floats
 
 EXACT = sys.float_info.epsilon / 4  # a whole number is rounded only when it is multiplied
@@ -36,39 +37,61 @@ def has_coarse_kinds(design: Design) -> bool:
     return any(design.kinds[name] in DECLARED for name in design.columns)
 
 
+class _Cases(NamedTuple):
+    """The inputs whose rounding does not follow from their own values alone, by their places."""
+
+    integers: list[int]
+    declared: dict[int, float]
+    degrees: dict[int, int]
+    computed: dict[int, Product]
+    responses: list[int]
+
+
+@functools.lru_cache(maxsize=8)
+def _cases_of(design: Design) -> _Cases:
+    kinds = {place: design.kinds[name] for name, place in design.input_of_column.items()}
+    computed = {}
+    for product, place in design.input_of_product.items():
+        if place > 0 and place != design.input_of_column.get(str(design.inputs[place].column)):
+            computed[place] = product
+    return _Cases(
+        integers=[place for place, kind in kinds.items() if kind == "integer"],
+        declared={place: DECLARED[kind] for place, kind in kinds.items() if kind in DECLARED},
+        degrees={design.input_of_column[name]: degree for name, degree in _degrees(design).items()},
+        computed=computed,
+        responses=[design.input_of_product[alone(node)] for node in dict.fromkeys((design.target, *design.responses))],
+    )
+
+
 def input_rounding(design: Design, shown: Shown) -> Floats:
     """The relative error of each input. That of input 0, which stands for the constant, is 0."""
+    cases = _cases_of(design)
     with np.errstate(all="ignore"):  # a group may have no rows, or a column only zeros
         size = np.maximum(shown.most, -shown.least)
         relative_range = (shown.most - shown.least) / size
         rounding = np.where(shown.is_whole, EXACT, FLOAT64)
         rounding[shown.is_float32 & (relative_range > _STEPS_TO_SHOW * FLOAT32)] = FLOAT32
 
-        for name, place in design.input_of_column.items():
-            kind = design.kinds[name]
-            if kind == "integer":
-                rounding[..., place] = EXACT
-            elif kind in DECLARED:
-                is_exact = shown.is_whole[..., place] & (size[..., place] * DECLARED[kind] <= 2)
-                rounding[..., place] = np.where(is_exact, EXACT, DECLARED[kind])
+        for place in cases.integers:
+            rounding[..., place] = EXACT
+        for place, declared in cases.declared.items():
+            is_exact = shown.is_whole[..., place] & (size[..., place] * declared <= 2)
+            rounding[..., place] = np.where(is_exact, EXACT, declared)
 
         # A column's powers share its rounding, which then cancels. Where they are nearly dependent as it is, as for a
         # cubic in a date, the column must count as precise, or they would be aliased.
-        for name, degree in _degrees(design).items():
-            place = design.input_of_column[name]
+        for place, degree in cases.degrees.items():
             is_well_apart = (relative_range[..., place] / 4) ** degree > _NEARLY_DEPENDENT
             own = rounding[..., place]
             rounding[..., place] = np.where(is_well_apart, own, np.minimum(own, FLOAT64))
 
         of_columns = rounding.copy()
-        for product, place in design.input_of_product.items():
-            if place > 0 and place != design.input_of_column.get(str(design.inputs[place].column)):
-                factors = (_of_variable(design, variable, of_columns, relative_range) for variable, _ in product)
-                rounding[..., place] = np.maximum.reduce(list(factors))
+        for place, product in cases.computed.items():
+            factors = (_of_variable(design, variable, of_columns, relative_range) for variable, _ in product)
+            rounding[..., place] = np.maximum.reduce(list(factors))
 
     # Whole responses are often made of predictors that are not. What is visible still caps this.
-    for response in (design.target, *design.responses):
-        place = design.input_of_product[alone(response)]
+    for place in cases.responses:
         rounding[..., place] = np.maximum(rounding[..., place], FLOAT64)
     rounding[..., 0] = 0
     return rounding

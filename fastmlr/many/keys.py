@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,7 +87,7 @@ class ByColumns(NamedTuple):
         return _Part(encoded.whole_codes(len(values)), [*values, None], encoded.levels if kind == "ordered" else {})
 
     def assign(self, batch: Batch, start: int, stop: int, origin: int = 0) -> Assignment:
-        parts = [self._part(k, batch.column(name)[start:stop]) for k, name in enumerate(self.names)]
+        parts = [self._part(k, batch.part_of_column(name, start, stop)) for k, name in enumerate(self.names)]
         codes = parts[0].codes
         columns: list[Sequence[Any]] = [parts[0].values]
         for part in parts[1:]:
@@ -122,7 +122,8 @@ def names_in(by: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(given))
 
 
-def key_labels(names: tuple[str, ...], expressions: Sequence[Node]) -> frozenset[str]:
+@lru_cache(maxsize=64)
+def key_labels(names: tuple[str, ...], expressions: tuple[Node, ...]) -> frozenset[str]:
     """The columns to read only as categories, where these name the groups and the expressions are needed too."""
     as_factors = [Node("call", "factor", (column_node(name),), f"factor({quoted(name)})") for name in names]
     return label_columns((*expressions, *as_factors))

@@ -166,7 +166,7 @@ class GroupModels:
     def _note_failures(self, failures: dict[int, str], is_suspect: Flags) -> bool:
         """Ask `lm`'s own code what is wrong with each of these groups. Returns whether anything was."""
         n_before = len(failures)
-        for group in np.flatnonzero(is_suspect).tolist():
+        for group in is_suspect.nonzero()[0].tolist():
             reason = None if group in failures else self._reason(group)
             if reason is not None:
                 failures[group] = reason
@@ -175,7 +175,7 @@ class GroupModels:
     def _without_rows(self) -> dict[int, str]:
         """The reason follows from the counts, which many such groups share."""
         tally = self.cross.tally
-        groups = np.flatnonzero(tally.n_used == 0)
+        (groups,) = (tally.n_used == 0).nonzero()
         if len(groups) == 0:
             return {}
         counts = np.column_stack([self.cross.n_rows, tally.n_chosen, tally.n_zero_weight, tally.n_missing])[groups]

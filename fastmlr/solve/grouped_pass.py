@@ -161,7 +161,7 @@ def _runs_in_stretches(
     start = 0
     while start < batch.n_rows:
         stop = min(start + length, batch.n_rows)
-        columns: dict[str, Column] = {name: for_taking(batch.column(name)[start:stop]) for name in names}
+        columns: dict[str, Column] = {name: for_taking(batch.part_of_column(name, start, stop)) for name in names}
         assignment = grouping.assign(batch, start, stop, origin)
         rows = _Rows(Batch(columns, stop - start), origin + start)
         yield from _runs_in_parts(rows, assignment, plans[0], census)

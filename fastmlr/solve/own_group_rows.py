@@ -50,9 +50,14 @@ class GroupedSource(NamedTuple):
 
     def design_to_read(self, design: Design) -> Design:
         """In a later source, a column that was text is text even if it has only numbers."""
-        read = copy.copy(design)
-        read.labels = self.key_labels | (design.labels if self.is_first else design.labels_elsewhere)
-        return read
+        return _with_labels(design, self.key_labels | (design.labels if self.is_first else design.labels_elsewhere))
+
+
+@functools.lru_cache(maxsize=8)
+def _with_labels(design: Design, labels: frozenset[str]) -> Design:
+    read = copy.copy(design)
+    read.labels = labels
+    return read
 
 
 class _Seen:
@@ -120,7 +125,7 @@ class OwnGroupRows:
         self._ordered = ordered
         self._also = also
         self._n_kept = n_kept
-        self._witness = int(np.flatnonzero(scorer.plan.table[:, columns.ORDERED])[0])
+        self._witness = int(scorer.plan.table[:, columns.ORDERED].argmax())
         self._all_rows = Rows(tuple(source for each in sources for source in each.rows.sources))
         self._all_rows.require_readable()
 

@@ -126,7 +126,7 @@ class Tally(NamedTuple):
 
     @property
     def faulty_sets(self) -> list[int]:
-        return np.flatnonzero(self.counts[:, kernel.OUTCOME] == kernel.FAULT).tolist()
+        return (self.counts[:, kernel.OUTCOME] == kernel.FAULT).nonzero()[0].tolist()
 
     @property
     def fault(self) -> Fault | None:
