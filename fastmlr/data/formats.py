@@ -91,8 +91,9 @@ def refuse_foreign(location: Location, seen: Glimpse) -> None:
     """Name a format that would otherwise be taken for text in some unknown encoding."""
     if ending(location.name) in ARCHIVES:
         raise DataError(f"Cannot read {location}: a {ending(location.name)} file must be unpacked first.")
+    inner = _inner_ending(location.name)
     for foreign in _FOREIGN:
-        if _inner_ending(location.name) in foreign.endings or seen.first_bytes.startswith(foreign.beginnings):
+        if inner in foreign.endings or seen.first_bytes.startswith(foreign.beginnings):
             raise DataError(
                 f"Cannot read {location}: it is {foreign.description}. Read it with {foreign.reader}, "
                 "and pass the table, or save it as Parquet or CSV."

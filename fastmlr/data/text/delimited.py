@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import operator
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -76,6 +77,7 @@ class TextFile(File):
                 self._layout = find_layout(stream, options)
             self._header = self._read_header()
         self._parser = BlockParser(self._open, n_bytes, self._layout, self._missing, trusts_quotes=bool(options.quote))
+        self._known_first_cells: dict[str, list[str]] = {}
         self._readings: dict[tuple[str, bool], Reading] = {}
         self.names = self._layout.names
         self.index = self._layout.unnamed
@@ -90,12 +92,11 @@ class TextFile(File):
     def _places(self) -> dict[str, int]:
         return {name: place for place, name in enumerate(self.names)}
 
-    @functools.cached_property
-    def _first_cells(self) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {name: [] for name in self.names}
-        for name, column in zip(self.names, zip(*self._layout.sample, strict=True), strict=False):
-            found[name] = readings.present(column, self._missing)
-        return found
+    def _first_cells(self, name: str) -> list[str]:
+        if name not in self._known_first_cells:
+            column = map(operator.itemgetter(self._places[name]), self._layout.sample)
+            self._known_first_cells[name] = readings.present(column, self._missing)
+        return self._known_first_cells[name]
 
     def _later_cells(self, name: str) -> Iterator[list[str]]:
         for cut in self._parser.cuts():
@@ -110,7 +111,7 @@ class TextFile(File):
         return self._options.types.get(name) == "text" or name in self._quoted_names
 
     def keeps_spelling(self, name: str) -> bool:
-        first = self._first_cells[name]
+        first = self._first_cells(name)
         return readings.has_padded_number(first) or (readings.has_unusual_spelling(first) and self.is_quoted(name))
 
     def is_in_percent(self, name: str) -> bool | None:
@@ -121,7 +122,7 @@ class TextFile(File):
     def _file_decimal(self) -> str | None:
         """The mark that the file's columns show, if they agree."""
         marks: set[str] = set()
-        for column in self._first_cells.values():
+        for column in map(self._first_cells, self._places):
             if are_plain(column) or are_mostly_numbers(column):
                 marks |= decimal_marks(column)
         return marks.pop() if len(marks) == 1 else None
@@ -136,13 +137,13 @@ class TextFile(File):
             return reading._replace(decimal=self._options.decimal)
         if reading.decimal is not None:
             return reading
-        has_usual_mark = any(self._usual_decimal in cell for cell in self._first_cells[reading.name])
+        has_usual_mark = any(self._usual_decimal in cell for cell in self._first_cells(reading.name))
         if has_usual_mark and self._file_decimal not in (None, self._usual_decimal):
             return reading._replace(is_mark_contested=True)
         return reading._replace(decimal=self._file_decimal)
 
     def _decide(self, name: str, is_label: bool) -> Reading:
-        first = self._first_cells[name]
+        first = self._first_cells(name)
         later = functools.partial(self._later_cells, name)
         reading = readings.declared(name, first, self._options, later)
         if reading is None and (is_label or self._is_declared_by_quotes(name)):
@@ -155,7 +156,7 @@ class TextFile(File):
 
     def _is_declared_by_quotes(self, name: str) -> bool:
         """Numbers are often quoted too, but no program both quotes and pads them."""
-        return readings.has_padded_number(self._first_cells[name]) and name in self._quoted_names
+        return readings.has_padded_number(self._first_cells(name)) and name in self._quoted_names
 
     def _reading(self, name: str, is_label: bool) -> Reading:
         if (name, is_label) not in self._readings:
@@ -250,7 +251,7 @@ class TextFile(File):
 
     def _refuse_na_among_codes(self, name: str) -> None:
         """Beside EU or ZA, NA may well be North America or Namibia. Where codes are quoted, a bare one is missing."""
-        first = self._first_cells[name]
+        first = self._first_cells(name)
         if first and name not in self._quoted_names and all(re.fullmatch("[A-Z]{2}", cell) for cell in first):
             raise DataError(
                 f"NA in column {name!r} could be missing, or a code like {first[0]!r}. "

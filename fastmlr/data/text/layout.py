@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from fastmlr.data.options import ReadOptions
 from fastmlr.data.text.numbers import MISSING, is_number
-from fastmlr.data.text.rows import LONGEST_ROW, Dialect, Row, quoted_cells, read_rows, split_lines
+from fastmlr.data.text.rows import LONGEST_ROW, Dialect, Row, quoted_cells, read_cells, read_rows, split_lines
 from fastmlr.errors import DataError
 
 SAMPLE_BYTES = 1 << 16
@@ -30,18 +30,22 @@ class Layout(NamedTuple):
     header_line: int
     body_offset: int  # in bytes
     sample: list[list[str]]  # the first rows
-    first_texts: list[str]  # the first few of them, as they are written
+    sample_text: str  # as they are written
     has_rows: bool
 
     def quoted_names(self) -> frozenset[str]:
         """The columns that are in quotes throughout, in a file that leaves some numbers bare."""
-        if not self.dialect.has_quotes or not any('"' in text for text in self.first_texts):
+        lines = split_lines(self.sample_text)
+        rows = read_rows(self.sample_text, self.dialect, _FIRST_ROWS)
+        rows = [row for row in rows if len(row.cells) == len(self.names)]
+        texts = [row.text_in(lines) for row in rows]
+        if not self.dialect.has_quotes or not any('"' in text for text in texts):
             return frozenset()
         always_quoted = set(self.names)
         has_bare_number = False
-        for cells, text in zip(self.sample, self.first_texts, strict=False):
+        for row, text in zip(rows, texts, strict=True):
             are_quoted = quoted_cells(text, self.dialect.separator)
-            for name, cell, is_quoted in zip(self.names, cells, are_quoted, strict=False):
+            for name, cell, is_quoted in zip(self.names, row.cells, are_quoted, strict=False):
                 if not is_quoted and cell.strip() not in MISSING:
                     always_quoted.discard(name)
                     if not has_bare_number:
@@ -54,7 +58,8 @@ class _Head(NamedTuple):
 
     dialect: Dialect
     lines: list[str]
-    rows: list[Row]  # the whole ones, after any skipped lines
+    cells: list[list[str]]  # of the whole rows, after any skipped lines
+    first_rows: list[Row]  # of those, with their lines
     has_byte_order_mark: bool
 
 
@@ -102,10 +107,11 @@ def _parse_head(data: bytes, is_whole: bool, options: ReadOptions) -> _Head:
     has_quotes = options.quote is not False
     separator = _separator(text, has_quotes) if options.sep is None else options.sep
     dialect = Dialect(separator, has_quotes)
-    rows = [row for row in read_rows(text, dialect) if row.cells]
+    cells = read_cells(text, dialect)
     if not is_whole:
-        rows = rows[:-1]  # it may have been cut inside quotes
-    return _Head(dialect, lines, rows, data.startswith(codecs.BOM_UTF8))
+        cells = cells[:-1]  # it may have been cut inside quotes
+    first_rows = read_rows(text, dialect, _FIRST_ROWS + 1)[: len(cells)]
+    return _Head(dialect, lines, cells, first_rows, data.startswith(codecs.BOM_UTF8))
 
 
 def _read_head(stream: Any, options: ReadOptions) -> _Head:
@@ -116,10 +122,10 @@ def _read_head(stream: Any, options: ReadOptions) -> _Head:
         data += more
         is_whole = len(more) < wanted
         head = _parse_head(data, is_whole, options)
-        if is_whole or len(head.rows) >= _FEWEST_SAMPLE_ROWS:
+        if is_whole or len(head.cells) >= _FEWEST_SAMPLE_ROWS:
             return head
         if len(data) >= LONGEST_ROW:
-            if len(head.rows) < 2:
+            if len(head.cells) < 2:
                 raise DataError(f"A quote is not closed, or a row is longer than the limit of {LONGEST_ROW >> 20} MB.")
             return head
 
@@ -176,45 +182,46 @@ def _are_row_names(cells: list[str], is_quoted: bool) -> bool:
     return len(set(cells)) == len(cells) and not any(map(is_number, cells))
 
 
-def _header_names(header: Row, body: list[Row], lines: list[str]) -> list[str]:
+def _header_names(header: Row, body: list[list[str]], begins_with_quote: bool) -> list[str]:
     """A name, which may be empty, for each field of the body's rows."""
     names = [unicodedata.normalize("NFC", " ".join(cell.splitlines()).strip()) for cell in header.cells]
-    width = _usual_width([row.cells for row in body]) if body else len(names)
+    width = _usual_width(body) if body else len(names)
     while len(names) > width and not names[-1]:
         names.pop()
     if width != len(names) + 1:
         return names
-    ends_with_separator = 2 * sum(bool(row.cells[-1].strip()) for row in body) < len(body)
+    ends_with_separator = 2 * sum(bool(cells[-1].strip()) for cells in body) < len(body)
     if ends_with_separator:
         return [*names, ""]
-    if _are_row_names([row.cells[0].strip() for row in body], lines[body[0].first_line - 1].startswith('"')):
+    if _are_row_names([cells[0].strip() for cells in body], begins_with_quote):
         return ["", *names]
     return names
 
 
-def _is_one_column_with_commas(header: Row, body: list[Row], dialect: Dialect) -> bool:
+def _is_one_column_with_commas(header: Row, body: list[list[str]], dialect: Dialect) -> bool:
     if dialect.separator != "," or not body or len(header.cells) > 1:
         return False
-    return _usual_width([row.cells for row in body]) > 1
+    return _usual_width(body) > 1
 
 
 def find_layout(stream: Any, options: ReadOptions) -> Layout:
     head = _read_head(stream, options)
-    if not head.rows:
+    if not head.cells:
         raise EmptyFileError(f"It is empty after line {options.skip}." if options.skip else "It is empty.")
     dialect = head.dialect
     if options.header in (None, True):
-        place = 0 if options.header else _find_header(head.rows[:_FIRST_ROWS])
-        header = head.rows[place]
-        body = head.rows[place + 1 :]
+        place = 0 if options.header else _find_header(head.first_rows[:_FIRST_ROWS])
+        header = head.first_rows[place]
+        body = head.cells[place + 1 :]
         if options.sep is None and _is_one_column_with_commas(header, body, dialect):
             dialect = dialect._replace(separator=";")
-            body = [row._replace(cells=[",".join(row.cells)]) for row in body]
-        names = _header_names(header, body, head.lines)
+            body = [[",".join(cells)] for cells in body]
+        begins_with_quote = bool(body) and head.first_rows[place + 1].text_in(head.lines).startswith('"')
+        names = _header_names(header, body, begins_with_quote)
     else:
         header = Row(options.skip, options.skip, [])
-        body = head.rows
-        width = _usual_width([row.cells for row in body])
+        body = head.cells
+        width = _usual_width(body)
         names = [f"V{place + 1}" for place in range(width)]
         if isinstance(options.header, tuple):
             names = list(options.header)
@@ -230,7 +237,7 @@ def find_layout(stream: Any, options: ReadOptions) -> Layout:
             names[place] = f"(column {place + 1})"
         if not name or (place == 0 and name == "Unnamed: 0"):
             unnamed.append(names[place])
-    regular = [row for row in body if len(row.cells) == len(names)]
-    first_texts = ["".join(head.lines[row.first_line - 1 : row.last_line]) for row in regular[:_FIRST_ROWS]]
-    sample = [row.cells for row in regular]
-    return Layout(dialect, tuple(names), tuple(unnamed), header.first_line, offset, sample, first_texts, bool(body))
+    width = len(names)
+    sample = [cells for cells in body if len(cells) == width]
+    sample_text = "".join(head.lines[header.last_line :])
+    return Layout(dialect, tuple(names), tuple(unnamed), header.first_line, offset, sample, sample_text, bool(body))

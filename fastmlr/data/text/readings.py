@@ -78,7 +78,9 @@ def _as_numbers(name: str, cells: list[str], are_plain: bool) -> Reading:
 
 def _are_long_integers(cells: list[str]) -> bool:
     """Such as identifiers and nanoseconds, whose last digits a float would lose."""
-    if max(map(len, cells), default=0) < 16 or not all(map(BARE_INTEGER.fullmatch, cells)):
+    if not cells or not BARE_INTEGER.fullmatch(cells[0]):
+        return False
+    if max(map(len, cells)) < 16 or not all(map(BARE_INTEGER.fullmatch, cells)):
         return False
     return max(abs(int(cell)) for cell in cells) > LARGEST_EXACT_INTEGER
 

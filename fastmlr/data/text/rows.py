@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import csv
 import io
-import itertools
 import re
 import threading
 from collections.abc import Callable, Iterator
@@ -34,6 +33,9 @@ class Row(NamedTuple):
     last_line: int
     cells: list[str]  # none, if a quote made the row unreadable
 
+    def text_in(self, lines: list[str]) -> str:
+        return "".join(lines[self.first_line - 1 : self.last_line])
+
 
 class Cut(NamedTuple):
     """A run of whole rows."""
@@ -53,29 +55,37 @@ def _long_cells_allowed() -> Iterator[None]:
             csv.field_size_limit(before)
 
 
+def _reader(text: str, dialect: Dialect, strict: bool = False) -> Any:
+    quoting: Any = csv.QUOTE_MINIMAL if dialect.has_quotes else csv.QUOTE_NONE
+    return csv.reader(io.StringIO(text, newline=""), delimiter=dialect.separator, quoting=quoting, strict=strict)
+
+
 def read_rows(text: str, dialect: Dialect, most: int | None = None, strict: bool = False) -> list[Row]:
     """The rows that are not blank, up to and including the first that cannot be read."""
-    lines = io.StringIO(text, newline="")
+    reader = _reader(text, dialect, strict)
     rows: list[Row] = []
-    last_line = 0
+    first_line = 1
     with _long_cells_allowed():
-        for line in lines:
-            first_line = last_line + 1
-            if dialect.has_quotes and '"' in line:
-                reader = csv.reader(itertools.chain([line], lines), delimiter=dialect.separator, strict=strict)
-                try:
-                    cells = next(reader)
-                except csv.Error:
-                    return [*rows, Row(first_line, first_line, [])]
-                last_line += reader.line_num
-            else:  # five times as fast as the csv module
-                cells = line.rstrip("\r\n").split(dialect.separator)
-                last_line += 1
-            if any(map(str.strip, cells)):
-                rows.append(Row(first_line, last_line, cells))
-            if len(rows) == most:
-                break
+        try:
+            for cells in reader:
+                if any(map(str.strip, cells)):
+                    rows.append(Row(first_line, reader.line_num, cells))
+                if len(rows) == most:
+                    break
+                first_line = reader.line_num + 1
+        except csv.Error:
+            rows.append(Row(first_line, first_line, []))
     return rows
+
+
+def read_cells(text: str, dialect: Dialect) -> list[list[str]]:
+    """The cells of `read_rows`, in a third of the time. Only a strict reader finds a row that it cannot read."""
+    if '"' in text:
+        with _long_cells_allowed():
+            rows = list(_reader(text, dialect))
+    else:  # quicker again
+        rows = [line.split(dialect.separator) for line in text.replace("\r", "\n").split("\n") if line]
+    return [cells for cells in rows if cells and (cells[0].strip() or "".join(cells).strip())]
 
 
 def split_lines(text: str) -> list[str]:
@@ -112,8 +122,8 @@ def _last_break(data: bytes, dialect: Dialect) -> int:
         return end
     codes = np.frombuffer(data, np.uint8, end)
     quotes = np.flatnonzero(codes == ord('"'))
-    may_precede_opening = list(f'\r\n"{dialect.separator}'.encode())
-    if len(quotes) % 2 == 0 and np.isin(codes[quotes[::2] - 1], may_precede_opening).all():
+    before_openings = codes[quotes[::2] - 1].tobytes()
+    if len(quotes) % 2 == 0 and not before_openings.translate(None, f'\r\n"{dialect.separator}'.encode()):
         return end
     # A quote opens a cell only at its start, so 5'11" is left alone.
     quoted_cell = re.compile(rb'(?:^|(?<=[\r\n%s]))"(?:[^"]++|"")*+("|\Z)' % re.escape(dialect.separator.encode()))
