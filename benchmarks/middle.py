@@ -1,13 +1,18 @@
 """Races between the small and the large, where a fixed cost or a change of method could hide."""
 
+import csv
 import functools
 
+import numpy as np
+import polars as pl
 import pyarrow as pa
+from pytest import importorskip
 
 import fastmlr as fm
 from benchmarks import fitting, groups, panels, per_row, scaling, wide
 from benchmarks.fitting import Problem, sized
 from benchmarks.races import Race
+from benchmarks.tools import scratch
 
 
 def race(name, workload, ours, peer, theirs):
@@ -22,6 +27,31 @@ def fits():
     for suffix in "csv", "parquet":
         workload = wide.on_disk(suffix, 23_000, 8)
         yield race(f"{suffix} 23,000 x 8", workload, scaling.from_file(), "polars-ds report", wide.polars_from_file)
+
+
+def rounded_and_quoted(n_rows):
+    """As R saves real data: short numbers, so that the first 64 kB has many rows, and a column of words."""
+    frame = fitting.normal(n_rows, 6).pandas().round(2)
+    frame["region"] = np.random.default_rng(fitting.SEED).choice(["North", "South", "East"], n_rows)
+    path = scratch("rounded.csv")
+    frame.to_csv(path, index=False, quoting=csv.QUOTE_NONNUMERIC)
+    return path
+
+
+def our_numbers_from_file(path):
+    return lambda: fm.lm("y ~ . - region", path).tidy()["estimate"][1]
+
+
+def polars_numbers_from_file(path):
+    report = importorskip("polars_ds").lin_reg_report(*(f"x{j}" for j in range(6)), target="y", add_bias=True)
+    return lambda: pl.scan_csv(path).select(report).collect().to_series().struct.field("beta")[0]
+
+
+def text_files():
+    for n in 3000, 120_000:
+        name = f"csv with short numbers and words, {n:,} x 6"
+        workload = functools.partial(rounded_and_quoted, n)
+        yield race(name, workload, our_numbers_from_file, "polars-ds report", polars_numbers_from_file)
 
 
 def with_two_keys():
@@ -72,4 +102,4 @@ def by_row():
             yield race(f"{name} {n:,} x {p}", sized(n, p), ours, "statsmodels", per_row.statsmodels(theirs))
 
 
-RACES = [*fits(), *in_groups(), *absorbed(), *by_row()]
+RACES = [*fits(), *text_files(), *in_groups(), *absorbed(), *by_row()]

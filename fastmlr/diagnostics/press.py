@@ -19,6 +19,7 @@ from fastmlr.model.statistics import ratio
 from fastmlr.solve.forms import Wanted
 from fastmlr.solve.own_rows import PartResult, UsedRows
 from fastmlr_kernels.jit import Floats
+from fastmlr_kernels.rows import sum_of_squares
 
 _NO_ROWS: Columns = {"weighted_deviation": np.zeros(0), "root_weight": np.zeros(0)}
 
@@ -80,7 +81,7 @@ def _of_slice(used: UsedRows) -> _Part:
         weighted_loo[places] = 0
     if used.copies is not None:
         weighted_loo *= np.sqrt(used.copies)
-    return _Part(float(np.einsum("i,i", weighted_loo, weighted_loo)), extreme)
+    return _Part(sum_of_squares(weighted_loo), extreme)
 
 
 def _added(a: _Part, b: _Part) -> _Part:

@@ -64,12 +64,12 @@ def _require_no_fault(reader: BatchReader, tally: Tally) -> None:
 def _in_one_stack(slices: list[Slice], doubled: bool, threads: int | None) -> CrossProduct | None:
     """The sum of a batch's slices, with the Python done once for all, since it holds the GIL. None if it cannot be."""
     reader = slices[0].reader
-    if not reader.reads_all_in_place:
+    design = reader.plan.design
+    if not reader.reads_all_in_place or len(slices) * len(design.dense) ** 2 > _MOST_STACKED:
         return None
     given = reader.kernel_input(0, reader.batch.n_rows)
-    if len(slices) * given.width**2 > _MOST_STACKED:
+    if len(slices) * given.width**2 > _MOST_STACKED:  # with the levels, which only now are known
         return None
-    design = reader.plan.design
     segments = np.array([[reader.origin, rows.start, rows.stop] for rows in slices])
     tally = Tally.zeros(len(slices), len(design.inputs))
     n_rows = segments[:, END] - segments[:, START]

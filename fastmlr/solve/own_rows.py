@@ -38,6 +38,7 @@ from fastmlr.solve.verification import DATA_CHANGED, Seen, as_changed_data, requ
 from fastmlr.threads import ordered_map
 from fastmlr_kernels.identifiers import Codes, Flags
 from fastmlr_kernels.jit import Floats, Ints
+from fastmlr_kernels.rows import sum_of_squares
 
 Result = TypeVar("Result")
 _NOTHING_MORE = Wanted()
@@ -183,7 +184,7 @@ def _used_rows(rows: Slice, forms: Forms, within: WithinForms | None) -> tuple[U
         kept = np.flatnonzero(values[forms.places[ROOT_WEIGHTS]])
         values = values.take(kept, axis=1)
     residuals = values[forms.places[RESIDUALS]]
-    seen = Seen(tally, float(np.einsum("i,i", residuals, residuals)))
+    seen = Seen(tally, sum_of_squares(residuals))
     if copies is None or rows.reader.plan.design.rules.frequencies is None:
         return UsedRows(values, forms, rows, kept, None, within, levels), seen
     forms.make_per_copy(values, copies[kept])

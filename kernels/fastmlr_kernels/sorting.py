@@ -33,7 +33,10 @@ def count_rows(groups: Ints, sizes: Ints) -> bool:
 
 @kernel(ints(1), ints(1), ints(1))
 def sort_rows(groups: Ints, cursors: Ints, order: Ints) -> None:
-    """order = argsort(groups, stable), less the negative ones. Each cursor moves from its group's start. O(rows)."""
+    """order = argsort(groups, stable), less the negative ones. Each cursor moves from its group's start. O(rows).
+
+    Where the whole order is wanted, this is quicker than making it from `deal_rows`.
+    """
     for i in range(len(groups)):
         later = groups[min(i + _LEAD, len(groups) - 1)]
         if later >= 0:

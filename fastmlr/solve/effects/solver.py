@@ -89,7 +89,8 @@ class Solver:
             return vectors - self.direct.solve(pushed).change
         plain = complement.unweighted()
         vectors, pushed, negligible = _probes(plain, _NULL_ENERGY)
-        step = IterativeSolver(plain).solve(pushed, negligible, MOST_ITERATIONS)
+        iterative = self._iterative if plain is complement else IterativeSolver(plain)
+        step = iterative.solve(pushed, negligible, MOST_ITERATIONS)
         if step is None:
             raise not_converged()
         return vectors - step.change
