@@ -93,12 +93,9 @@ def pyfixest(problem, hard=False):
     return call
 
 
-def fixest(problem, hard=False):
+def fixest(problem):
     weights = "NULL" if problem.weights is None else f"~{problem.weights}"
-    options = 'cluster = ~worker, fixef.rm = "none"'
-    if hard:
-        options += ", fixef.tol = 1e-7"  # by default it stops before its answer has five digits
-    call = f"feols({problem.formula}, d, weights = {weights}, {options})"
+    call = f'feols({problem.formula}, d, weights = {weights}, cluster = ~worker, fixef.rm = "none")'
     warm_up = f"setFixest_nthreads({os.cpu_count()}); invisible(feols(mpg ~ wt | cyl + gear, mtcars, cluster = ~cyl))"
     return in_r(f"c(coeftable({call})[, 1:2])", warm_up, "fixest", numeric=False)(problem)
 
@@ -106,10 +103,12 @@ def fixest(problem, hard=False):
 def race(name, target, n, effects, **shape):
     hard = shape.get("ring", False)
     peers = {
-        "fixest": (functools.partial(fixest, hard=hard), target),
+        "fixest": (fixest, target),
         "pyfixest": (functools.partial(pyfixest, hard=hard), target),
     }
-    return Race(f"absorbed: {name}", functools.partial(panel, n, effects, **shape), ours, peers, tolerance=1e-5)
+    workload = functools.partial(panel, n, effects, **shape)
+    stops_short = {"fixest": 1e-4} if hard else {}
+    return Race(f"absorbed: {name}", workload, ours, peers, tolerance=1e-5, looser=stops_short)
 
 
 RACES = [

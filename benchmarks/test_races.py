@@ -45,7 +45,7 @@ def test_race(name, contestant, benchmark, record):
     benchmark.group, start = name, time.perf_counter()
     first = ours if contestant == "fastmlr" and "(long)" in name else call()
     seconds = time.perf_counter() - start
-    race.check(ours.answer, first.answer if isinstance(first, Timed) else first)
+    race.check(contestant, ours.answer, first.answer if isinstance(first, Timed) else first)
     if isinstance(first, Timed) or seconds > LONG:  # once is enough
         record(race, contestant, first.seconds if isinstance(first, Timed) else seconds)
         return
