@@ -130,7 +130,8 @@ class Complement:
     def is_cheap_to_form(self, n_factors: int, most_levels: int) -> bool:
         """Whether the products of the levels that each main level meets take no longer than some iterations."""
         n_met = np.minimum(np.diff(self.links.starts) * n_factors, most_levels).astype(float)
-        return bool(n_met @ n_met < max(_QUICK_PRODUCTS, _PRODUCTS_A_LINK * len(self.links.others)))
+        n_products = np.square(n_met).sum()  # as a dot product it would set BLAS's threads spinning
+        return bool(n_products < max(_QUICK_PRODUCTS, _PRODUCTS_A_LINK * len(self.links.others)))
 
 
 def _total(parts: Iterator[Floats]) -> Floats:

@@ -14,7 +14,7 @@ from fastmlr_kernels.jit import Floats
 MOST_DIRECT_LEVELS = 3000
 MOST_ITERATIONS = 10_000
 _FEW_ITERATIONS = 15  # which settle levels that are well connected
-_PRODUCTS_A_LINK = 50  # multiply-adds of a factorisation that take as long as an iteration does for each link
+_PRODUCTS_A_LINK = 15  # of a factorisation, with the forming of S, that take as long as an iteration does for each link
 _NULL_ENERGY = 1e-24
 _PROBE_ENERGY = 1e-14
 _PROBE_SPREAD = 1e-4  # a further dependency would spread each probe by about 1 / sqrt(the levels), or more
