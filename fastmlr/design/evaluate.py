@@ -157,10 +157,7 @@ class Evaluator:
         return np.where((signs == 0) == is_equal, signs, np.nan)
 
     def _column(self, name: str) -> Column:
-        column = self._batch.column(name)
-        if self._rows.start == 0 and self._rows.stop == len(column):
-            return column
-        return column[self._rows]
+        return self._batch.part_of_column(name, self._rows.start, self._rows.stop)
 
     def _plain_numbers(self, name: str) -> Floats:
         return numbers(name, self._column(name), self._kinds[name])

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import fastmlr as fm
 from fastmlr.model import saving
 from fastmlr.model.fit import model_of
-from tests.model.released import make_format_1
+from tests.model.released import make_format_1, make_format_2
 from tests.support import close, from_r, mixed_data, same_fit, take
 
 DATA = mixed_data(0, 150, gaps=0.03) | {"k": np.arange(150) % 3 / 2, "odd `name`": np.arange(150) % 2 == 0}
@@ -120,6 +120,20 @@ def test_what_format_1_lacks_is_refused_by_name():
             sample_of(fit).column_summary("x")
     (counts,) = sample_of(fm.load(RELEASED / "format_1_aliased.json")).level_counts.values()
     assert counts == {"alone": 1, "p": 24, "q": 22}
+
+
+ANSWERS_2 = json.loads((RELEASED / "format_2_answers.json").read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize("name", ANSWERS_2)
+def test_format_2_gives_the_answers_that_it_gave(name, tmp_path):
+    models = [fm.load(RELEASED / name)]
+    models.append(by_file(models[0], tmp_path))
+    if name == "format_2_robust_groups.json":
+        models.append(pickle.loads((RELEASED / "format_2.pickle").read_bytes()))
+    for model in models:
+        for kind, values in make_format_2.answers_of(model, "robust" in name).items():
+            close(values, ANSWERS_2[name][kind], 1e-10)
 
 
 def test_format_2_holds_counts_means_and_ranges(tmp_path):
