@@ -19,7 +19,7 @@ from fastmlr.model.statistics import ratio
 from fastmlr.solve.forms import Wanted
 from fastmlr.solve.own_rows import PartResult, UsedRows
 from fastmlr_kernels.jit import Floats
-from fastmlr_kernels.rows import sum_of_squares
+from fastmlr_kernels.products import sum_of_squares
 
 _NO_ROWS: Columns = {"weighted_deviation": np.zeros(0), "root_weight": np.zeros(0)}
 

@@ -38,7 +38,7 @@ from fastmlr.solve.verification import DATA_CHANGED, Seen, as_changed_data, requ
 from fastmlr.threads import ordered_map
 from fastmlr_kernels.identifiers import Codes, Flags
 from fastmlr_kernels.jit import Floats, Ints
-from fastmlr_kernels.rows import sum_of_squares
+from fastmlr_kernels.products import sum_of_squares
 
 Result = TypeVar("Result")
 _NOTHING_MORE = Wanted()

@@ -13,7 +13,7 @@ from .compilers import Compiler, kernel_named, uncached
 # What a command needs once its rows are read. The kernels of one job share helpers, which a process compiles once.
 Job = Sequence[str]
 SOLVING = ["cholesky:factorize"]
-RESIDUALS = ["rows:evaluate_rows", "rows:sum_of_squares"]
+RESIDUALS = ["rows:evaluate_rows", "products:sum_of_squares"]
 STEPPING = ["search.tableau:step", "search.stepping:best_move"]
 EXACT_SEARCH = ["search.greedy:greedy_start", "search.dropping.traversal:explore", "search.results:merge_results"]
 LOCAL_SEARCH = ["search.local_search:improve"]

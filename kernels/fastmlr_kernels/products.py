@@ -12,6 +12,7 @@ from .jit import Floats, floats, kernel
 from .plain.triangles import mirrored
 from .prefetching import AHEAD_FIELDS
 from .tiles import STREAMS, TILE_FIELDS, add_dense_products, count_tiles, unpack_tiles
+from .vectors import dot
 
 _ROWS_AHEAD = 32  # a code's sums are fetched this long before they are needed
 
@@ -44,6 +45,12 @@ def products(values: Floats) -> Floats:
     gram = np.zeros((2, len(values), len(values)))
     _lower_products(np.ascontiguousarray(values), gram)
     return mirrored(gram[0])
+
+
+@kernel(floats(1))
+def sum_of_squares(values: Floats) -> float:
+    """values @ values, on this thread alone. O(rows)."""
+    return dot(values, values, 0, len(values)) if len(values) else 0.0
 
 
 @routine()

@@ -21,7 +21,6 @@ from .columns import BLOCK_ROWS
 from .jit import Floats, Floats2, Floats3, Ints, Ints1, floats, ints, kernel, record
 from .prefetching import AHEAD_FIELDS, look_ahead, prefetch_share
 from .tally import Tallies, TallyArrays
-from .vectors import dot
 
 TILE_ROWS = max(LANES, 4)
 RUN = 8  # vectors of rows that a linear form keeps in registers
@@ -103,12 +102,6 @@ def _add_squared_forms(
             total.value = multiply_add(weights, block[slots[s, VALUE_ROW], i + r], total.value)
     squares = lane_sums([total.value * total.value for total in sums])
     store(target + 8 * i, load(target + 8 * i, lanes=TILE_ROWS) + squares)
-
-
-@kernel(floats(1))
-def sum_of_squares(results: Floats) -> float:
-    """results @ results, on this thread alone: BLAS would start threads of its own. O(rows)."""
-    return dot(results, results, 0, len(results)) if len(results) else 0.0
 
 
 @kernel(record(Rows), ints(2), ints(1), record(FormArrays), floats(2), record(Tallies))
