@@ -9,7 +9,7 @@ from numba import types
 
 from .blocks import Rows
 from .codegen.memory import address_of, new_arena, peek_float, release, zero_cube, zero_ints, zero_vector
-from .codegen.simd import LANES, Step, constant, lane_max, lane_numbers, vector_steps
+from .codegen.simd import LANES, Step, constant, lane_max, lane_numbers, prefetch, vector_steps
 from .codegen.tracing import Array, Value, Variable, absolute, larger, loop, multiply_add, routine, smaller, where
 from .columns import (
     ADDRESS,
@@ -26,8 +26,8 @@ from .columns import (
 )
 from .jit import FLOAT, Floats, Ints, floats, kernel, record
 
-_RUN_ROWS = 2048  # their sums stay in the first-level cache while the columns pass by
-_STRIDED_ROWS = 128  # a row-major matrix's lines must stay there too
+_RUN_ROWS = 4096  # their sums stay in the cache while the columns pass by
+_STRIDED_ROWS = 256  # a row-major matrix's lines must stay there too
 _AT_ONCE = 4  # columns
 _FLOAT64 = STORAGE_TYPES.index(np.dtype(np.float64))
 
@@ -52,13 +52,22 @@ def _load_strided(step: Step, source: Value, stride: Value, count: Value) -> Val
     return vector
 
 
+def _prefetch_next_run(step: Step, source: Value, stride: Value) -> None:
+    """The processor does not foresee a stride of several lines."""
+    for lane in range(LANES):
+        prefetch(source + (step.index + (_STRIDED_ROWS + lane)) * stride)
+
+
 def _terms_routine(is_strided: bool) -> Callable[..., Any]:
     @routine(FLOAT)
     def add_terms(terms: _Terms, count: Value, sums: Value) -> Value:
         """sums += weights @ (sources - shifts). Returns the largest |source| that is not NaN."""
         columns = [[field[k] for field in terms] for k in range(_AT_ONCE)]
+        first_source, first_stride, _, _ = columns[0]
         largest = Variable(constant(0.0))
         for step in vector_steps(count):
+            if is_strided:
+                _prefetch_next_run(step, first_source, first_stride)
             total = step.load(sums)
             for source, stride, shift, weight in columns:
                 values = _load_strided(step, source, stride, count) if is_strided else step.load(source)
