@@ -163,7 +163,8 @@ class _FoldOfRow:
         reader = BatchReader(self._plan, batch, origin, self._sample.rows.removed)
         used, copies = self._used(Slice(reader, start, stop))
         if isinstance(self._folding, FoldColumn):
-            folds = self._folding.folds_of(batch.column(self._folding.name)[start:stop], used, origin + start)
+            column = batch.part_of_column(self._folding.name, start, stop)
+            folds = self._folding.folds_of(column, used, origin + start)
             return Assignment(folds, range(self._folding.n_folds), None if len(used) == stop - start else used)
         dealt = self._folding.deal(self._n_dealt, len(used), copies)
         self._n_dealt += len(used) if copies is None else int(copies.sum())

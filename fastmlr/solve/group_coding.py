@@ -108,7 +108,7 @@ def _code_numbers(design: Design, is_fitted: Flags, has_term: Flags | None) -> G
     whole = _one_numeric_model(design)
     if has_term is None:
         sizes = is_fitted * len(whole.names)
-        chosen = whole.name_codes[None].repeat(np.count_nonzero(is_fitted), axis=0).ravel()
+        chosen = np.tile(whole.name_codes, np.count_nonzero(is_fitted))
     else:
         has_entry = np.column_stack([has_term, is_fitted])[:, whole.terms] & is_fitted[:, None]
         sizes = has_entry.sum(axis=1)

@@ -129,7 +129,7 @@ class Run(NamedTuple):
             return taken.of_batch(batch, names)
         if len(taken) == batch.n_rows:
             return batch
-        return Batch({name: batch.column(name)[taken.start : taken.stop] for name in names}, len(taken))
+        return Batch({name: batch.part_of_column(name, taken.start, taken.stop) for name in names}, len(taken))
 
     def source_positions(self, rows: list[int]) -> list[int]:
         """Of some of those rows."""

@@ -140,7 +140,7 @@ class UsedRows:
 
     def column(self, name: str) -> Column:
         """A column of the whole slice. Index what is made of it by `kept`."""
-        return self._rows.reader.batch.column(name)[self._rows.start : self._rows.stop]
+        return self._rows.reader.batch.part_of_column(name, self._rows.start, self._rows.stop)
 
     def evaluator(self) -> Evaluator:
         """For expressions over the whole slice. Index its results by `kept`."""

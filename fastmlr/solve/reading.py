@@ -139,7 +139,7 @@ class BatchReader:
                 buffers.append(values)
                 continue
             if k < first_code and each.values.op == "column":  # only its gaps matter, and it may have a million levels
-                buffers.append(_nan_where_missing(self.batch.column(each.values.value)[start:stop]))
+                buffers.append(_nan_where_missing(self.batch.part_of_column(each.values.value, start, stop)))
                 continue
             encoded = rows.levels(each.values)
             if k >= first_code:

@@ -35,11 +35,13 @@ class Layout(NamedTuple):
 
     def quoted_names(self) -> frozenset[str]:
         """The columns that are in quotes throughout, in a file that leaves some numbers bare."""
+        if not self.dialect.has_quotes or '"' not in self.sample_text:
+            return frozenset()
         lines = split_lines(self.sample_text)
         rows = read_rows(self.sample_text, self.dialect, _FIRST_ROWS)
         rows = [row for row in rows if len(row.cells) == len(self.names)]
         texts = [row.text_in(lines) for row in rows]
-        if not self.dialect.has_quotes or not any('"' in text for text in texts):
+        if not any('"' in text for text in texts):
             return frozenset()
         always_quoted = set(self.names)
         has_bare_number = False

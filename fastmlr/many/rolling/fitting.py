@@ -174,7 +174,7 @@ def _roll(
         low = firsts.item(0)
         high = stops.item(-1)
         if positions is None:
-            own = Batch({name: batch.column(name)[low:high] for name in design.columns}, high - low)
+            own = Batch({name: batch.part_of_column(name, low, high) for name in design.columns}, high - low)
         else:
             own = Batch({name: take(batch.column(name), positions[low:high]) for name in design.columns}, high - low)
         groups = arrangement.groups_at(low, high) if state else firsts[:0]

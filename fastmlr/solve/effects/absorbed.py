@@ -114,8 +114,8 @@ class Absorbed:
             return fitted, np.zeros(start.shape[1])
         raw_squares = self._raw_squares()
         # An iteration gains from a light link in proportion to the square of its weight.
-        share = _TEN_DIGITS * min(self._complement.evenness / EVEN_ENOUGH, 1.0) ** 2
-        is_uneven = share < _TEN_DIGITS
+        is_uneven = self._complement.evenness < EVEN_ENOUGH
+        share = _TEN_DIGITS * (self._complement.evenness / EVEN_ENOUGH) ** 2 if is_uneven else _TEN_DIGITS
 
         for _ in range(_MOST_ROUNDS):
             squares = fitted.within[:, 0].diagonal()

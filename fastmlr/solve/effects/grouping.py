@@ -25,7 +25,7 @@ _CODE_BITS = 32
 def keys_in(rows: Slice, variable: Node, design: Design, is_used: Flags = EVERY_ROW) -> Keys:
     """The variable's key in each row of the slice."""
     if variable.op == "column":
-        column = rows.reader.batch.column(variable.value)[rows.start : rows.stop]
+        column = rows.reader.batch.part_of_column(variable.value, rows.start, rows.stop)
         keys = keys_of(column, design.kinds[variable.value])
         is_missing = missing_rows(column) if design.has_missing_level(variable) else None
         return keys if is_missing is None else keys.with_level(MISSING, is_missing)
